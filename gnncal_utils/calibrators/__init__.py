@@ -1,0 +1,1 @@
+"""Post-hoc calibrators, one family a file, behind the contract in `base`."""

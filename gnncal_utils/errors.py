@@ -1,0 +1,52 @@
+"""The package's one error and one warning, and checks of single options."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message names the argument or file, the row and the mend."""
+
+
+class RowError(InputError):
+    """A fault in one row of an array. File readers restate it with the file's own row number."""
+
+    def __init__(self, name: str, row: int, problem: str) -> None:
+        super().__init__(name, row, problem)
+        self.name, self.row, self.problem = name, row, problem
+
+    def __str__(self) -> str:
+        return f"{self.name}, row {self.row}: {self.problem}"
+
+
+class CalibrationWarning(UserWarning):
+    """A result was computed, but the data cannot support what was asked."""
+
+
+def check_integer(name: str, value: object, low: int = 0, high: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        span = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise InputError(f"{name} must be a whole number, {span}; got {value!r}")
+    return int(value)
+
+
+def check_number(name: str, value: object, low: float = -math.inf, below: float = math.inf) -> float:
+    """A finite number in [low, below)."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise InputError(f"{name} must be a finite number; got {value!r}")
+    if not low <= float(value) < below:
+        raise InputError(f"{name} must lie in [{low:g}, {below:g}); got {value!r}")
+    return float(value)
+
+
+def check_positive(name: str, value: object) -> float:
+    number = check_number(name, value)
+    if number <= 0:
+        raise InputError(f"{name} must be above 0; got {value!r}")
+    return number
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
+        raise InputError(f"{name} must be one of {', '.join(map(str, choices))}; got {value!r}")

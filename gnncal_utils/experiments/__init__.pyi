@@ -1,0 +1,9 @@
+from .quoted import graph_statistics as graph_statistics
+from .quoted import published as published
+from .search import search_options as search_options
+from .settings import au_ls_config as au_ls_config
+from .settings import hsu_config as hsu_config
+from .settings import scar_config as scar_config
+from .settings import tuned_options as tuned_options
+from .store import stored_train as stored_train
+from .study import Study as Study

@@ -1,0 +1,105 @@
+"""The protocol of Ferrini et al.: tune a GCN on the public split, then Tables 1 to 3."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+
+import pandas as pd
+
+from ..data.splits import public_split
+from ..errors import InputError
+from ..training.config import TrainConfig
+from .measures import FERRINI_BINS, grid_scores, local_scores, scores
+from .profiles import Profile
+from .runner import Job, Measure, Runner
+from .settings import HSU_CALIBRATORS, au_ls_config, scar_config, tuned_options
+
+SETTINGS = ["hidden", "layers", "dropout", "normalize", "weight_decay"]
+GRID = [TrainConfig(hidden=h, layers=n, dropout=d) for h, n, d in product((16, 32, 64), (1, 2, 3, 4), (0.1, 0.3, 0.5))]
+SECOND_STAGE = list(product((True, False), (1e-4, 5e-4, 2e-3, 1e-2)))
+# CaGCN as in its own paper, and GATS as in its own.
+RECIPES: dict[str, dict[str, object]] = {
+    "cagcn": {"recipe": "hsu", "margin": 0.5, "stop": "val"},
+    "gats": {"recipe": "hsu"},
+}
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Each stage's cells as means over seeds, and each stage's choice by validation NLL."""
+
+    grid: pd.DataFrame
+    second: pd.DataFrame
+    grid_choice: TrainConfig
+    choice: TrainConfig
+
+
+def _effective(config: TrainConfig, profile: Profile) -> TrainConfig:
+    """One layer has no width and no dropout, so its nine cells share a run."""
+    return profile.config(replace(config, hidden=64, dropout=0.5) if config.layers == 1 else config)
+
+
+def _stage(
+    runner: Runner, profile: Profile, stage: int, configs: Sequence[TrainConfig], seeds: Sequence[int]
+) -> tuple[pd.DataFrame, TrainConfig]:
+    split, jobs = public_split(runner.graph), []
+    for config, seed in product(configs, seeds):
+        measure = Measure(grid_scores, {"stage": stage, **{name: getattr(config, name) for name in SETTINGS}})
+        jobs.append(Job(split, _effective(config, profile), seed, [measure]))
+    rows = runner.rows("ferrini-grid", jobs)
+    if rows.empty:
+        raise InputError("no cell of the grid could be trained")
+    cells = rows.drop(columns=["stage", "seed"]).groupby(SETTINGS, as_index=False).mean(numeric_only=True)
+    best = cells.loc[[cells["val_nll"].idxmin()], SETTINGS].to_dict("records")[0]
+    return cells, TrainConfig(**best)
+
+
+def tune(runner: Runner, profile: Profile, seeds: Sequence[int]) -> Tuning:
+    """The paper's grid, then feature scaling and weight decay at its winner."""
+    seeds, smoke = seeds[: profile.grid_seeds], profile.epochs is not None
+    grid, winner = _stage(
+        runner, profile, 1, [TrainConfig(hidden=16, layers=3), TrainConfig()] if smoke else GRID, seeds
+    )
+    pairs = [(True, 5e-4), (False, 5e-4)] if smoke else SECOND_STAGE
+    second, choice = _stage(runner, profile, 2, [replace(winner, normalize=n, weight_decay=w) for n, w in pairs], seeds)
+    return Tuning(grid, second, _effective(winner, profile), _effective(choice, profile))
+
+
+def global_rows(runner: Runner, profile: Profile, seeds: Sequence[int], tuning: Tuning) -> pd.DataFrame:
+    """Table 1. The calibrators work on the standard GCN, which is the method `uncalibrated`."""
+    models = {
+        "uncalibrated": TrainConfig(),
+        "raw": TrainConfig(normalize=False),
+        "grid": tuning.grid_choice,
+        "tuned": tuning.choice,
+        "au_ls": au_ls_config(runner.name),
+        "scar": scar_config(runner.name),
+    }
+
+    def measure(method: str) -> Measure:
+        labels = {
+            "method": method,
+            "recipe": "published" if method in ("tuned", "au_ls", "scar", *RECIPES) else "default",
+        }
+        if method in models:
+            return Measure(partial(scores, bins=FERRINI_BINS), labels)
+        options = tuned_options(method, runner.name) | RECIPES.get(method, {}) | profile.options(method)
+        return Measure(partial(scores, bins=FERRINI_BINS, calibrator=method, options=options), labels)
+
+    split, jobs = public_split(runner.graph), []
+    for (model, config), seed in product(models.items(), seeds):
+        methods = [model, *HSU_CALIBRATORS, "support_ts", "support_stack"] if model == "uncalibrated" else [model]
+        jobs.append(Job(split, profile.config(config), seed, list(map(measure, methods))))
+    return runner.rows("ferrini-global", jobs)
+
+
+def local_rows(runner: Runner, profile: Profile, seeds: Sequence[int], tuning: Tuning) -> pd.DataFrame:
+    """Tables 2 and 3, for the tuned GCN and for two layers on raw features."""
+    models = [("tuned", "published", tuning.choice), ("raw", "default", profile.config(TrainConfig(normalize=False)))]
+    split = public_split(runner.graph)
+    jobs = [
+        Job(split, config, seed, [Measure(local_scores, {"method": method, "recipe": recipe})])
+        for (method, recipe, config), seed in product(models, seeds)
+    ]
+    return runner.rows("ferrini-local", jobs)

@@ -1,0 +1,59 @@
+"""The protocol of Hsu et al.: 5 splits × 3 folds × 5 initialisations, and every calibrator on each run."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+
+import pandas as pd
+
+from ..calibrators.registry import CALIBRATORS
+from ..data.splits import kfold_split
+from .measures import factor_scores, scores
+from .profiles import Profile
+from .runner import Job, Measure, Runner
+from .settings import HSU_CALIBRATORS, hsu_config, tuned_options
+
+SPLITS, FOLDS = 5, 3
+LARGE = 5000  # from this many nodes, GETS and the local metrics run once a split
+NEWER = [name for name in CALIBRATORS if name not in HSU_CALIBRATORS]
+
+
+def hsu_job(runner: Runner, profile: Profile, backbone: str, seed: int) -> Job:
+    """Run number `seed`. Runs 0 to 4 cover the splits, 0 to 14 their folds too, and 0 to 74 the whole protocol."""
+    split = kfold_split(runner.graph, seed % SPLITS, seed // SPLITS % FOLDS)
+    return Job(split, profile.config(hsu_config(runner.name, backbone)), seed)
+
+
+def calibrator_rows(
+    runner: Runner,
+    profile: Profile,
+    backbone: str,
+    seeds: Sequence[int],
+    calibrators: Collection[str] = tuple(CALIBRATORS),
+) -> pd.DataFrame:
+    """The paper's nine calibrators by its recipe on every run. Converged TS and the newer ones join on the first 15."""
+    jobs = []
+    for number, seed in enumerate(seeds):
+        thorough = number < SPLITS or len(runner.graph.y) < LARGE
+        methods = [(name, "published") for name in ("uncalibrated", *HSU_CALIBRATORS)]
+        if number < SPLITS * FOLDS:
+            methods += [(name, "default") for name in ("ts", *NEWER) if thorough or name != "gets"]
+        measures = []
+        for name, recipe in methods:
+            function, labels = partial(scores, local=thorough), {"method": name, "recipe": recipe}
+            if name in calibrators:
+                options = tuned_options(name, runner.name, backbone) | profile.options(name)
+                function = partial(
+                    function, calibrator=name, options=options | ({"recipe": "hsu"} if recipe == "published" else {})
+                )
+            if name in calibrators or name == "uncalibrated":
+                measures.append(Measure(function, labels))
+        jobs.append(replace(hsu_job(runner, profile, backbone, seed), measures=measures))
+    return runner.rows(f"hsu-{backbone}", jobs)
+
+
+def factor_rows(runner: Runner, profile: Profile, backbone: str, seeds: Sequence[int]) -> pd.DataFrame:
+    """`factor_test` on the uncalibrated model, once a split."""
+    measures = [Measure(factor_scores, {"method": "uncalibrated"})]
+    jobs = [replace(hsu_job(runner, profile, backbone, seed), measures=measures) for seed in seeds[:SPLITS]]
+    return runner.rows(f"factors-{backbone}", jobs)

@@ -1,0 +1,92 @@
+"""What is measured on a trained run. Each function gives rows of fractions, and can be sent to a worker."""
+
+import warnings
+from typing import Any
+
+from ..calibrators.registry import make_calibrator
+from ..errors import CalibrationWarning
+from ..metrics.bias import local_bias
+from ..metrics.factors import LEVELS, factor_test
+from ..metrics.kde import kde_ece
+from ..metrics.local import lce, lce_table, lce_test
+from ..metrics.nulls import ece_test
+from ..metrics.scores import accuracy, brier, classwise_ece, ece, nll
+from ..predictions import Predictions
+
+Rows = list[dict[str, Any]]
+MOST_QUERIES = 3000
+FERRINI_BINS = 20
+
+
+def _local(pred: Predictions, seed: int, device: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arguments of a local metric on the test nodes."""
+    embedding = pred.logits if pred.embedding is None else pred.embedding
+    return (*pred.scored(), embedding[pred.mask()]), {"queries": MOST_QUERIES, "seed": seed, "device": device}
+
+
+def _bias(pred: Predictions, seed: int, device: str) -> dict[str, float]:
+    arguments, options = _local(pred, seed, device)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", CalibrationWarning)  # a small graph gets the nearest ESS it allows
+        bias = local_bias(*arguments, ess=min(30, len(arguments[0])), draws=99, **options)
+    return {
+        "local_mean_square": bias.mean_square,
+        "local_bias": bias.rms,
+        "local_p": bias.test.p_value,
+        "bandwidth": bias.gamma,
+    }
+
+
+def scores(
+    pred: Predictions,
+    seed: int,
+    device: str,
+    *,
+    bins: int = 15,
+    calibrator: str | None = None,
+    options: dict[str, Any] | None = None,
+    local: bool = False,
+) -> Rows:
+    """The six test metrics and the ECE's floor, after `calibrator` if one is named."""
+    if calibrator:
+        pred = make_calibrator(calibrator, seed=seed, device=device, **options or {}).fit(pred).transform(pred)
+    scored = pred.scored()
+    test = ece_test(*scored, bins, seed, draws=199)
+    row = {metric.__name__: metric(*scored) for metric in (accuracy, nll, brier)}
+    row |= {
+        "classwise_ece": classwise_ece(*scored),
+        "kde_ece": kde_ece(*scored),
+        "confidence": float(scored[0].amax(1).mean()),
+    }
+    row |= {
+        "ece": test.observed,
+        "ece_floor": test.floor,
+        "ece_low": test.low,
+        "ece_high": test.high,
+        "ece_p": test.p_value,
+    }
+    return [row | (_bias(pred, seed, device) if local else {})]
+
+
+def grid_scores(pred: Predictions, seed: int, device: str) -> Rows:
+    """Validation metrics to choose by, and test metrics to report."""
+    val, test = pred.scored("val"), pred.scored()
+    row = {"val_nll": nll(*val), "val_accuracy": accuracy(*val), "val_ece": ece(*val, FERRINI_BINS)}
+    result = ece_test(*test, FERRINI_BINS, seed, draws=199)
+    return [row | {"nll": nll(*test), "accuracy": accuracy(*test), "ece": result.observed, "ece_floor": result.floor}]
+
+
+def local_scores(pred: Predictions, seed: int, device: str) -> Rows:
+    """Ferrini's Tables 2 and 3 with floors, and a last row, without `gamma`, at a mean ESS of 30."""
+    arguments, options = _local(pred, seed, device)
+    cells = lce_table(*arguments, draws=99, **options)
+    bias = _bias(pred, seed, device)
+    options["gamma"] = bias["bandwidth"]
+    test = lce_test(*arguments, draws=99, **options)
+    equal = {"bins": 15, "lce": test.observed, "ess": lce(*arguments, **options).mean_ess}
+    equal |= {"floor": test.floor, "low": test.low, "high": test.high, "p_value": test.p_value}
+    return [*cells.to_dict("records"), equal | bias]
+
+
+def factor_scores(pred: Predictions, seed: int, device: str) -> Rows:
+    return [{"factor": factor, **vars(factor_test(pred, factor, seed=seed))} for factor in LEVELS]

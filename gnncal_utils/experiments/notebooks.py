@@ -1,0 +1,81 @@
+"""Running the notebooks through papermill, in the environment that holds this package."""
+
+import json
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+from ipykernel.kernelspec import get_kernel_dict
+
+from .. import storage
+from ..errors import InputError
+
+KERNEL = "gnncal-own"
+COMMON_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+
+
+class NotebookFailed(RuntimeError):
+    pass
+
+
+def notebook_files() -> list[Path]:
+    """From the installed package, or from the checkout that it is imported from."""
+    package = Path(__file__).parents[1]
+    folder = package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "notebooks"
+    return sorted(folder.glob("[0-9]*.ipynb"))
+
+
+@contextmanager
+def own_kernel() -> Iterator[str]:
+    """A kernel of this interpreter, whichever one `python3` points at."""
+    before = os.environ.get("JUPYTER_PATH")
+    with tempfile.TemporaryDirectory() as folder:
+        spec = get_kernel_dict(["--IPKernelApp.log_level=ERROR", "--HistoryManager.enabled=False"])
+        spec["env"] = {"MPLBACKEND": "module://matplotlib_inline.backend_inline"}
+        storage.write_text(Path(folder, "kernels", KERNEL, "kernel.json"), json.dumps(spec))
+        os.environ["JUPYTER_PATH"] = folder
+        try:
+            yield KERNEL
+        finally:
+            os.environ.pop("JUPYTER_PATH")
+            os.environ.update({} if before is None else {"JUPYTER_PATH": before})
+
+
+def _tidy(path: Path) -> None:
+    """Name the usual kernel, and drop the progress bars and papermill's record of paths and times."""
+    notebook = nbformat.read(path, 4)
+    notebook.metadata = {"kernelspec": COMMON_KERNEL, "language_info": {"name": "python"}}
+    for cell in notebook.cells:
+        cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}
+        if cell.cell_type == "code":
+            cell.outputs = [out for out in cell.outputs if out.get("name") != "stderr" or "Warning" in out.text]
+    storage.write_text(path, nbformat.writes(nbformat.from_dict(notebook)) + "\n")
+
+
+def execute(source: Path, target: Path, parameters: dict[str, Any]) -> None:
+    """Run one notebook. After a failure `target` holds what ran, with the error."""
+    logging.getLogger("papermill").setLevel(logging.ERROR)
+    with storage.naming(target.parent):
+        target.parent.mkdir(parents=True, exist_ok=True)
+    progress = {"desc": source.stem, "unit": "cell", "file": sys.stderr, "mininterval": 1}
+    try:
+        with own_kernel() as kernel:
+            papermill.execute_notebook(
+                source,
+                target,
+                parameters,
+                kernel_name=kernel,
+                progress_bar=progress,
+                request_save_on_cell_execute=False,
+            )
+    except papermill.PapermillExecutionError as error:
+        kind = InputError if error.ename in ("InputError", "RowError") else NotebookFailed
+        raise kind(f"{target} stopped: {error.ename}: {error.evalue}") from None
+    _tidy(target)

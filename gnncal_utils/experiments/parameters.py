@@ -1,0 +1,57 @@
+"""Notebook parameters. Papermill may pass any of them as text, and it lets a misspelt name through."""
+
+import ast
+import json
+import sys
+from collections.abc import Collection
+from contextlib import suppress
+
+from ..errors import InputError, check_choice, check_integer, check_number
+
+
+def refuse_unknown(known: Collection[str]) -> None:
+    """Look at the cell that papermill injects, if this kernel has run one."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    for source in shell.user_ns.get("In", []) if shell else []:
+        if source.startswith("# Parameters\n"):
+            for node in ast.walk(ast.parse(source)):
+                if (
+                    isinstance(node, ast.Name)
+                    and isinstance(node.ctx, ast.Store)
+                    and not node.id.startswith("PAPERMILL_")
+                ):
+                    check_choice("a parameter's name", node.id, known)
+
+
+def _parsed(value: object) -> object:
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return json.loads(value.lower().replace("none", "null"))
+    return value
+
+
+def as_seeds(value: object) -> list[int] | None:
+    seeds = _parsed(f"[{value}]" if isinstance(value, str) and "," in value and "[" not in value else value)
+    if seeds is None:
+        return None
+    if not isinstance(seeds, list | tuple | range) or not seeds:
+        raise InputError(f"seeds must be a list such as [0, 1, 2], or None for the profile's; got {value!r}")
+    checked = [check_integer("each of seeds", seed, 0, 2**32 - 1) for seed in seeds]
+    if len(set(checked)) < len(checked):
+        raise InputError(f"seeds must differ from each other; got {value!r}")
+    return checked
+
+
+def as_flag(name: str, value: object) -> bool:
+    check_choice(name, flag := _parsed(value), (True, False))
+    return bool(flag)
+
+
+def as_number(name: str, value: object) -> float:
+    return check_number(name, _parsed(value), 0)
+
+
+def as_path(name: str, value: object) -> str | None:
+    if value is not None and not isinstance(value, str):
+        raise InputError(f"{name} must be the path of a file; got {value!r}")
+    return value or None

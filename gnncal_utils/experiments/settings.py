@@ -1,0 +1,102 @@
+"""The settings that the papers' authors chose for each graph. Other graphs get Cora's."""
+
+from typing import Any
+
+from ..training.config import TrainConfig
+
+HSU_CALIBRATORS = ("ts", "vs", "ets", "irm", "spline", "dirichlet", "oi", "cagcn", "gats")
+
+# GATS's weight decay (GCN, GAT), Dirichlet's penalty (GCN, GAT), OI's weight decay (GCN, GAT)
+_HSU = {
+    "cora": ((5e-3, 1e-2), (10, 10), (1e-2, 5e-3)),
+    "citeseer": ((5e-3, 1e-2), (10, 10), (1e-2, 5e-3)),
+    "pubmed": ((0, 0.2), (10, 10), (1e-3, 0)),
+    "computers": ((0, 0), (1e3, 1e3), (0, 5e-3)),
+    "photo": ((0, 0), (10, 10), (1e-2, 1e-2)),
+    "cs": ((1e-3, 1e-3), (1e3, 1e3), (5e-3, 1e-2)),
+    "physics": ((1e-3, 1e-3), (10, 10), (1e-3, 1e-2)),
+    "corafull": ((1e-2, 5e-3), (1e4, 1e5), (1, 1)),
+}
+_NO_DECAY = ("computers", "photo", "cs", "physics", "corafull")
+
+_GETS_NAMES = ("lr", "weight_decay", "dropout", "top", "feature_width", "degree_width", "hidden", "balance")
+_GETS = {
+    "cora": (1e-3, 0, 0.5, 2, 16, 16, 16, 1),
+    "citeseer": (0.1, 1e-2, 0.2, 2, 32, 64, 16, 1),
+    "pubmed": (0.1, 0, 0.8, 1, 64, 64, 16, 1),
+    "computers": (0.1, 0, 0.8, 2, 64, 16, 16, 1),
+    "photo": (0.1, 1e-3, 0.8, 2, 64, 32, 32, 0.1),
+    "cs": (0.1, 0, 0.8, 1, 64, 32, 16, 1),
+    "physics": (0.1, 1e-3, 0.2, 1, 64, 64, 16, 1),
+    "corafull": (0.1, 0, 0.8, 1, 64, 16, 16, 1),
+    "ogbn_arxiv": (0.1, 1e-2, 0.2, 2, 64, 64, 16, 1),
+}
+# Hidden width and dropout
+_WATS = {
+    "cora": (16, 0.95),
+    "citeseer": (32, 0.4),
+    "pubmed": (32, 0.4),
+    "photo": (32, 0.4),
+    "computers": (64, 0.4),
+    "corafull": (128, 0.2),
+}
+_RBS_BINS = {"cora": (2, 2), "citeseer": (3, 3), "pubmed": (2, 4)}
+
+_SCAR_NAMES = ("hidden", "dropout", "lr", "output_lr", "output_weight_decay", "centroid_mix")
+_SCAR = {
+    "cora": (64, 0.6, 0.015, 0.01, 1e-4, (2e-4, 2e-3)),
+    "citeseer": (64, 0.5, 0.01, 0.01, 4.5e-4, (5e-5, 5e-3)),
+    "pubmed": (16, 0.5, 0.02, 0.03, 4e-4, (5e-8, 5e-6)),
+    "corafull": (64, 0.5, 0.01, 0.01, 2e-6, (3e-5, 5e-4)),
+}
+# ε and γ
+_AU_LS = {"cora": (-0.5, 0.5), "citeseer": (-0.3, 0.5), "pubmed": (-0.5, 0.9)}
+
+
+def _for(table: dict[str, Any], dataset: str) -> Any:
+    return table.get(dataset, table["cora"])
+
+
+def hsu_config(dataset: str, backbone: str = "gcn") -> TrainConfig:
+    """The backbone of Hsu et al.: normalised features and their joint stopping rule."""
+    return TrainConfig(backbone, stop="hsu", weight_decay=0 if dataset in _NO_DECAY else 5e-4)
+
+
+def scar_config(dataset: str) -> TrainConfig:
+    """SCAR's GCN, with both of its parts."""
+    chosen = dict(zip(_SCAR_NAMES, _for(_SCAR, dataset), strict=True))
+    return TrainConfig(
+        **chosen, input_dropout=chosen["dropout"], init="scar", normalize=dataset != "corafull", patience=2000
+    )
+
+
+def au_ls_config(dataset: str) -> TrainConfig:
+    """AU-LS as the authors of SCAR implement it; its own authors' code is not public."""
+    smoothing, boost = _for(_AU_LS, dataset)
+    return TrainConfig(
+        hidden=16,
+        weight_decay=5e-4 if dataset == "corafull" else 5e-3,
+        normalize=False,
+        max_epochs=500,
+        patience=500,
+        input_dropout=0.5,
+        init="scar",
+        smoothing=smoothing,
+        smoothing_boost=boost,
+    )
+
+
+def tuned_options(method: str, dataset: str, backbone: str = "gcn") -> dict[str, Any]:
+    """The authors' options of a calibrator for that graph and backbone, for `make_calibrator`."""
+    column, corafull = int(backbone == "gat"), dataset == "corafull"
+    gats, dirichlet, oi = (pair[column] for pair in _for(_HSU, dataset))
+    options: dict[str, dict[str, Any]] = {
+        "gats": {"weight_decay": gats, "t0": 1.5 if corafull else 1.0},
+        "dirichlet": {"penalty": dirichlet},
+        "oi": {"weight_decay": oi},
+        "cagcn": {"weight_decay": 0.03 if corafull else 5e-3},
+        "gets": dict(zip(_GETS_NAMES, _for(_GETS, dataset), strict=True)),
+        "wats": dict(zip(("hidden", "dropout"), _for(_WATS, dataset), strict=True)),
+        "rbs": {"bins": _for(_RBS_BINS, dataset)[column]},
+    }
+    return options.get(method, {})

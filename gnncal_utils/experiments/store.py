@@ -1,0 +1,69 @@
+"""The run store: finished trainings, one file each, found by what determines them."""
+
+import hashlib
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import storage
+from ..data.graph_file import MASKS, to_arrays
+from ..errors import InputError, check_integer
+from ..predictions import Predictions
+from ..sparse import pick_device
+from ..split import PARTS, Split, sized
+from ..training import trainer
+from ..training.config import TrainConfig
+from ..training.trainer import Run, Trainer
+
+
+def graph_digest(arrays: storage.Arrays) -> str:
+    """A digest of edges, features and labels that is the same on every machine."""
+    digest = hashlib.sha256()
+    for name in sorted(set(arrays) - set(MASKS)):
+        digest.update(f"{name}{arrays[name].shape}".encode())
+        digest.update(np.ascontiguousarray(arrays[name], dtype="<f4" if name.endswith("_data") else "<i8").data)
+    return digest.hexdigest()
+
+
+def run_key(graph: str, split: Split, config: TrainConfig, seed: int, device: str) -> str:
+    """Only settings that differ from the defaults count, so a new option keeps old runs in reach."""
+    defaults = asdict(TrainConfig())
+    settings = {name: value for name, value in asdict(config).items() if value != defaults[name]}
+    parts = [graph, settings, check_integer("seed", seed), device.partition(":")[0], trainer.TRAINER_VERSION]
+    digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode())
+    for part in PARTS:
+        digest.update(getattr(split, part).numpy().tobytes())
+    return digest.hexdigest()[:16]
+
+
+def run_path(key: str) -> Path:
+    return storage.cache_folder() / "runs" / f"{key}.npz"
+
+
+def load_run(key: str) -> Run | None:
+    """None if the run is absent or damaged. The archive's checksums find damage."""
+    try:
+        meta, arrays = storage.load(run_path(key), "run")
+        return Run(arrays["logits"], arrays["embedding"], meta["epochs"]) if meta["key"] == key else None
+    except (OSError, InputError, KeyError):
+        return None
+
+
+def save_run(key: str, run: Run) -> None:
+    arrays = {"logits": run.logits, "embedding": run.embedding}
+    storage.save(run_path(key), "run", {"key": key, "epochs": run.epochs}, arrays)
+
+
+def stored_train(
+    graph: Any, split: Split, config: TrainConfig | None = None, *, seed: int = 0, device: str = "auto"
+) -> Predictions:
+    """Like `train`, but a run that is in the store under `GNNCAL_CACHE` is not trained again."""
+    arrays, config = to_arrays(graph), config or TrainConfig()
+    key = run_key(graph_digest(arrays), sized(split, len(arrays["labels"])), config, seed, pick_device(device).type)
+    if (run := load_run(key)) is None:
+        run = Trainer(graph, split, config, seed, device).run()
+        save_run(key, run)
+    return run.predictions(graph, split)

@@ -1,0 +1,46 @@
+"""From per-run rows to `summary.csv`, in the names and units of the published tables."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from .ledger import read_rows
+from .measures import FERRINI_BINS
+from .quoted import published
+
+KEYS = ["paper", "dataset", "backbone", "method", "recipe", "metric", "bins", "gamma"]
+GLOBAL = ["accuracy", "nll", "brier", "ece", "ece_floor", "classwise_ece", "kde_ece", "confidence", "local_bias"]
+
+
+def read_runs(folder: Path, pattern: str) -> pd.DataFrame:
+    """The per-run rows of all tables `folder/runs/PATTERN.csv`."""
+    tables = [read_rows(path) for path in sorted((folder / "runs").glob(f"{pattern}.csv"))]
+    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+
+
+def _long(rows: pd.DataFrame, paper: str, metrics: list[str], bins: int | None) -> pd.DataFrame:
+    rows = rows.assign(paper=paper).rename(columns={"floor": "lce_floor"})
+    long = rows.melt([key for key in KEYS if key in rows], [metric for metric in metrics if metric in rows], "metric")
+    long["value"] *= long["metric"].map(lambda metric: 1 if metric == "ess" else 100)
+    if bins:
+        long["bins"] = long["metric"].map({"ece": bins, "ece_floor": bins, "classwise_ece": 15, "local_bias": 15})
+    return long.dropna(subset="value").reindex(columns=[*KEYS, "value"])
+
+
+def summarise(folder: Path) -> pd.DataFrame:
+    """Mean and population standard deviation over runs. A published cell that was not run has `runs` 0."""
+    sources = (
+        ("hsu-*", "hsu", GLOBAL, 15),
+        ("ferrini-global-*", "ferrini", GLOBAL, FERRINI_BINS),
+        ("ferrini-local-*", "ferrini", ["lce", "lce_floor", "ess", "local_bias"], None),
+    )
+    parts = [
+        _long(rows, paper, metrics, bins)
+        for pattern, paper, metrics, bins in sources
+        if len(rows := read_runs(folder, pattern))
+    ]
+    cells = published().assign(recipe="published", value=float("nan"))[[*KEYS, "value"]]
+    values = pd.concat([*parts, cells]).astype({"bins": "Int64", "gamma": float}).groupby(KEYS, dropna=False)["value"]
+    return (
+        pd.DataFrame({"mean": values.mean(), "sd": values.std(ddof=0), "runs": values.count()}).round(4).reset_index()
+    )

@@ -1,0 +1,70 @@
+"""A protocol over many data sets, resumable, to tables."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import joblib
+
+from .. import storage
+from ..calibrators.registry import CALIBRATORS
+from ..data.graphs import load_graph
+from ..errors import InputError, check_choice, check_integer
+from ..sparse import pick_device
+from . import ferrini, hsu
+from .ledger import Ledger
+from .profiles import get_profile
+from .runner import Runner
+from .summary import summarise
+from .workers import Workers
+
+BACKBONES = ("gcn", "gat")
+
+
+def sweep(
+    protocol: str,
+    datasets: Sequence[str],
+    out: Path,
+    *,
+    profile: str = "quick",
+    backbones: Sequence[str] = (),
+    calibrators: Sequence[str] = (),
+    runs: int | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    device: str = "auto",
+) -> list[str]:
+    """Add what is missing to `out/runs`, write `out/summary.csv`, and return a line for each failure."""
+    check_choice("protocol", protocol, ("ferrini", "hsu"))
+    for name, values, choices in (("backbone", backbones, BACKBONES), ("calibrator", calibrators, CALIBRATORS)):
+        for value in values:
+            check_choice(name, value, choices)
+        if values and protocol == "ferrini":
+            raise InputError(f"--{name} belongs to the hsu protocol; Ferrini's models and methods are fixed")
+    plan = get_profile(profile)
+    seeds = range(
+        check_integer("runs", (plan.hsu_runs if protocol == "hsu" else plan.seeds) if runs is None else runs, 1)
+    )
+    jobs = joblib.cpu_count() if jobs is None else check_integer("jobs", jobs, 1)
+    if not (scheduler and device == "cuda"):  # a cluster's GPUs are not this machine's
+        device = str(pick_device(device))
+    failures: list[str] = []
+    with closing(Workers(jobs, scheduler)) as workers:
+        ledger = Ledger(out, profile)
+        for dataset in datasets:
+            try:
+                runner = Runner(load_graph(dataset), device, workers, ledger, failures)
+                if protocol == "ferrini":
+                    tuning = ferrini.tune(runner, plan, seeds)
+                    ferrini.global_rows(runner, plan, seeds, tuning)
+                    ferrini.local_rows(runner, plan, seeds, tuning)
+                for backbone in (backbones or BACKBONES) if protocol == "hsu" else ():
+                    hsu.calibrator_rows(runner, plan, backbone, seeds, calibrators or CALIBRATORS)
+                    hsu.factor_rows(runner, plan, backbone, seeds)
+            except InputError as error:
+                if len(datasets) == 1 and not failures:
+                    raise
+                failures.append(f"{dataset}: {error}")
+            with ledger.lock:
+                storage.write_text(out / "summary.csv", summarise(out).to_csv(index=False, lineterminator="\n"))
+    return failures

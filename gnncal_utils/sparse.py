@@ -1,0 +1,138 @@
+"""Sparse products with gradients, the same on every device.
+
+The product is `embedding_bag`, whose CPU kernel is about twice as fast as the CSR product's.
+"""
+
+import warnings
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .errors import InputError
+
+TILE_ROWS = 1024  # rows of a gradient that stay in a core's cache
+CPU = torch.device("cpu")
+
+
+def pick_device(device: str | torch.device) -> torch.device:
+    """`auto` is CUDA where there is one. A device that is absent is an error."""
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        chosen = torch.device(device)
+    except (RuntimeError, TypeError):
+        chosen = None
+    if chosen is None or chosen.type not in ("cpu", "cuda"):
+        raise InputError(f"device must be auto, cpu, cuda or cuda:N; got {device!r}")
+    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"device {str(device)!r} is not available on this machine; use cpu or auto")
+    return chosen
+
+
+def csr_tensor(offsets: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, int]) -> Tensor:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
+        return torch.sparse_csr_tensor(offsets, columns, values, shape, check_invariants=False)
+
+
+def sparse_tensor(matrix: sp.csr_array) -> Tensor:
+    offsets, columns, values = (torch.as_tensor(part) for part in (matrix.indptr, matrix.indices, matrix.data))
+    return csr_tensor(offsets, columns, values.float(), matrix.shape)
+
+
+def scipy_csr(matrix: Tensor) -> sp.csr_array:
+    """A dense or CSR tensor as a float32 SciPy matrix."""
+    if matrix.layout == torch.strided:
+        dense = np.ascontiguousarray(matrix.numpy())
+        stored = np.flatnonzero(dense != 0)
+        offsets = np.searchsorted(stored, np.arange(len(dense) + 1) * dense.shape[1])
+        parts = dense.ravel()[stored], stored % dense.shape[1], offsets
+    else:
+        parts = matrix.values().numpy(), matrix.col_indices().numpy(), matrix.crow_indices().numpy()
+    return sp.csr_array(parts, shape=tuple(matrix.shape), dtype=np.float32)
+
+
+def compact(matrix: Tensor) -> sp.csr_array | np.ndarray:
+    """The form in which products are faster: dense when over half full, else CSR."""
+    dense = matrix.layout == torch.strided
+    stored = np.count_nonzero(matrix.numpy()) if dense else len(matrix.values())
+    return matrix.to_dense().float().numpy() if 2 * stored > matrix.numel() else scipy_csr(matrix)
+
+
+def _bag(offsets: Tensor, columns: Tensor, values: Tensor, dense: Tensor) -> Tensor:
+    return F.embedding_bag(
+        columns, dense.detach().contiguous(), offsets, mode="sum", per_sample_weights=values, include_last_offset=True
+    )
+
+
+class Operator:
+    """A constant CSR matrix on a device. `operator @ dense` is differentiable in `dense`."""
+
+    def __init__(self, matrix: sp.csr_array, device: torch.device = CPU) -> None:
+        self.matrix, self.device, self.shape = matrix, device, matrix.shape
+        self.offsets, self.columns = self._index(matrix.indptr), self._index(matrix.indices)
+        self.values = torch.as_tensor(matrix.data, dtype=torch.float32, device=device)
+
+    def _index(self, array: np.ndarray) -> Tensor:
+        return torch.as_tensor(array, dtype=torch.int32, device=self.device)
+
+    def _row_numbers(self) -> np.ndarray:
+        return np.repeat(np.arange(self.shape[0], dtype=np.int32), np.diff(self.matrix.indptr))
+
+    @cached_property
+    def rows(self) -> Tensor:
+        """The row of each stored value."""
+        return self._index(self._row_numbers())
+
+    @cached_property
+    def _transpose(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Offsets, columns, order and values of the transpose, stacked in tiles where columns are long."""
+        (height, width), stored = self.shape, self.matrix.nnz
+        tiles = max(1, min(height // TILE_ROWS, stored // (32 * width)))
+        rows = self._row_numbers()
+        tiled = rows // -(-height // tiles) * width + self.matrix.indices
+        flipped = sp.csr_array((np.arange(stored), tiled, self.matrix.indptr), shape=(height, tiles * width)).tocsc()
+        order = self._index(flipped.data)
+        return self._index(flipped.indptr), self._index(flipped.indices), order, self.values.index_select(0, order)
+
+    def times(self, dense: Tensor, values: Tensor | None = None) -> Tensor:
+        """The product, with no gradient for `dense`; `values` stands in for the stored values."""
+        return _bag(self.offsets, self.columns, self.values if values is None else values, dense)
+
+    def by_row(self, values: Tensor, reduce: str) -> Tensor:
+        """The `sum` or `max` of each row, given one value for each stored position."""
+        return torch.segment_reduce(values, reduce, offsets=self.offsets, unsafe=True)
+
+    def sampled(self, left: Tensor, right: Tensor) -> Tensor:
+        """left[i] · right[j] at each stored position (i, j)."""
+        pattern = csr_tensor(self.offsets, self.columns, self.values, self.shape)
+        return torch.sparse.sampled_addmm(pattern, left, right.T, beta=0).values()
+
+    def transposed_times(self, dense: Tensor, values: Tensor | None = None) -> Tensor:
+        offsets, columns, order, stored = self._transpose
+        tiles = _bag(offsets, columns, stored if values is None else values.index_select(0, order), dense)
+        return tiles if len(tiles) == self.shape[1] else tiles.view(-1, self.shape[1], dense.shape[1]).sum(0)
+
+    def product(self, dense: Tensor, values: Tensor | None = None, known: Tensor | None = None) -> Tensor:
+        """The differentiable product. `known` is its value, where the caller has it already."""
+        if not torch.is_grad_enabled():
+            return self.times(dense, values) if known is None else known
+        return _Product.apply(dense, self, values, known)
+
+    __matmul__ = product
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, dense: Tensor, operator: Operator, values: Tensor | None, known: Tensor | None) -> Tensor:
+        ctx.operator, ctx.values = operator, values
+        return operator.product(dense, values, known)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        return ctx.operator.transposed_times(grad, ctx.values), None, None, None

@@ -1,0 +1,144 @@
+"""Atomic writes, and `.npz` files that carry a format version and never hold a pickle."""
+
+import json
+import math
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import platformdirs
+import scipy.sparse as sp
+
+from .errors import InputError
+
+FORMAT_VERSION = 1
+MAX_BYTES = 8 * 2**30
+MAX_ROWS = 50_000_000
+# A small archive may unpack to this much, or to MAX_EXPANSION times its size if that is more.
+ALWAYS_UNPACKED = 512 * 2**20
+MAX_EXPANSION = 200
+
+PathLike = str | os.PathLike[str]
+Arrays = dict[str, np.ndarray]
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("GNNCAL_CACHE") or platformdirs.user_cache_dir("gnncal")).expanduser()
+
+
+@contextmanager
+def naming(path: PathLike) -> Iterator[None]:
+    """Put the file's name before any input error or system error raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+
+
+@contextmanager
+def atomic(path: PathLike) -> Iterator[IO[bytes]]:
+    """A binary file that replaces `path` only once it is complete."""
+    path = Path(path)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    with naming(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with atomic(path) as file:
+        file.write(text.encode())
+
+
+def check_version(version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(f"format version {version} is newer than version {FORMAT_VERSION}; upgrade gnncal")
+
+
+def check_size(unpacked: int, packed: int) -> None:
+    limit = min(MAX_BYTES, max(ALWAYS_UNPACKED, MAX_EXPANSION * packed))
+    if unpacked > limit:
+        raise InputError(
+            f"too large: it holds more than {limit // 2**20:,} MiB. The limit is {MAX_BYTES // 2**30} GiB, "
+            f"and {MAX_EXPANSION} times an archive's size; unpack or split the file"
+        )
+
+
+def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
+    npy = np.lib.format
+    with archive.open(member) as file:
+        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        shape, _, dtype = read_header(file)
+        if dtype.hasobject:
+            raise InputError(f"{member.filename} holds pickled objects, which are never loaded; save plain arrays")
+        if math.prod(shape) * max(dtype.itemsize, 1) > member.file_size:
+            raise InputError(f"{member.filename} is truncated: it claims shape {shape}; save the file again")
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)
+
+
+def read_npz(path: PathLike) -> Arrays:
+    """Every array of the file. Call it inside `naming`."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+            check_size(sum(member.file_size for member in members), os.path.getsize(path))
+            return {member.filename[:-4]: _read_member(archive, member) for member in members}
+    except (InputError, OSError):
+        raise
+    except Exception as error:  # damage surfaces as zip, zlib, syntax or value errors
+        cause = "the compressed data is corrupt" if isinstance(error, zlib.error) else error
+        raise InputError(f"truncated, damaged or not an .npz file ({cause}); save or copy it again") from None
+
+
+def save(path: PathLike, kind: str, meta: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+    header = {"format_version": FORMAT_VERSION, "kind": kind, "meta": json.dumps(meta, default=np.generic.item)}
+    contents: dict[str, Any] = {key: np.asarray(value) for key, value in {**arrays, **header}.items()}
+    with atomic(path) as file:
+        np.savez(file, allow_pickle=False, **contents)
+
+
+def load(path: PathLike, kind: str) -> tuple[dict[str, Any], Arrays]:
+    """What `save` wrote. A file without our header gives empty metadata. Call it inside `naming`."""
+    arrays = read_npz(path)
+    try:
+        version = int(arrays.pop("format_version", FORMAT_VERSION))
+        meta = dict(json.loads(str(arrays.pop("meta")))) if "kind" in arrays else {}
+    except (TypeError, ValueError, KeyError):
+        raise InputError("its header is damaged; save it again") from None
+    check_version(version)
+    if (found := str(arrays.pop("kind", kind))) != kind:
+        raise InputError(f"holds a saved {found!r}, where {kind!r} was expected")
+    return meta, arrays
+
+
+def pack_csr(prefix: str, matrix: sp.csr_array) -> Arrays:
+    return {f"{prefix}_{part}": np.asarray(getattr(matrix, part)) for part in ("data", "indices", "indptr", "shape")}
+
+
+def unpack_csr(prefix: str, arrays: Arrays) -> sp.csr_array:
+    try:
+        data, indices, indptr, shape = (arrays[f"{prefix}_{part}"] for part in ("data", "indices", "indptr", "shape"))
+        matrix = sp.csr_array((data.astype(np.float32, copy=False), indices, indptr), shape=tuple(shape))
+        matrix.check_format(full_check=True)
+    except KeyError as error:
+        raise InputError(f"the array {error} is missing") from None
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the {prefix}_* arrays are not a CSR matrix ({error})") from None
+    matrix.sum_duplicates()
+    return matrix

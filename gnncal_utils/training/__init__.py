@@ -1,0 +1,1 @@
+"""Backbones, the loop that fits them and the learned calibrators, and users' own models."""

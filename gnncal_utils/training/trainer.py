@@ -1,0 +1,153 @@
+"""From a graph, a split and a configuration to `Predictions`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..data.graph_file import graph_parts
+from ..errors import InputError
+from ..graph import adjacency, training_role, with_loops
+from ..predictions import Predictions, indices
+from ..sparse import compact, pick_device
+from ..split import Split, sized
+from .config import TrainConfig
+from .features import Features, normalized
+from .gat import GAT, gat_weights
+from .gcn import GCN, gcn_weights, propagation
+from .loop import Weights, minimise
+from .noise import Noise
+
+TRAINER_VERSION = 1  # part of every stored run's key: raise it when a seed's result changes
+
+
+@dataclass(frozen=True)
+class Run:
+    """What training adds to a graph."""
+
+    logits: np.ndarray
+    embedding: np.ndarray
+    epochs: int
+
+    def predictions(self, graph: Any, split: Split) -> Predictions:
+        known = {"labels": graph.y, "edge_index": graph.edge_index, "features": graph.x}
+        return Predictions(logits=self.logits, embedding=self.embedding, split=split, **known)
+
+
+class Trainer:
+    """One run. It is given the labels of training and validation nodes, and the number of classes."""
+
+    def __init__(self, graph: Any, split: Split, config: TrainConfig, seed: int, device: str) -> None:
+        if not isinstance(config, TrainConfig):
+            raise InputError(f"config must be a TrainConfig; got {type(config).__name__}")
+        x, edges, labels = graph_parts(graph)
+        self.config, self.split, self.device = config, sized(split, len(labels)), pick_device(device)
+        self.adjacency = adjacency(edges, len(labels))
+        self.matrix = (propagation if config.backbone == "gcn" else with_loops)(self.adjacency)
+        self.x = normalized(compact(x)) if config.normalize else compact(x)
+        self.noise = Noise(seed, self.device)
+        self.weights = self._initial(
+            [x.shape[1], *[config.hidden] * (config.layers - 1), max(2, int(labels.max()) + 1)]
+        )
+        train, val = (indices(part & (labels >= 0)) for part in (self.split.train, self.split.val))
+        if not len(train) or not len(val):
+            raise InputError(f"training needs labelled training and validation nodes; got {len(train)} and {len(val)}")
+        self.train_labels, self.val_labels = labels[train].to(self.device), labels[val].to(self.device)
+        self.on_train, self.on_val = self.network(train), self.network(val)
+        self._shared: tuple[Features, Tensor] | None = None
+        self._known: tuple[Tensor, ...] = ()
+        if isinstance(self.on_train, GCN) and isinstance(self.on_val, GCN):
+            self._share_first_product(self.on_train, self.on_val)
+
+    def _initial(self, widths: list[int]) -> Weights:
+        gcn = self.config.backbone == "gcn"
+        weights = gcn_weights(widths, self.noise) if gcn else gat_weights(widths, self.config.heads, self.noise)
+        if self.config.init == "scar":
+            return {name: (self.noise.normal(*old.shape) - 1) / old.shape[-1] ** 0.5 for name, old in weights.items()}
+        return weights
+
+    def _share_first_product(self, on_train: GCN, on_val: GCN) -> None:
+        """Without input dropout, XW of a validation pass also serves the next training step."""
+        if sp.issparse(self.x) and on_train.input_rate == 0:
+            rows = np.concatenate([on_train.inputs, np.setdiff1d(on_val.inputs, on_train.inputs)])
+            position = np.empty(self.x.shape[0], dtype=np.int64)
+            position[rows] = np.arange(len(rows))
+            self._shared = (
+                Features(self.x[rows], self.device),
+                torch.from_numpy(position[on_val.inputs]).to(self.device),
+            )
+            self._train_rows = len(on_train.inputs)
+
+    def network(self, targets: np.ndarray) -> Any:
+        config, gcn = self.config, self.config.backbone == "gcn"
+        input_rate = (0 if gcn else config.dropout) if config.input_dropout is None else config.input_dropout
+        options: dict[str, Any] = {"layers": config.layers, "rate": config.dropout, "input_rate": input_rate}
+        if gcn:
+            return GCN(self.matrix, self.x, targets, device=self.device, **options)
+        return GAT(self.matrix, self.x, targets, device=self.device, heads=config.heads, **options)
+
+    def loss(self, epoch: int) -> Tensor:
+        logits, _ = self.on_train(self.weights, self.noise, *self._known)
+        if not (self.config.smoothing or self.config.smoothing_boost):
+            return F.cross_entropy(logits, self.train_labels)
+        # AU-LS. The smoothing may be negative, and then the 1e-9 is the loss's only lower bound.
+        smoothing = self.config.smoothing + self.config.smoothing_boost / (1 + epoch)
+        log_probs = (logits.softmax(1) + 1e-9).log()
+        return (1 - smoothing) * F.nll_loss(log_probs, self.train_labels) - smoothing * log_probs.mean()
+
+    def monitor(self) -> Tensor:
+        if self._shared:
+            features, val_rows = self._shared
+            product = features.project(self.weights["weight0"])
+            self._known = (product[: self._train_rows],)
+            logits, _ = self.on_val(self.weights, None, product.index_select(0, val_rows))
+        else:
+            logits, _ = self.on_val(self.weights)
+        nll = F.cross_entropy(logits, self.val_labels)
+        return nll if self.config.stop == "nll" else torch.stack([nll, (logits.argmax(1) != self.val_labels).sum()])
+
+    def fit(self) -> int:
+        config, last = self.config, self.config.layers - 1
+        output = [f"weight{last}", f"bias{last}"] if config.backbone == "gcn" else [f"weight{last}"]
+        rest = {"lr": config.lr, "weight_decay": config.weight_decay}
+        own = {name: value for name in rest if (value := getattr(config, f"output_{name}")) is not None}
+        groups: list[dict[str, Any]] = [{"params": list(self.weights.values()), **rest}]
+        if own:
+            groups[0]["params"] = [weight for name, weight in self.weights.items() if name not in output]
+            groups.append({"params": [self.weights[name] for name in output], **rest, **own})
+        return minimise(groups, self.loss, self.monitor, max_epochs=config.max_epochs, patience=config.patience)
+
+    def _mix_centroids(self, network: Any, logits: Tensor, hidden: Tensor) -> Tensor:
+        """SCAR's part 2: move each node towards the last layer's column for its predicted class."""
+        last = self.config.layers - 1
+        weight, bias = self.weights[f"weight{last}"], self.weights[f"bias{last}"]
+        share = torch.tensor([0, *self.config.centroid_mix])[training_role(self.adjacency, self.split.train), None]
+        share, centroid = share.to(self.device), (weight.T @ weight)[logits.argmax(1)]
+        if isinstance(network, GCN):
+            return torch.lerp(logits, centroid + bias, share)
+        projected = hidden @ weight if last else network.features.project(weight)
+        return network.attend(self.weights, last, torch.lerp(projected, centroid, share))
+
+    def run(self) -> Run:
+        epochs = self.fit()
+        network = self.network(np.arange(self.matrix.shape[0]))
+        with torch.no_grad():
+            logits, hidden = network(self.weights)
+            if any(self.config.centroid_mix):
+                logits = self._mix_centroids(network, logits, hidden)
+        return Run(logits.cpu().numpy(), (hidden if self.config.layers > 1 else logits).cpu().numpy(), epochs)
+
+
+def train(
+    graph: Any, split: Split, config: TrainConfig | None = None, *, seed: int = 0, device: str = "auto"
+) -> Predictions:
+    """Train a backbone and return its output on all nodes.
+
+    The embedding is the last hidden layer, or the logits of a one-layer model. On a CPU a seed gives
+    the same result every time. Nothing is stored: see `experiments.stored_train` for that.
+    """
+    return Trainer(graph, split, config or TrainConfig(), seed, device).run().predictions(graph, split)
