@@ -167,7 +167,6 @@ class TextFile:
                 na_values=[""],
                 skip_blank_lines=False,
                 skipinitialspace=True,
-                float_precision="round_trip",
                 low_memory=False,
             )
         except pd.errors.ParserError as error:

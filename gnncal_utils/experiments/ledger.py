@@ -11,7 +11,7 @@ from ..errors import InputError
 
 
 def read_rows(source: Path) -> pd.DataFrame:
-    return pd.read_csv(source, dtype={"run": str, "dataset": str}, float_precision="round_trip")
+    return pd.read_csv(source, dtype={"run": str, "dataset": str})
 
 
 class Ledger:

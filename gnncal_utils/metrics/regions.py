@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binomtest
+from scipy.special import betaincinv
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
@@ -47,6 +47,12 @@ def cluster(points: np.ndarray, count: int, seed: int) -> KMeans:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct points than clusters
         return KMeans(min(count, len(points)), n_init=1, random_state=seed).fit(points)
+
+
+def _interval(right: int, size: int, alpha: float) -> tuple[float, float]:
+    """Clopper and Pearson's."""
+    low = betaincinv(right, size - right + 1, alpha / 2) if right else 0.0
+    return low, betaincinv(right + 1, size - right, 1 - alpha / 2) if right < size else 1.0
 
 
 def _candidates(
@@ -93,7 +99,7 @@ def worst_regions(
             int(outcomes.correct[inside].sum()),
             outcomes.confidence[inside].mean(),
         )
-        low, high = binomtest(right, size).proportion_ci(1 - alpha / len(regions))
+        low, high = _interval(right, size, alpha / len(regions))
         if (excess := max(low - confidence, confidence - high)) > 0:
             beyond = not low <= expected[inside].mean() <= high
             found.append(

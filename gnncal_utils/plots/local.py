@@ -28,7 +28,7 @@ def local_map(points: ArrayLike, values: ArrayLike, ax: Axes, *, signed: bool = 
         edgecolors="#00000030",
         linewidths=0.3,
     )
-    label = "under-confident  ←  points  →  over-confident" if signed else "local error (%)"
+    label = "over-confidence (points)" if signed else "local error (%)"
     ax.figure.colorbar(dots, ax=ax, label=label, extend="both" if signed else "max", shrink=0.9)
     ax.set(xticks=[], yticks=[])
     return ax

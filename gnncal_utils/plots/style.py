@@ -19,5 +19,4 @@ STYLE: dict[Any, Any] = {
     "figure.constrained_layout.use": True,
     "figure.dpi": 96,
     "savefig.dpi": 150,
-    "text.parse_math": False,
 }

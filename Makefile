@@ -1,0 +1,49 @@
+# `make run`, `make test` and `make lab` create .venv themselves. ARGS goes to the command, DEVICE to `make bench`.
+PYTHON ?= $(shell command -v python3.11 >/dev/null 2>&1 && python3.11 -c '' 2>/dev/null && echo python3.11 || echo python3)
+DEVICE ?= cpu
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+SWEEP := $(BIN)/gnncal sweep --profile paper --out results $(ARGS)
+LARGER := --dataset pubmed --dataset photo --dataset computers --dataset cs --dataset physics
+
+.PHONY: run test lab bench docs notebooks reproduce
+
+run: .venv/base
+	$(BIN)/gnncal run $(ARGS)
+
+test: .venv/test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+lab: .venv/lab
+	$(BIN)/jupyter lab notebooks $(ARGS)
+
+bench: .venv/test
+	$(BIN)/python -m benchmarks --device $(DEVICE) $(ARGS)
+
+# The docs' tables and figures/, from results/. Nothing is trained.
+docs: .venv/base
+	$(BIN)/python -m reproduction
+
+# The committed notebooks, executed on Cora, and the README's picture of a report (needs Chromium).
+notebooks: .venv/base
+	$(BIN)/python -m reproduction.notebooks
+
+# Adds whatever results/ lacks.
+reproduce: .venv/base
+	$(SWEEP) --protocol ferrini --dataset cora --dataset citeseer --dataset pubmed
+	$(SWEEP) --protocol hsu --dataset cora --dataset citeseer
+	$(SWEEP) --protocol hsu $(LARGER) --backbone gcn --runs 15
+	$(SWEEP) --protocol hsu $(LARGER) --backbone gat --runs 5
+	$(SWEEP) --protocol hsu --dataset tolokers --dataset chameleon_filtered --backbone gcn --runs 5
+
+.venv/base: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(INSTALL) .
+	touch $@
+
+.venv/test .venv/lab: .venv/%: .venv/base
+	$(INSTALL) '.[$*]'
+	touch $@

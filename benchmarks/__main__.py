@@ -1,0 +1,45 @@
+"""Run the benchmarks, print each row, and with --save keep them for docs/performance.md."""
+
+import argparse
+from pathlib import Path
+
+import pandas as pd
+
+from gnncal_utils.sparse import pick_device
+
+from .commands import commands, notebooks, workers
+from .metrics import ece, lce
+from .scale import scale
+from .training import epochs, fits
+
+PARTS = {part.__name__: part for part in (epochs, fits, lce, ece, scale, commands, workers, notebooks)}
+SAVED = Path(__file__).with_name("measured.csv")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=PARTS)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--save", action="store_true")
+    options = parser.parse_args()
+    try:
+        device = str(pick_device(options.device))
+    except ValueError as error:
+        parser.error(str(error))
+    for part in options.only or PARTS:
+        rows = []
+        for row in PARTS[part](device):
+            rows.append({"part": part, "device": device, **row})
+            against = "".join(
+                f"   {name} {row[name]:.3g} ({row[name] / row['ours']:.1f} ×)"
+                for name in ("baseline", "csr_baseline")
+                if row.get(name) and row["ours"]
+            )
+            print(f"{row['work']:32}{row['case']:20}{row['ours']:9.3g} {row['unit']:3}{against}", flush=True)
+        if options.save:
+            old = [pd.read_csv(SAVED).query("part != @part or device != @device")] if SAVED.exists() else []
+            pd.concat([*old, pd.DataFrame(rows)]).to_csv(SAVED, index=False, float_format="%.4g")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""Whole commands, start-up included, each with an empty run store."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import gnncal_utils as gu
+from gnncal_utils.storage import cache_folder
+
+from .timing import Row, row, seconds
+
+
+def _command(*arguments: object, repeats: int = 1) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        environment = {"GNNCAL_DATA": str(cache_folder() / "graphs"), **os.environ, "GNNCAL_CACHE": folder}
+        environment["GNNCAL_DATA"] = os.path.abspath(environment["GNNCAL_DATA"])
+        line = [str(Path(sys.executable).with_name("gnncal")), *map(str, arguments)]
+        return seconds(
+            lambda: subprocess.run(line, cwd=folder, env=environment, check=True, capture_output=True), repeats
+        )
+
+
+def commands(device: str) -> Iterator[Row]:
+    yield row("gnncal --help", "", "s", _command("--help", repeats=3))
+    graph = gu.load_graph("cora")
+    with tempfile.TemporaryDirectory() as folder:
+        gu.train(graph, gu.public_split(graph), device=device).save(path := Path(folder, "cora.npz"))
+        yield row(
+            "gnncal audit --html", "cora", "s", _command("audit", path, "--html", "audit.html", "--device", device)
+        )
+
+
+def notebooks(device: str) -> Iterator[Row]:
+    gu.load_graph("cora")
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.time()
+        whole = _command("run", "--dataset", "cora", "--device", device, "--out", folder)
+        ends = [path.stat().st_mtime - start for path in sorted(Path(folder, "cora").glob("*.ipynb"))]
+    for case, taken in (("notebooks 1 to 4", ends[3]), ("notebooks 1 to 5", ends[4]), ("notebook 6", ends[5] - ends[4])):
+        yield row("gnncal run", f"cora, {case}", "s", taken)
+    yield row("gnncal run", "cora", "s", whole)
+
+
+def workers(device: str) -> Iterator[Row]:
+    gu.load_graph("cora")
+    sweep = ("sweep", "--protocol", "hsu", "--backbone", "gcn", "--runs", 12, "--device", device, "--jobs")
+    yield row("sweep, 2 workers against 1", "cora, 12 runs", "s", _command(*sweep, 2), _command(*sweep, 1))
