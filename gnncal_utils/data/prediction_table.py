@@ -3,6 +3,7 @@
 import csv
 import gzip
 import re
+import unicodedata
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from ..predictions import Predictions, check_predictions
 from ..split import PARTS, Split
 from .text_table import Table, TextFile, escape
 
-COLUMN = re.compile(r"(node|label|split)|(prob|logit)\s*_\s*(.+)|(emb)\s*_\s*(\d+)", re.IGNORECASE | re.DOTALL)
+COLUMN = re.compile(r"(node|label|split)|(prob|logit)(?:\s*_\s*|\s+)(.+)|(emb)[\s_]+(\d+)", re.IGNORECASE | re.DOTALL)
 UNKNOWN = ("", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "?", "-")
 SPLITS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "testing": 2}
 SPLITS |= dict.fromkeys((*UNKNOWN, "unused", "unlabelled", "unlabeled"), -1)
@@ -46,6 +47,10 @@ def whole_number(text: str) -> int | None:
     return int(match[1]) if match else None
 
 
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()
+
+
 def _labels(table: Table, column: int, names: list[str]) -> np.ndarray:
     """Each row's class, by name or else by index. A name takes the letter case that the labels give it."""
     codes, found = pd.factorize(table.texts(column))
@@ -53,7 +58,7 @@ def _labels(table: Table, column: int, names: list[str]) -> np.ndarray:
 
     def by_name(text: str) -> int | None:
         number = whole_number(text)
-        for options, key in ((names, text), ([name.casefold() for name in names], text.casefold()), (numbers, number)):
+        for options, key in ((names, text), (list(map(_folded, names)), _folded(text)), (numbers, number)):
             if key is not None and list(options).count(key) == 1:
                 return list(options).index(key)
         return UNLABELLED if text.lower() in UNKNOWN or number == UNLABELLED else None
@@ -76,12 +81,7 @@ def _labels(table: Table, column: int, names: list[str]) -> np.ndarray:
     if len(classes) < len(texts):
         raise InputError(f"the label column holds {len(texts)} different texts for {len(names)} classes")
     for text, label in zip(texts, classes, strict=True):
-        if (
-            label is not None
-            and label >= 0
-            and text.casefold() == names[label].casefold()
-            and names[label] not in texts
-        ):
+        if label is not None and label >= 0 and _folded(text) == _folded(names[label]) and names[label] not in texts:
             names[label] = text
     return np.array(classes)[codes]
 

@@ -1,0 +1,176 @@
+"""One contract for every calibrator, in both recipes."""
+
+import subprocess
+import sys
+import warnings
+from dataclasses import fields
+
+import numpy as np
+import pytest
+import torch
+
+import gnncal_utils as gu
+from gnncal_utils.experiments.settings import HSU_CALIBRATORS
+
+CASES = [(name, {}) for name in gu.CALIBRATORS] + [(name, {"recipe": "hsu"}) for name in HSU_CALIBRATORS]
+
+
+def short(name, **options):
+    iterates = "max_epochs" in [option.name for option in fields(gu.CALIBRATORS[name])]
+    return gu.make_calibrator(name, device="cpu", **({"max_epochs": 15} if iterates else {}) | options)
+
+
+@pytest.fixture(params=CASES, ids=lambda case: "-".join([case[0], *case[1].values()]))
+def make(request):
+    return lambda: short(request.param[0], **request.param[1])
+
+
+def assert_valid(calibrator, pred):
+    result = calibrator.transform(pred)
+    assert result.probs.shape == pred.probs.shape
+    assert result.probs.dtype == pred.probs.dtype
+    assert result.logits.isfinite().all()
+    assert (result.probs.sum(1) - 1).abs().max() < 1e-5
+    assert torch.equal(result.labels, pred.labels)
+    if calibrator.preserves_class:
+        assert torch.equal(result.probs.argmax(1), pred.probs.argmax(1))
+    return result
+
+
+def test_gives_new_valid_predictions_and_leaves_the_input_and_random_state(make, pred):
+    logits, torch_state, numpy_state = pred.logits.clone(), torch.get_rng_state(), np.random.get_state()[1].copy()
+    result = assert_valid(make().fit(pred), pred)
+    assert not torch.allclose(result.probs, pred.probs)
+    assert torch.equal(pred.logits, logits)
+    assert torch.equal(torch.get_rng_state(), torch_state)
+    assert np.array_equal(np.random.get_state()[1], numpy_state)
+
+
+def test_fit_sees_no_test_label_and_transform_no_validation_label(make, pred, remake):
+    seen = pred.split.train | pred.split.val
+    scrambled = remake(pred, labels=torch.where(seen, pred.labels, (pred.labels + 1) % 4))
+    training_only = remake(pred, labels=torch.where(pred.split.train, pred.labels, -1))
+    assert torch.equal(make().fit(scrambled).transform(training_only).probs, make().fit(pred).transform(pred).probs)
+
+
+@pytest.mark.parametrize(
+    "oddity",
+    ["no edges", "two classes", "missing class", "constant rows", "all constant", "float64", "huge", "three nodes"],
+)
+def test_survives_odd_input(make, pred, remake, oddity):
+    split, right = pred.split, pred.probs.argmax(1) == pred.labels
+    few = torch.cat([(split.val & right).nonzero()[:2], (split.val & ~right).nonzero()[:1]])
+    changes = {
+        "no edges": {"edge_index": []},
+        "two classes": {"logits": pred.logits[:, :2], "labels": torch.where(pred.labels < 2, pred.labels, -1)},
+        "missing class": {"split": gu.Split(split.train, split.val & (pred.labels != 1), split.test)},
+        "constant rows": {"logits": pred.logits * (torch.arange(len(right)) % 3 > 0)[:, None]},
+        "all constant": {"logits": torch.zeros_like(pred.logits)},
+        "float64": {"logits": pred.logits.double(), "embedding": pred.embedding.double()},
+        "huge": {"logits": pred.logits * 500},
+        "three nodes": {"split": gu.Split(split.train, few, split.test)},
+    }
+    odd = remake(pred, **changes[oddity])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", gu.CalibrationWarning)
+        assert_valid(make().fit(odd), odd)
+
+
+@pytest.mark.parametrize(("pick", "cause"), [(torch.argmax, "all .* are right"), (torch.argmin, "mostly wrong")])
+def test_a_fit_that_cannot_succeed_warns_and_keeps_the_class(make, pred, remake, pick, cause):
+    hopeless = remake(pred, labels=pick(pred.logits, dim=1))
+    with pytest.warns(gu.CalibrationWarning, match=cause):
+        calibrator = make().fit(hopeless)
+    result = assert_valid(calibrator, hopeless)
+    assert torch.equal(result.probs.argmax(1), pred.probs.argmax(1))
+    assert (result.probs.amax(1) <= pred.probs.amax(1) + 1e-6).all()
+
+
+@pytest.mark.parametrize("scale", [0.5, 35])
+@pytest.mark.parametrize("name", sorted(set(gu.CALIBRATORS) - {"gets", "wats", "simi_mailbox"}))
+def test_defaults_mend_under_and_over_confidence(name, scale, pred, remake):
+    bad = remake(pred, logits=pred.logits * scale)
+    assert gu.nll(*short(name).fit(bad).transform(bad).scored()) < 0.9 * gu.nll(*bad.scored())
+
+
+@pytest.mark.parametrize("name", ["gets", "wats", "simi_mailbox"])
+def test_those_stopped_on_training_nodes_mend_under_confidence(name, pred):
+    assert gu.ece(*short(name, max_epochs=100, lr=0.02).fit(pred).transform(pred).scored()) < 0.7 * gu.ece(
+        *pred.scored()
+    )
+
+
+def test_saved_calibrators_give_the_same_output_in_a_new_process(pred, tmp_path):
+    pred.save(tmp_path / "pred.npz")
+    expected = []
+    for number, (name, options) in enumerate(CASES):
+        calibrator = short(name, **options).fit(pred)
+        calibrator.save(tmp_path / f"{number}.npz")
+        assert dict(np.load(tmp_path / f"{number}.npz", allow_pickle=False))
+        expected.append(calibrator.transform(pred).probs)
+    script = (
+        "import gnncal_utils as gu, numpy as np; pred = gu.load_predictions('pred.npz');"
+        f"loaded = [gu.load_calibrator(f'{{n}}.npz', device='cpu') for n in range({len(CASES)})];"
+        "np.save('out.npy', [calibrator.transform(pred).probs.numpy() for calibrator in loaded])"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    np.testing.assert_allclose(np.load(tmp_path / "out.npy"), torch.stack(expected), atol=1e-6)
+
+
+OTHER_VALUES = {
+    "lr": 0.05,
+    "weight_decay": 0.5,
+    "max_epochs": 2,
+    "recipe": "hsu",
+    "dropout": 0.1,
+    "without": ["sorting"],
+}
+OTHER_VALUES |= {"penalty": 3.0, "gamma": 0.003, "margin": 0.5, "balance": 100.0}
+
+
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [
+        (name, option.name)
+        for name, kind in gu.CALIBRATORS.items()
+        for option in fields(kind)
+        if option.name not in ("seed", "device", "stop", "patience")
+    ],
+)
+def test_every_option_changes_the_result(name, option, pred):
+    usual = short(name)
+    value = OTHER_VALUES.get(option) or getattr(usual, option) + 1
+    lasting = {"stop": "val"} if hasattr(usual, "stop") and name != "simi_mailbox" else {}
+    results = [short(name, **lasting, **change).fit(pred).transform(pred).probs for change in ({}, {option: value})]
+    assert not torch.equal(*results)
+
+
+def test_seed_stop_patience_and_each_ablation_change_gats(pred):
+    changes = [{}, {"seed": 1}, {"stop": "train"}, {"stop": "holdout"}, {"patience": 1}]
+    changes += [{"without": part} for part in ("t0", "gamma", "relative_confidence", "attention", "sorting")]
+    losses = [
+        gu.nll(*short("gats", max_epochs=60, lr=0.1, **change).fit(pred).transform(pred).scored()) for change in changes
+    ]
+    assert len(set(losses)) == len(changes)
+
+
+def test_misuse_is_named(pred, remake):
+    bare = gu.Predictions(logits=pred.logits, labels=pred.labels, split=pred.split)
+    narrow = remake(pred, logits=pred.logits[:, :3], labels=pred.labels.clamp(max=2))
+    calls = {
+        "must be one of ts, vs": lambda: gu.make_calibrator("platt"),
+        "no option 'heeds'": lambda: gu.make_calibrator("gats", heeds=2),
+        "heads must be a whole number": lambda: gu.make_calibrator("gats", heads=0),
+        "weight_decay must be a finite number": lambda: gu.make_calibrator("gats", weight_decay="5e-4"),
+        "not fitted": lambda: short("ts").transform(pred),
+        "needs labelled validation nodes": lambda: short("ts").fit(remake(pred, split=None)),
+        "gats needs the graph": lambda: short("gats").fit(bare),
+        "gets needs node features": lambda: short("gets").fit(remake(pred, features=None)),
+        "fitted on the classes": lambda: short("ts").fit(pred).transform(narrow),
+        "was fitted with .*centroid": lambda: short("support_ts").fit(pred).transform(bare),
+        "fitted with an embedding of 16": lambda: short("lore").fit(pred).transform(bare),
+        "training nodes": lambda: short("vs", recipe="hsu").fit(remake(pred, split=gu.Split(val=pred.split.val))),
+    }
+    for message, call in calls.items():
+        with pytest.raises(gu.InputError, match=message):
+            call()

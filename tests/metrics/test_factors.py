@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+import gnncal_utils as gu
+
+
+def test_factors_by_hand():
+    """The path 0-1-2-3 and the isolated node 4. Node 0 trains; edges are directed, repeated and looped."""
+    pred = gu.Predictions(
+        probs=[0.9, 0.8, 0.6, 0.3, 0.5],
+        labels=[1, 1, 0, 0, 1],
+        edge_index=[[0, 1, 1, 2, 2], [1, 2, 2, 3, 2]],
+        split=gu.Split([0], None, [1, 2, 3, 4]),
+    )
+    table = gu.node_factors(pred)
+    assert table["degree"].tolist() == [2, 2, 1, 0]
+    assert table["distance"].tolist() == [1, 2, 3, np.inf]
+    np.testing.assert_allclose(table["relative_confidence"], [0.05, -0.15, 0.1, 0], atol=1e-6)
+    np.testing.assert_allclose(table["homophily"], [0, 0, np.log(2), 0])
+    np.testing.assert_allclose(table["agreement"], [1, 0.5, 0, np.nan])
+    assert table.loc[4, "entropy"] == pytest.approx(np.log(2))
+
+
+def test_homophily_separates_right_from_wrong_in_a_calibrated_model_too(pred, remake, draw_labels):
+    logits = 6 * pred.logits
+    curve = gu.factor_curve(remake(pred, logits=logits, labels=draw_labels(logits, 0)), "homophily", draws=99)
+    assert curve["count"].sum() == pred.mask().sum()
+    assert curve.loc[-0.5, "gap_redrawn"] > 0.1 > 0 > curve.loc[1.0, "gap_redrawn"]
+    assert curve["gap"].between(curve["gap_low"], curve["gap_high"]).mean() > 0.6
+
+
+def test_a_missing_input_is_named(pred, remake):
+    with pytest.raises(gu.InputError, match="distance needs edge_index and training nodes"):
+        gu.factor_curve(remake(pred, split=None), "distance")

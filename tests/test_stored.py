@@ -1,0 +1,40 @@
+"""Files that each format version wrote still open, whole. They hold a small generated graph."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import gnncal_utils as gu
+from gnncal_utils.storage import FORMAT_VERSION
+from gnncal_utils.training import trainer
+
+pytestmark = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+
+
+@pytest.fixture
+def stored(version):
+    return Path(__file__).parent / "stored" / f"v{version}"
+
+
+def test_predictions_and_calibrators(stored):
+    pred, graph = gu.load_predictions(stored / "predictions.npz"), gu.load_graph(stored / "graph.npz")
+    assert (pred.node_ids[7], pred.class_names, pred.split.val.sum()) == ("007", ["a", "b", "c"], 70)
+    assert all(map(torch.equal, (pred.features, pred.edge_index, pred.labels), (graph.x, graph.edge_index, graph.y)))
+    expected = np.load(stored / "expected.npz")
+    assert len(expected) >= 17
+    for name, probs in expected.items():
+        result = gu.load_calibrator(stored / "calibrators" / f"{name}.npz").transform(pred)
+        np.testing.assert_allclose(result.probs, probs, atol=1e-3, err_msg=name)
+
+
+def test_run_store(stored, tmp_path, monkeypatch):
+    shutil.copytree(stored / "runs", tmp_path / "cache/runs")
+    monkeypatch.setattr(trainer, "TRAINER_VERSION", 1)
+    monkeypatch.setattr(trainer.Trainer, "run", None)
+    pred, config = gu.load_predictions(stored / "predictions.npz"), gu.TrainConfig(hidden=4, max_epochs=60)
+    found = gu.experiments.stored_train(gu.load_graph(stored / "graph.npz"), pred.split, config, device="cpu")
+    assert torch.equal(found.logits, pred.logits)
+    assert torch.equal(found.embedding, pred.embedding)

@@ -1,0 +1,102 @@
+"""Our backbones compute the same function as PyG's layers."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch_geometric.nn import GATConv, GCNConv
+
+from gnncal_utils.data.splits import public_split
+from gnncal_utils.data.synthetic import synthetic_graph
+from gnncal_utils.training.config import TrainConfig
+from gnncal_utils.training.noise import Noise
+from gnncal_utils.training.trainer import Trainer
+
+
+def pyg_twin(trainer):
+    """PyG's layers with the trainer's weights, and each of our weights' twin."""
+    convs, twins = [], {}
+    for layer in range(trainer.config.layers):
+        inputs, outputs = trainer.weights[f"weight{layer}"].shape
+        if trainer.config.backbone == "gcn":
+            conv = GCNConv(inputs, outputs)
+        else:
+            heads = len(trainer.weights[f"source{layer}"])
+            conv = GATConv(inputs, outputs // heads, heads)
+            twins |= {f"source{layer}": conv.att_src, f"target{layer}": conv.att_dst}
+        twins |= {f"weight{layer}": conv.lin.weight, f"bias{layer}": conv.bias}
+        convs.append(conv)
+    for name, twin in twins.items():
+        ours = trainer.weights[name].detach()
+        twin.data = (ours.T if name.startswith("weight") else ours.view_as(twin)).clone()
+    return convs, twins
+
+
+def pyg_forward(convs, graph):
+    hidden = output = convs[0](graph.x / graph.x.abs().sum(1, keepdim=True).clamp(min=1), graph.edge_index)
+    for conv in convs[1:]:
+        hidden = F.relu(output) if isinstance(conv, GCNConv) else F.elu(output)
+        output = conv(hidden, graph.edge_index)
+    return output, hidden
+
+
+@pytest.mark.parametrize("dense", [False, True])
+@pytest.mark.parametrize("layers", [1, 2, 3, 4])
+@pytest.mark.parametrize("backbone", ["gcn", "gat"])
+def test_logits_and_gradients_equal_pyg(backbone, layers, dense):
+    graph = synthetic_graph(3000, 4000, 60, 4, dense=dense)  # has isolated nodes, and rows enough for tiles
+    split = public_split(graph)
+    trainer = Trainer(graph, split, TrainConfig(backbone, hidden=16, layers=layers, dropout=0), 0, "cpu")
+    for weight in trainer.weights.values():
+        weight.add_(trainer.noise.normal(*weight.shape) / 2).requires_grad_()
+    convs, twins = pyg_twin(trainer)
+    logits, hidden = pyg_forward(convs, graph)
+    ours = trainer.network(np.arange(graph.num_nodes))(trainer.weights)
+    torch.testing.assert_close(ours, (logits, hidden), atol=1e-4, rtol=1e-4)
+
+    with torch.no_grad():
+        torch.testing.assert_close(trainer.monitor(), F.cross_entropy(logits[split.val], graph.y[split.val]))
+    (trainer.loss(1) + ours[0].square().mean()).backward()
+    (F.cross_entropy(logits[split.train], graph.y[split.train]) + logits.square().mean()).backward()
+    for name, twin in twins.items():
+        expected = twin.grad.T if name.startswith("weight") else twin.grad.view_as(trainer.weights[name])
+        torch.testing.assert_close(trainer.weights[name].grad, expected, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("backbone", ["gcn", "gat"])
+def test_a_whole_training_follows_pyg(backbone):
+    graph = synthetic_graph(400, 900, 60, 3)
+    split = public_split(graph)
+    trainer = Trainer(graph, split, TrainConfig(backbone, hidden=16, dropout=0, max_epochs=12), 0, "cpu")
+    convs, twins = pyg_twin(trainer)
+    optimiser = torch.optim.Adam(twins.values(), lr=0.01, weight_decay=5e-4)
+    history = []
+    for _ in range(12):
+        optimiser.zero_grad()
+        F.cross_entropy(pyg_forward(convs, graph)[0][split.train], graph.y[split.train]).backward()
+        optimiser.step()
+        history.append(pyg_forward(convs, graph)[0].detach())
+    best = min(history, key=lambda logits: F.cross_entropy(logits[split.val], graph.y[split.val]))
+    torch.testing.assert_close(torch.from_numpy(trainer.run().logits), best, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("backbone", ["gcn", "gat"])
+def test_gradients_under_dropout_match_finite_differences(backbone):
+    graph = synthetic_graph(200, 600, 60, 3)
+    config = TrainConfig(backbone, hidden=16, input_dropout=0.3, normalize=False)
+    trainer = Trainer(graph, public_split(graph), config, 0, "cpu")
+
+    def loss():
+        trainer.noise = Noise(1, trainer.device)
+        return trainer.loss(0)
+
+    for weight in trainer.weights.values():
+        weight.add_(0.01).requires_grad_()
+    loss().backward()
+    with torch.no_grad():
+        for weight in trainer.weights.values():
+            step = 1e-2 * weight.grad / weight.grad.norm()
+            above = (weight.add_(step), loss())[1]
+            below = (weight.sub_(2 * step), loss())[1]
+            weight.add_(step)
+            assert (above - below) / 2e-2 == pytest.approx(weight.grad.norm().item(), rel=0.05, abs=1e-4)
