@@ -12,7 +12,7 @@ from ..predictions import Predictions, changed
 from .base import Calibrator, Labelled, State, check_width
 from .curves import with_confidence
 
-MOST_QUERIES = 2000  # validation nodes that the bandwidth is chosen on
+MOST_NODES = 3000  # validation nodes kept; every node is compared with those of its bin
 
 
 @dataclass(kw_only=True)
@@ -33,7 +33,7 @@ class LoRe(Calibrator):
     def _estimates(
         self, pred: Predictions, state: State, nodes: np.ndarray, gammas: Tensor, *, leave_out: bool
     ) -> Tensor:
-        """(γ, node). With `leave_out`, `nodes` are the first of the stored ones."""
+        """(γ, node). With `leave_out`, `nodes` are the stored ones."""
         confidence, points = pred.probs[nodes].amax(1).double(), torch.as_tensor(pred.embedding)[nodes]
         groups, result = torch.from_numpy(bin_of(confidence.numpy(), self.bins)), confidence.repeat(len(gammas), 1)
         for group in state["groups"].unique():
@@ -48,6 +48,7 @@ class LoRe(Calibrator):
         return result
 
     def _fit(self, pred: Predictions, val: Labelled) -> State:
+        val = val.sample(MOST_NODES, self.seed)
         confidence, predicted = pred.probs[val.nodes].max(1)
         points, correct = torch.as_tensor(pred.embedding)[val.nodes], (predicted == val.labels).float()
         state = {
@@ -58,8 +59,8 @@ class LoRe(Calibrator):
         if self.gamma is not None:
             return state | {"gamma": torch.tensor([check_positive("gamma", self.gamma)])}
         gammas = (points - points.mean(0)).abs().mean().clamp(min=1e-12) * torch.logspace(-2, 2, 9)
-        estimates = self._estimates(pred, state, val.nodes[:MOST_QUERIES], gammas, leave_out=True)
-        return state | {"gamma": gammas[(estimates - correct[:MOST_QUERIES]).square().mean(1).argmin(), None]}
+        estimates = self._estimates(pred, state, val.nodes, gammas, leave_out=True)
+        return state | {"gamma": gammas[(estimates - correct).square().mean(1).argmin(), None]}
 
     def _logits(self, pred: Predictions, state: State, nodes: np.ndarray) -> Tensor:
         check_width("an embedding", pred.embedding, state["points"].shape[1])

@@ -97,9 +97,9 @@ def global_rows(runner: Runner, profile: Profile, seeds: Sequence[int], tuning: 
 def local_rows(runner: Runner, profile: Profile, seeds: Sequence[int], tuning: Tuning) -> pd.DataFrame:
     """Tables 2 and 3, for the tuned GCN and for two layers on raw features."""
     models = [("tuned", "published", tuning.choice), ("raw", "default", profile.config(TrainConfig(normalize=False)))]
-    split = public_split(runner.graph)
+    split, function = public_split(runner.graph), partial(local_scores, queries=profile.queries)
     jobs = [
-        Job(split, config, seed, [Measure(local_scores, {"method": method, "recipe": recipe})])
+        Job(split, config, seed, [Measure(function, {"method": method, "recipe": recipe})])
         for (method, recipe, config), seed in product(models, seeds)
     ]
     return runner.rows("ferrini-local", jobs)

@@ -40,7 +40,7 @@ def calibrator_rows(
             methods += [(name, "default") for name in ("ts", *NEWER) if thorough or name != "gets"]
         measures = []
         for name, recipe in methods:
-            function, labels = partial(scores, local=thorough), {"method": name, "recipe": recipe}
+            function, labels = partial(scores, queries=profile.queries * thorough), {"method": name, "recipe": recipe}
             if name in calibrators:
                 options = tuned_options(name, runner.name, backbone) | profile.options(name)
                 function = partial(

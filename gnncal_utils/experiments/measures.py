@@ -14,18 +14,16 @@ from ..metrics.scores import accuracy, brier, classwise_ece, ece, nll
 from ..predictions import Predictions
 
 Rows = list[dict[str, Any]]
-MOST_QUERIES = 3000
 FERRINI_BINS = 20
 
 
-def _local(pred: Predictions, seed: int, device: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _local(pred: Predictions, seed: int, device: str, queries: int) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The arguments of a local metric on the test nodes."""
     embedding = pred.logits if pred.embedding is None else pred.embedding
-    return (*pred.scored(), embedding[pred.mask()]), {"queries": MOST_QUERIES, "seed": seed, "device": device}
+    return (*pred.scored(), embedding[pred.mask()]), {"queries": queries, "seed": seed, "device": device}
 
 
-def _bias(pred: Predictions, seed: int, device: str) -> dict[str, float]:
-    arguments, options = _local(pred, seed, device)
+def _bias(arguments: tuple[Any, ...], options: dict[str, Any]) -> dict[str, float]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", CalibrationWarning)  # a small graph gets the nearest ESS it allows
         bias = local_bias(*arguments, ess=min(30, len(arguments[0])), draws=99, **options)
@@ -45,9 +43,9 @@ def scores(
     bins: int = 15,
     calibrator: str | None = None,
     options: dict[str, Any] | None = None,
-    local: bool = False,
+    queries: int = 0,
 ) -> Rows:
-    """The six test metrics and the ECE's floor, after `calibrator` if one is named."""
+    """The six test metrics and the ECE's floor, after `calibrator` if one is named. `queries` adds the local bias."""
     if calibrator:
         pred = make_calibrator(calibrator, seed=seed, device=device, **options or {}).fit(pred).transform(pred)
     scored = pred.scored()
@@ -65,7 +63,7 @@ def scores(
         "ece_high": test.high,
         "ece_p": test.p_value,
     }
-    return [row | (_bias(pred, seed, device) if local else {})]
+    return [row | (_bias(*_local(pred, seed, device, queries)) if queries else {})]
 
 
 def grid_scores(pred: Predictions, seed: int, device: str) -> Rows:
@@ -76,11 +74,11 @@ def grid_scores(pred: Predictions, seed: int, device: str) -> Rows:
     return [row | {"nll": nll(*test), "accuracy": accuracy(*test), "ece": result.observed, "ece_floor": result.floor}]
 
 
-def local_scores(pred: Predictions, seed: int, device: str) -> Rows:
+def local_scores(pred: Predictions, seed: int, device: str, *, queries: int) -> Rows:
     """Ferrini's Tables 2 and 3 with floors, and a last row, without `gamma`, at a mean ESS of 30."""
-    arguments, options = _local(pred, seed, device)
+    arguments, options = _local(pred, seed, device, queries)
     cells = lce_table(*arguments, draws=99, **options)
-    bias = _bias(pred, seed, device)
+    bias = _bias(arguments, options)
     options["gamma"] = bias["bandwidth"]
     test = lce_test(*arguments, draws=99, **options)
     equal = {"bins": 15, "lce": test.observed, "ess": lce(*arguments, **options).mean_ess}

@@ -14,6 +14,7 @@ class Profile:
     grid_seeds: int
     seeds: int  # for Ferrini's tables
     hsu_runs: int
+    queries: int = 3000  # the most nodes at which local metrics are computed
     epochs: int | None = None  # a cap, which makes the numbers meaningless
 
     def config(self, config: TrainConfig) -> TrainConfig:
@@ -25,7 +26,7 @@ class Profile:
 
 
 PROFILES = {
-    "smoke": Profile("smoke", 1, 1, 1, epochs=8),
+    "smoke": Profile("smoke", 1, 1, 1, queries=300, epochs=8),
     "quick": Profile("quick", 1, 3, 3),
     "paper": Profile("paper", 3, 10, 75),
 }

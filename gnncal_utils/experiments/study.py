@@ -94,9 +94,12 @@ class Study:
         jobs = [hsu.hsu_job(self._runner, self._profile, backbone, seed) for seed in self._hsu_seeds[:most]]
         return self._runner.predictions([replace(job, config=replace(job.config, **changes)) for job in jobs])
 
-    def hsu_table(self, backbone: str = "gcn", calibrators: Collection[str] = tuple(CALIBRATORS)) -> pd.DataFrame:
-        """A row of fractions for each run, `method` and `recipe` of Hsu's protocol."""
-        return hsu.calibrator_rows(self._runner, self._profile, backbone, self._hsu_seeds, calibrators)
+    def hsu_table(
+        self, backbone: str = "gcn", calibrators: Collection[str] = tuple(CALIBRATORS), *, local: bool = True
+    ) -> pd.DataFrame:
+        """A row of fractions for each run, `method` and `recipe` of Hsu's protocol, with the local bias if `local`."""
+        profile = self._profile if local else replace(self._profile, queries=0)
+        return hsu.calibrator_rows(self._runner, profile, backbone, self._hsu_seeds, calibrators)
 
     def calibrator(self, name: str, backbone: str = "gcn", **changes: Any) -> Any:
         """An unfitted calibrator with its authors' recipe and settings for this graph."""

@@ -6,10 +6,26 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from ..errors import InputError
 
 Weights = dict[str, Tensor]
+
+
+def _adam(params: list[Tensor], lr: float, weight_decay: float = 0.0) -> Callable[[], None]:
+    """One step of fused Adam, without the optimiser class, whose bookkeeping would be a fifth of a small epoch."""
+    state = [(weight, torch.zeros_like(weight), torch.zeros_like(weight), weight.new_zeros(())) for weight in params]
+    options: dict[str, Any] = {"lr": lr, "weight_decay": weight_decay, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+
+    def step() -> None:
+        if used := [(weight, weight.grad, *rest) for weight, *rest in state if weight.grad is not None]:
+            weights, grads, means, squares, counts = (list(part) for part in zip(*used, strict=True))
+            adam(weights, grads, means, squares, [], counts, fused=True, amsgrad=False, maximize=False, **options)
+            for weight in weights:
+                weight.grad = None
+
+    return step
 
 
 def minimise(
@@ -27,17 +43,16 @@ def minimise(
     loop's only synchronisation with the device.
     """
     weights = [weight.requires_grad_() for group in groups for weight in group["params"]]
-    optimiser = torch.optim.Adam(groups, fused=True)
+    steps = [_adam(**group) for group in groups]
     kept: list[Tensor] = []
     best: list[float] = []
     waited = 0
     for epoch in range(max_epochs):
         with torch.enable_grad():
             loss(epoch).backward()
-        optimiser.step()
-        for weight in weights:
-            weight.grad = None
         with torch.no_grad():
+            for step in steps:
+                step()
             criteria = monitor().reshape(-1).tolist()
         if not all(map(math.isfinite, criteria)):
             break
