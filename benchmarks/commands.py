@@ -40,7 +40,11 @@ def notebooks(device: str) -> Iterator[Row]:
         start = time.time()
         whole = _command("run", "--dataset", "cora", "--device", device, "--out", folder)
         ends = [path.stat().st_mtime - start for path in sorted(Path(folder, "cora").glob("*.ipynb"))]
-    for case, taken in (("notebooks 1 to 4", ends[3]), ("notebooks 1 to 5", ends[4]), ("notebook 6", ends[5] - ends[4])):
+    for case, taken in (
+        ("notebooks 1 to 4", ends[3]),
+        ("notebooks 1 to 5", ends[4]),
+        ("notebook 6", ends[5] - ends[4]),
+    ):
         yield row("gnncal run", f"cora, {case}", "s", taken)
     yield row("gnncal run", "cora", "s", whole)
 

@@ -1,0 +1,6 @@
+from .figures import draw
+from .pages import expected
+
+for path, text in expected().items():
+    path.write_text(text)
+draw()

@@ -1,0 +1,54 @@
+"""The committed results, and how a table is written."""
+
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+
+import gnncal_utils as gu
+from gnncal_utils.experiments.summary import read_runs, summarise
+
+ROOT = Path(__file__).parents[1]
+PLANETOID = ["cora", "citeseer", "pubmed"]
+SEVEN = [*PLANETOID, "photo", "computers", "cs", "physics"]
+BEYOND = ["tolokers", "chameleon_filtered"]
+BACKBONES = ["gcn", "gat"]
+
+
+@cache
+def runs(pattern: str) -> pd.DataFrame:
+    return read_runs(ROOT / "results", pattern)
+
+
+@cache
+def summary() -> pd.DataFrame:
+    return summarise(ROOT / "results")
+
+
+@cache
+def cells() -> pd.DataFrame:
+    """Each published cell (`mean_quoted`, `sd_quoted`) with ours, and whether ours is within two published sd."""
+    keys = ["paper", "dataset", "backbone", "method", "metric", "bins", "gamma"]
+    quoted = gu.experiments.published().astype({"bins": "Int64"})
+    both = quoted.merge(summary().query("recipe == 'published'"), on=keys, suffixes=("_quoted", ""))
+    return both.assign(near=(both["mean"] - both["mean_quoted"]).abs() <= 2 * both["sd_quoted"])
+
+
+def in_order(table: pd.DataFrame) -> pd.DataFrame:
+    """Rows by data set and backbone, as the docs list them."""
+    order = {name: place for place, name in enumerate([*SEVEN, "corafull", *BEYOND, *BACKBONES])}
+    return table.sort_index(key=lambda level: level.map(order))
+
+
+def spread(values: pd.Series, digits: int = 2, sign: str = "") -> str:
+    return f"{values.mean():{sign}.{digits}f} ± {values.std(ddof=0):.{digits}f}"
+
+
+def markdown(table: pd.DataFrame, digits: int = 2) -> str:
+    table = table.reset_index(drop=table.index.names == [None])
+    rows = [list(map(str, table.columns)), ["---"] * table.shape[1]]
+    for row in table.itertuples(index=False):
+        rows.append(
+            ["" if pd.isna(cell) else f"{cell:.{digits}f}" if isinstance(cell, float) else str(cell) for cell in row]
+        )
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
