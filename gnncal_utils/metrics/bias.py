@@ -7,12 +7,14 @@ import torch
 from scipy.stats import norm
 from torch import Tensor
 
-from ..arrays import ArrayLike
+from ..arrays import TINY, ArrayLike
 from ..errors import check_integer
 from .locality import FAR
 from .neighbourhoods import Neighbourhoods, kernel_weights
 from .nulls import NullTest
 from .outcomes import GlobalCurve, Outcomes
+
+Z = norm.ppf(0.975)
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,13 @@ class LocalBias:
     sampling_error: float
     test: NullTest
     per_node: Tensor = field(repr=False)
+
+
+def _interval(estimate: float, noise: float, slope: float) -> tuple[float, float]:
+    """Every true value θ within Z standard errors of `estimate`, whose variance is `noise + slope * θ`."""
+    shift = Z**2 * slope / 2
+    half = Z * (noise + slope * (max(0, estimate) + shift / 2)) ** 0.5
+    return estimate + shift - half, estimate + shift + half
 
 
 def local_bias(
@@ -74,7 +83,9 @@ def local_bias(
     # The statistic is a quadratic form in the residuals. Its plug-in variance counts the noise twice.
     pull[near.queries] += around[:, 0]
     plug_in, noise = float((columns[:, 0] * pull).double().square().sum()) / len(own) ** 2, statistic[1:].var()
-    margin = norm.ppf(0.975) * max(noise, plug_in - noise) ** 0.5
-    rms, low, high = (float(max(0, mean_square + shift) ** 0.5) for shift in (0, -margin, margin))
+    # What a bias adds to the variance: as seen, but no less than a bias spread evenly over the nodes would add.
+    even = float(columns[:, 0].square().mean()) * (1 / len(own) + 3 / len(columns))
+    seen = (plug_in - 2 * noise) / max(mean_square, Z * noise**0.5, TINY)
+    rms, low, high = (float(max(0, x) ** 0.5) for x in (mean_square, *_interval(mean_square, noise, max(even, seen))))
     per_node = near.per_row(around[:, 0].cpu().numpy())
     return LocalBias(mean_square, rms, low, high, gamma, near.sampling_error(products[:, 0]), test, per_node)

@@ -85,8 +85,16 @@ def test_local_bias_recovers_a_planted_error_and_nothing_else(seed):
 
 @pytest.mark.parametrize("queries", [None, 600])
 def test_local_bias_interval_covers(queries):
-    results = [gu.local_bias(*world(seed, 2000, local=0.1), gamma=3, draws=39, queries=queries) for seed in range(150)]
-    assert 0.89 < np.mean([result.low <= 0.1 <= result.high for result in results]) < 1
+    results = [gu.local_bias(*world(seed, 2000, local=0.1), gamma=3, draws=39, queries=queries) for seed in range(300)]
+    assert 0 < np.mean([result.low > 0.1 for result in results]) < 0.052  # 2.5 % and three standard errors
+    assert 0 < np.mean([result.high < 0.1 for result in results]) < 0.052
+
+
+def test_the_interval_leaves_out_zero_when_the_test_rejects():
+    results = [gu.local_bias(*world(seed, 1000, local=0.05), gamma=3, seed=seed) for seed in range(100)]
+    rejected = [result for result in results if result.test.p_value <= 0.025]
+    assert 10 < len(rejected) < 90  # a borderline error
+    assert np.mean([result.low > 0 for result in rejected]) > 0.95
 
 
 def test_a_calibrated_model_seldom_yields_a_region(pred, remake, draw_labels):
