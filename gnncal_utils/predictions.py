@@ -18,8 +18,8 @@ from .sparse import compact
 from .split import PARTS, Split, sized
 
 ROUNDED = (
-    "The probabilities are rounded to steps of {step:g}. Rows were renormalised to sum to 1, "
-    "and NLL uses a floor of {floor:g} in place of 0."
+    "The model's probabilities came rounded to steps of {step:g}. Rows were renormalised to sum to 1, "
+    "and their NLL and calibration use a floor of {floor:g} in place of 0."
 )
 
 

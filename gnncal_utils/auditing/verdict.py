@@ -12,7 +12,8 @@ COARSEST = 0.10  # an ECE that chance alone can reach; beyond it, passing the te
 def _overall(metrics: dict[str, Any]) -> tuple[str, str]:
     nodes, ece, noise = metrics["nodes"], 100 * metrics["ece"], 100 * metrics["ece_high"]
     gap, rejected = 100 * (metrics["confidence"] - metrics["accuracy"]), metrics["ece_p_value"] <= LEVEL
-    evidence = f"ECE is {ece:.1f} %, where a calibrated model scores up to {noise:.1f} % on these {nodes:,} nodes."
+    these = "this one node" if nodes == 1 else f"these {nodes:,} nodes"
+    evidence = f"ECE is {ece:.1f} %, where a calibrated model scores up to {noise:.1f} % on {these}."
     if nodes < LEAST_NODES or (not rejected and (nodes < 100 or metrics["ece_high"] > COARSEST)):
         return "too_few_nodes", f"Too few nodes to say. {evidence}"
     if not rejected:

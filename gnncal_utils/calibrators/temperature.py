@@ -28,7 +28,7 @@ def obstacle(logits: Tensor, labels: Tensor) -> str | None:
     """Why no finite temperature fits these nodes, if none does."""
     right = int((logits.argmax(1) == labels).sum())
     if right == len(labels):
-        return f"all {right} validation nodes are right, so the fit would push every confidence to 1"
+        return f"all validation nodes are right ({right} of {right}), so the fit would push every confidence to 1"
     if right * logits.shape[1] < len(labels) or (logits.gather(1, labels[:, None]) - logits).mean() < 0:
         return f"the validation nodes are mostly wrong or no better than chance ({right} of {len(labels)} right)"
     return None
