@@ -51,5 +51,6 @@ def notebooks(device: str) -> Iterator[Row]:
 
 def workers(device: str) -> Iterator[Row]:
     gu.load_graph("cora")
-    sweep = ("sweep", "--protocol", "hsu", "--backbone", "gcn", "--runs", 12, "--device", device, "--jobs")
-    yield row("sweep, 2 workers against 1", "cora, 12 runs", "s", _command(*sweep, 2), _command(*sweep, 1))
+    for case, size in (("12 GCN runs", ("--backbone", "gcn", "--runs", 12)), ("15 GCN, 15 GAT runs", ("--runs", 15))):
+        sweep = ("sweep", "--protocol", "hsu", *size, "--device", device, "--jobs")
+        yield row("sweep, 2 workers against 1", f"cora, {case}", "s", _command(*sweep, 2), _command(*sweep, 1))
