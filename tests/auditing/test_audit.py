@@ -95,7 +95,7 @@ def test_direction_repeats_and_loops_of_edges_change_nothing(pred, remake):
 def test_degenerate_input_still_gives_a_report(pred, remake, change):
     report = gu.audit(remake(pred, **change(pred)))
     assert json.loads(report.to_json())["local"]["rms"] >= 0
-    assert report.verdict in report._repr_html_().replace("\xa0", " ")
+    assert report.verdict in report._repr_html_()
 
 
 def test_sampled_queries_are_declared(pred, monkeypatch):
