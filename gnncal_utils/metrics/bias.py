@@ -37,7 +37,10 @@ class LocalBias:
 
 
 def _interval(estimate: float, noise: float, slope: float) -> tuple[float, float]:
-    """Every true value θ within Z standard errors of `estimate`, whose variance is `noise + slope * θ`."""
+    """Every true value θ within Z standard errors of `estimate`, whose variance is `noise + slope * θ`.
+
+    A negative estimate gets the width that 0 would get, which errs on the wide side.
+    """
     shift = Z**2 * slope / 2
     half = Z * (noise + slope * (max(0, estimate) + shift / 2)) ** 0.5
     return estimate + shift - half, estimate + shift + half
