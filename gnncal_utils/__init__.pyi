@@ -1,5 +1,6 @@
 from . import experiments as experiments
 from . import plots as plots
+from .adapters.model import from_model as from_model
 from .auditing.audit import audit as audit
 from .auditing.report import Report as Report
 from .calibrators.registry import CALIBRATORS as CALIBRATORS
@@ -34,7 +35,6 @@ from .metrics.scores import reliability as reliability
 from .predictions import Predictions as Predictions
 from .split import Split as Split
 from .training.config import TrainConfig as TrainConfig
-from .training.own_model import from_model as from_model
 from .training.trainer import train as train
 
 __version__: str

@@ -1,8 +1,11 @@
 """The one validator: whatever container a user passes becomes a checked CPU tensor here."""
 
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 import torch
 from torch import Tensor
@@ -12,6 +15,7 @@ from .sparse import sparse_tensor
 
 ArrayLike = Any  # a list, NumPy array, pandas object or tensor
 UNLABELLED = -1
+MISSING_GROUP = "(missing)"
 TINY = float(np.finfo(np.float32).tiny)
 
 
@@ -36,8 +40,8 @@ def refuse_rows(name: str, bad: Tensor, problem: str) -> None:
         raise RowError(name, int(bad.nonzero()[0, 0]), problem)
 
 
-def as_matrix(name: str, value: ArrayLike, rows: int | None = None) -> Tensor:
-    """Finite floats of shape (N, D); a vector becomes one column. Only float64 stays float64."""
+def _as_floats(name: str, value: ArrayLike, rows: int | None = None) -> Tensor:
+    """Floats of shape (N, D); a vector becomes one column. Only float64 stays float64."""
     matrix = as_tensor(name, value)
     if matrix.layout != torch.strided:
         matrix = matrix.to_dense()
@@ -46,7 +50,12 @@ def as_matrix(name: str, value: ArrayLike, rows: int | None = None) -> Tensor:
     if matrix.ndim not in (1, 2) or matrix.numel() == 0 or rows not in (None, len(matrix)):
         wanted = "one row a node" if rows is None else f"{rows} rows, one a node"
         raise InputError(f"{name} has shape {tuple(matrix.shape)}; expected {wanted}")
-    matrix = matrix.reshape(len(matrix), -1)
+    return matrix.reshape(len(matrix), -1)
+
+
+def as_matrix(name: str, value: ArrayLike, rows: int | None = None) -> Tensor:
+    """Finite floats of shape (N, D)."""
+    matrix = _as_floats(name, value, rows)
     if not matrix.sum().isfinite():
         refuse_rows(name, ~matrix.isfinite(), "holds NaN or infinity; mend or drop the row")
     return matrix
@@ -65,9 +74,15 @@ def as_features(value: ArrayLike, rows: int) -> Tensor:
 
 
 def as_logits(value: ArrayLike) -> Tensor:
-    """Logits of shape (N, K). A single column is the logit of class 1 against class 0."""
-    logits = as_matrix("logits", value)
-    return torch.cat([torch.zeros_like(logits), logits], dim=1) if logits.shape[1] == 1 else logits
+    """Logits of shape (N, K). A single column is the logit of class 1 against class 0.
+
+    Minus infinity rules a class out, and every row must leave one in.
+    """
+    logits = _as_floats("logits", value)
+    if logits.shape[1] == 1:
+        logits = torch.cat([torch.zeros_like(logits), logits], dim=1)
+    refuse_rows("logits", ~logits.amax(1).isfinite(), "holds NaN or infinity; mend or drop the row")
+    return logits
 
 
 def rounding_step(probs: Tensor) -> float:
@@ -130,12 +145,28 @@ def as_scores(name: str, scores: ArrayLike, labels: ArrayLike) -> tuple[Tensor, 
     return scores, as_labels(labels, *scores.shape)
 
 
+def _stored_positions(matrix: Any, nodes: float) -> Tensor:
+    """The (2, E) positions of a sparse adjacency matrix's entries other than 0."""
+    rows, columns = matrix.shape[0], matrix.shape[-1]
+    if rows != columns or nodes not in (rows, math.inf):
+        raise InputError(f"edge_index is a sparse matrix of shape {tuple(matrix.shape)}; expected (nodes, nodes)")
+    if sp.issparse(matrix):
+        return torch.from_numpy(np.stack(matrix.nonzero()).astype(np.int64))
+    entries = matrix.detach().cpu().to_sparse_coo().coalesce()
+    return entries.indices()[:, entries.values() != 0]
+
+
 def as_edges(value: ArrayLike, nodes: float) -> Tensor:
+    """Edges of shape (2, E), from such an array or from a sparse adjacency matrix."""
+    if sp.issparse(value) or (isinstance(value, Tensor) and value.layout != torch.strided):
+        return _stored_positions(value, nodes)
     edges = as_tensor("edge_index", value)
     if edges.numel() == 0:
         return torch.empty((2, 0), dtype=torch.long)
-    if edges.ndim != 2 or len(edges) != 2 or edges.layout != torch.strided:
-        raise InputError(f"edge_index has shape {tuple(edges.shape)}; expected a dense (2, edges) array")
+    if edges.ndim != 2 or len(edges) != 2:
+        raise InputError(
+            f"edge_index has shape {tuple(edges.shape)}; expected a (2, edges) array, or a sparse adjacency"
+        )
     return as_indices("edge_index", edges.T, 0, nodes - 1, f"nodes run from 0 to {nodes - 1}").T
 
 
@@ -150,3 +181,27 @@ def as_texts(name: str, values: ArrayLike, count: int) -> np.ndarray:
         row = next(row for row, text in enumerate(texts) if seen.setdefault(text, row) != row)
         raise RowError(name, row, f"{texts[row]!r} is repeated; each must appear once")
     return texts
+
+
+def _group_text(value: object) -> str:
+    """A column of whole numbers with gaps comes as floats, and 3.0 should still read 3."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value) or MISSING_GROUP
+
+
+def as_groups(groups: Mapping[str, ArrayLike] | pd.DataFrame | None, rows: int) -> dict[str, np.ndarray]:
+    """For each name, one text a row. An empty value becomes the group `(missing)`."""
+    if groups is None:
+        return {}
+    if not isinstance(groups, Mapping | pd.DataFrame):
+        raise InputError("groups must map names to one value a node, as in groups={'country': values}")
+    checked = {}
+    for name, given in groups.items():
+        values = np.asarray(given.detach().cpu() if isinstance(given, Tensor) else given, dtype=object)
+        if values.shape not in ((rows,), (rows, 1)):
+            raise InputError(f"group {name!r} has shape {values.shape}; expected ({rows},), one value a node")
+        codes, distinct = pd.factorize(values.reshape(-1))  # a missing value has the code -1
+        texts = np.array([*map(_group_text, distinct), MISSING_GROUP], dtype=object)
+        checked[str(name)] = texts[codes]
+    return checked

@@ -6,7 +6,12 @@ from numbers import Integral, Real
 
 
 class InputError(ValueError):
-    """Input that cannot be used. The message names the argument or file, the row and the mend."""
+    """Input that cannot be used. The message names the argument or file, the row and what to do.
+
+    >>> gu.ece([[0.5, 0.5]], [2])  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    gnncal_utils.errors.RowError: labels, row 0: 2 is out of range; classes run from 0 to 1, and -1 marks an ...
+    """
 
 
 class RowError(InputError):

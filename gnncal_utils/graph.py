@@ -47,6 +47,11 @@ def symmetric_norm(matrix: sp.csr_array) -> sp.csr_array:
     return scaled
 
 
+def propagation(matrix: sp.csr_array) -> sp.csr_array:
+    """The matrix of a GCN layer: the symmetric normalisation of A + I."""
+    return symmetric_norm(with_loops(matrix))
+
+
 def hops_from(matrix: sp.csr_array, sources: Tensor) -> np.ndarray:
     """Hops to the nearest node of the mask `sources`; infinite where none can be reached."""
     if not sources.any():

@@ -1,9 +1,10 @@
 """`Predictions`: what a model said about every node, with whatever else is known about the graph."""
 
-import copy
-from collections.abc import Sequence
+import copy as copying
+import dataclasses
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,39 +12,80 @@ import torch
 from torch import Tensor
 
 from . import storage
-from .arrays import TINY, UNLABELLED, ArrayLike, as_edges, as_features, as_matrix, as_scores, as_texts, rounding_step
-from .errors import InputError, check_number
-from .graph import adjacency
+from .arrays import UNLABELLED, ArrayLike
+from .context import Context
+from .errors import InputError, check_choice
+from .parts import CONTEXT_FIELDS, ROW_FIELDS, checked_context, checked_rows
+from .rows import Rows
 from .sparse import compact
-from .split import PARTS, Split, sized
+from .split import PARTS, Split
 
-ROUNDED = (
-    "The model's probabilities came rounded to steps of {step:g}. Rows were renormalised to sum to 1, "
-    "and their NLL and calibration use a floor of {floor:g} in place of 0."
-)
+Value = TypeVar("Value")
+REMARKS = ("name", "notes", "reading", "calibrated_by")
+
+
+class _Attribute(Generic[Value]):
+    """An attribute that lives in the rows or the context. What is assigned to it is checked."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, pred: Any, owner: type) -> Value:
+        if pred is None:
+            return self  # type: ignore[return-value]
+        return getattr(pred.context if self.name in CONTEXT_FIELDS else pred.rows, self.name)
+
+    def __set__(self, pred: "Predictions", value: Any) -> None:
+        pred._assign({self.name: value}, copy=True)
 
 
 class Predictions:
-    """A model's output on all N nodes. Only `labels` and one of `logits` and `probs` are needed.
+    """A model's output on all N nodes, for K classes. Only one of `logits` and `probs` is needed.
+
+    Every argument but `copy` is an attribute afterwards, and may be assigned to. Logits and
+    probabilities stay in step.
 
     Args:
-        labels: (N,) classes from 0; -1 marks an unlabelled node.
-        logits: (N, K) logits or log-probabilities, or (N,) logits of class 1.
+        logits: (N, K) logits or log-probabilities, or (N,) logits of class 1. -inf rules a class out.
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
+        labels: (N,) classes from 0; -1 marks an unlabelled node. By default all nodes are unlabelled.
         split: the training, validation and test nodes.
-        edge_index: (2, E) edges; direction, repeats and loops are ignored.
+        edge_index: (2, E) edges, or a sparse (N, N) adjacency. Direction, weights, repeats and loops are ignored.
         embedding: (N, D) hidden vectors, which say what "local" means.
         features: (N, F) node features, dense or sparse.
         node_ids, class_names: distinct texts, carried into files and reports.
+        groups: for each name, (N,) values such as a country. An audit tests each group.
+        name: what a report calls the model.
         floor: the least probability that NLL and `logits` assume. By default half a step
             where `probs` is rounded to 2, 3 or 4 decimals, else the least normal float32.
-        notes: remarks on the input that a report should repeat.
+        notes: what was guessed or ignored in the input. A report repeats them.
+        reading: how the input was read, as short texts by topic. A report repeats them.
+        calibrated_by: the calibrator that made these scores, if one did.
+        copy: False saves memory by sharing the caller's arrays, which must then stay unchanged.
+
+    >>> pred = gu.Predictions(probs=[[0.75, 0.25], [0.5, 0.5]], labels=[0, -1])
+    >>> pred.scored()
+    (tensor([[0.7500, 0.2500]], dtype=torch.float64), tensor([0]))
     """
+
+    rows: Rows
+    context: Context
+    logits = _Attribute[Tensor]()
+    probs = _Attribute[Tensor]()
+    floor = _Attribute[float]()
+    labels = _Attribute[Tensor]()
+    split = _Attribute[Split | None]()
+    embedding = _Attribute[Tensor | None]()
+    node_ids = _Attribute[np.ndarray | None]()
+    class_names = _Attribute[list[str]]()
+    groups = _Attribute[dict[str, np.ndarray]]()
+    edge_index = _Attribute[Tensor | None]()
+    features = _Attribute[Tensor | None]()
 
     def __init__(
         self,
         *,
-        labels: ArrayLike,
+        labels: ArrayLike = None,
         logits: ArrayLike = None,
         probs: ArrayLike = None,
         split: Split | None = None,
@@ -52,31 +94,58 @@ class Predictions:
         features: ArrayLike = None,
         node_ids: ArrayLike = None,
         class_names: Sequence[str] | None = None,
+        groups: Mapping[str, ArrayLike] | None = None,
+        name: str | None = None,
         floor: float | None = None,
         notes: Sequence[str] = (),
+        reading: Mapping[str, str] | None = None,
+        calibrated_by: str | None = None,
+        copy: bool = True,
     ) -> None:
-        if (logits is None) == (probs is None):
-            raise InputError("pass either logits or probs: which kind the scores are is never guessed")
-        self._kind = "logits" if probs is None else "probs"
-        scores, self.labels = as_scores(self._kind, logits if probs is None else probs, labels)
-        if floor is None and probs is not None and (step := rounding_step(as_matrix("probs", probs))):
-            floor = step / 2
-            notes = [*notes, ROUNDED.format(step=step, floor=floor)]
-        self.floor = max(TINY, check_number("floor", floor or 0, 0, 1))
-        self.logits = scores if probs is None else scores.clamp(min=self.floor).log()
-        self.probs = scores.softmax(1) if probs is None else scores
-        nodes, classes = scores.shape
-        self.split = None if split is None else sized(split, nodes)
-        self.edge_index = None if edge_index is None else as_edges(edge_index, nodes)
-        self.embedding = None if embedding is None else as_matrix("embedding", embedding, nodes)
-        self.features = None if features is None else as_features(features, nodes)
-        self.node_ids = None if node_ids is None else as_texts("node_ids", node_ids, nodes)
-        names = range(classes) if class_names is None else class_names
-        self.class_names: list[str] = as_texts("class_names", names, classes).tolist()
-        self.notes = tuple(map(str, notes))
+        fields = {"logits": logits, "probs": probs, "floor": floor, "labels": labels, "split": split}
+        fields |= {"embedding": embedding, "node_ids": node_ids, "class_names": class_names, "groups": groups}
+        fields |= {"edge_index": edge_index, "features": features}
+        fields |= {"name": name, "notes": notes, "reading": reading, "calibrated_by": calibrated_by}
+        self._assign(fields, copy=copy)
+
+    @torch.inference_mode(False)  # tensors that are made in that mode do not count their changes
+    def _assign(self, fields: dict[str, Any], *, copy: bool) -> None:
+        """Check the fields and take them. After an error, nothing has changed."""
+        for field in fields:
+            check_choice("a field's name", field, (*ROW_FIELDS, *CONTEXT_FIELDS, *REMARKS))
+        rows, found = checked_rows(getattr(self, "rows", None), fields, copy)
+        self.context = checked_context(getattr(self, "context", None), fields, len(rows.labels), copy)
+        self.rows = rows
+
+        remarks = vars(self) | fields
+        notes = [remarks["notes"]] if isinstance(remarks["notes"], str) else remarks["notes"] or ()
+        self.notes: tuple[str, ...] = (*map(str, notes), *(note for note in found if note not in notes))
+        self.reading = {str(topic): str(text) for topic, text in (remarks["reading"] or {}).items()}
+        self.name = None if remarks["name"] is None else str(remarks["name"])
+        self.calibrated_by = None if remarks["calibrated_by"] is None else str(remarks["calibrated_by"])
+        if "reading" not in fields:  # what was said of the old edges or split is no longer true
+            for field, topic in (("edge_index", "edges"), ("split", "parts"), ("features", "features")):
+                if field in fields:
+                    self.reading.pop(topic, None)
+
+    def replace(self, **fields: Any) -> Self:
+        """A copy with other values for some of the constructor's arguments. None removes an optional one.
+
+        The copy has its own scores and labels. It shares the edges, features and embedding that stay.
+
+        >>> pred = gu.Predictions(logits=[[4.0, 0.0]])
+        >>> pred.replace(logits=pred.logits / 2).probs.round(decimals=2).tolist()
+        [[0.88, 0.12]]
+        """
+        result = copying.copy(self)
+        result._assign({"labels": self.labels} | fields, copy=True)
+        if result.rows.scores is self.rows.scores:
+            with torch.inference_mode(False):
+                result.rows = dataclasses.replace(result.rows, scores=copying.deepcopy(self.rows.scores))
+        return result
 
     def mask(self, part: str = "test") -> Tensor:
-        """The labelled nodes of `train`, `val` or `test`. Without a split, all of them are test nodes."""
+        """(N,) booleans: the labelled nodes of `train`, `val` or `test`. Without a split, all are test nodes."""
         if part not in PARTS:
             raise InputError(f"part must be train, val or test; got {part!r}")
         labelled = self.labels != UNLABELLED
@@ -85,29 +154,34 @@ class Predictions:
     def scored(self, part: str = "test") -> tuple[Tensor, Tensor]:
         """`(probs, labels)` of that part, as the metrics take them: `ece(*pred.scored())`."""
         mask = self.mask(part)
-        return self.probs[mask], self.labels[mask]
+        probs = self.probs[mask]
+        vars(probs)["nll_floor"] = self.floor  # so that `nll` gives what a report gives
+        return probs, self.labels[mask]
 
     def save(self, path: storage.PathLike) -> None:
         """Write everything to an `.npz` file, which `load_predictions` reads."""
         if Path(path).suffix.lower() != ".npz":
             raise InputError(f"{path}: save() writes .npz; for a table use write_csv(pred, path)")
-        arrays = {name: getattr(self, name) for name in (self._kind, "labels", "edge_index", "embedding")}
+        meta = {name: getattr(self, name) for name in ("class_names", "floor", *REMARKS)}
+        meta["groups"] = list(self.groups)
+        arrays = {name: getattr(self, name) for name in (self.rows.scores.kind, "labels", "edge_index", "embedding")}
+        arrays |= {f"group_{place}": values.astype(str) for place, values in enumerate(self.groups.values())}
         if self.split is not None:
             arrays |= {f"{part}_mask": getattr(self.split, part) for part in PARTS}
-        if self.features is not None:
-            features = compact(self.features)
-            arrays |= storage.pack_csr("features", features) if sp.issparse(features) else {"features": features}
-        meta: dict[str, Any] = {"class_names": self.class_names, "floor": self.floor, "notes": self.notes}
         if self.node_ids is not None:
             arrays["node_ids"] = self.node_ids.astype(str)
         if self.features is not None:
+            features = compact(self.features)
+            arrays |= storage.pack_csr("features", features) if sp.issparse(features) else {"features": features}
             meta["dense_features"] = self.features.layout == torch.strided
         storage.save(path, "predictions", meta, {name: value for name, value in arrays.items() if value is not None})
 
     def __repr__(self) -> str:
-        parts = [name for name in ("edge_index", "embedding", "features") if getattr(self, name) is not None]
+        named = [repr(self.name)] if self.name else []
         size = f"{len(self.probs)} nodes, {len(self.class_names)} classes"
-        return f"Predictions({', '.join([size, repr(self.split) if self.split else 'no split', *parts])})"
+        split = repr(self.split) if self.split else "no split"
+        parts = [name for name in ("edge_index", "embedding", "features") if getattr(self, name) is not None]
+        return f"Predictions({', '.join([*named, size, split, *parts])})"
 
 
 def check_predictions(pred: object) -> None:
@@ -116,19 +190,18 @@ def check_predictions(pred: object) -> None:
 
 
 def changed(pred: Predictions, **fields: Any) -> Predictions:
-    """A shallow copy with fields that are valid already. New `logits` bring their probabilities."""
-    result = copy.copy(pred)
-    if "logits" in fields:
-        fields = {"probs": fields["logits"].softmax(1), "_kind": "logits", "floor": TINY, **fields}
-    vars(result).update(fields)
+    """`replace` for the package's own use: it copies no array."""
+    result = copying.copy(pred)
+    result._assign(fields, copy=False)
     return result
 
 
 def graph_of(pred: Predictions, user: str) -> sp.csr_array:
     """The adjacency matrix, which `user` cannot do without."""
-    if pred.edge_index is None:
+    matrix = pred.context.adjacency
+    if matrix is None:
         raise InputError(f"{user} needs the graph; pass edge_index= (on the command line, --edges FILE)")
-    return adjacency(pred.edge_index, len(pred.probs))
+    return matrix
 
 
 def indices(mask: Tensor) -> np.ndarray:

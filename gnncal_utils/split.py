@@ -21,7 +21,11 @@ def as_part(name: str, value: ArrayLike) -> Tensor:
     if part.ndim == 0 or part.numel() != len(part):
         raise InputError(f"{name} has shape {tuple(part.shape)}; pass one mask or one list of node indices")
     part = part.reshape(-1)
-    return part.bool() if _is_mask(part) else as_indices(name, part, 0, MAX_ROWS, "node indices start at 0")
+    return (
+        part.bool().clone()
+        if _is_mask(part)
+        else as_indices(name, part.clone(), 0, MAX_ROWS, "node indices start at 0")
+    )
 
 
 class Split:
@@ -29,6 +33,16 @@ class Split:
 
     Each part is a mask, a list of node indices or None. A split made of index lists alone grows
     to the size of the graph that it is used with.
+
+    Args:
+        train: the nodes whose labels trained the model.
+        val: the nodes that stop its training and fit calibrators.
+        test: the nodes that are scored.
+        num_nodes: the size of the graph, where no part is a mask.
+
+    >>> split = gu.Split(train=[0], val=[1, 2], num_nodes=4)
+    >>> split.val.tolist()
+    [False, True, True, False]
     """
 
     def __init__(

@@ -17,7 +17,7 @@ import scipy.sparse as sp
 
 from .errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 8 * 2**30
 MAX_ROWS = 50_000_000
 # A small archive may unpack to this much, or to MAX_EXPANSION times its size if that is more.

@@ -1,12 +1,14 @@
 """Filling the blocks `<!-- generated: NAME -->` … `<!-- end -->` of the README and the docs."""
 
+import importlib
 import re
 from pathlib import Path
 
-from . import ferrini, hsu, own, performance
 from .sources import ROOT, summary
 
-BLOCKS = {block.__name__: block for module in (ferrini, hsu, own, performance) for block in module.BLOCKS}
+SOURCES = [path for path in sorted(Path(__file__).parent.glob("*.py")) if "\nBLOCKS = (" in path.read_text()]
+MODULES = [importlib.import_module(f"reproduction.{path.stem}") for path in SOURCES]
+BLOCKS = {block.__name__: block for module in MODULES for block in module.BLOCKS}
 MARKED = re.compile(r"<!-- generated: ([\w ]+) -->.*?<!-- end -->", re.DOTALL)
 
 

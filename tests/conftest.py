@@ -1,4 +1,4 @@
-"""Shared fixtures. No test reaches the network or the user's own cache."""
+"""Shared fixtures. No test reaches the network."""
 
 import os
 from pathlib import Path
@@ -14,12 +14,6 @@ from gnncal_utils.data.synthetic import synthetic_graph
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 GIVEN = dict(os.environ)
-
-
-@pytest.fixture(autouse=True)
-def private_folders(tmp_path, monkeypatch):
-    monkeypatch.setenv("GNNCAL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.delenv("GNNCAL_DATA", raising=False)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """The contract that every calibrator keeps, and the one place where labels are hidden."""
 
+import dataclasses
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -13,10 +14,10 @@ from torch import Tensor
 from .. import storage
 from ..arrays import UNLABELLED
 from ..errors import CalibrationWarning, InputError, check_integer, check_number
-from ..metrics.nulls import generator
 from ..predictions import Predictions, changed, check_predictions, indices
 from ..sparse import pick_device
 from ..split import Split
+from ..tools.streams import generator
 from .temperature import fit_temperature, obstacle
 
 State = dict[str, Tensor]
@@ -55,7 +56,9 @@ def cautious_choice(losses: np.ndarray) -> int:
 def without_labels(pred: Predictions) -> Predictions:
     """`pred` with the labels of training nodes only. Its training nodes are the labelled ones."""
     train = pred.mask("train")
-    return changed(pred, labels=torch.where(train, pred.labels, UNLABELLED), split=Split(train))
+    hidden = changed(pred, split=Split(train))
+    hidden.rows = dataclasses.replace(hidden.rows, labels=torch.where(train, pred.labels, UNLABELLED))
+    return hidden
 
 
 def check_width(name: str, given: Tensor | None, width: int) -> None:

@@ -7,11 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..graph import propagation
 from ..predictions import Predictions, graph_of
 from ..sparse import pick_device
-from ..training.gcn import GCN, gcn_weights, propagation
-from ..training.loop import Weights
-from ..training.noise import Noise
+from ..tools.gcn import GCN, gcn_weights
+from ..tools.loop import Weights
+from ..tools.noise import Noise
 from .base import Labelled
 from .learned import LearnedWithRecipe, Network
 

@@ -9,11 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..graph import degrees, neighbour_mean
+from ..graph import degrees, neighbour_mean, propagation
 from ..predictions import Predictions, graph_of
 from ..sparse import Operator, compact
-from ..training.features import Matrix, divide_rows
-from ..training.gcn import propagation
+from ..tools.features import Matrix, divide_rows
 
 RIDGE_FOLDS, RIDGE_STEPS, RIDGE_ROWS, TRAINING_WEIGHT = 4, 12, 40_000, 5
 

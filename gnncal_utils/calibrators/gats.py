@@ -12,8 +12,8 @@ from ..errors import check_choice
 from ..graph import neighbour_mean, receptive_field, training_role, with_loops
 from ..predictions import Predictions, graph_of
 from ..sparse import Operator, pick_device
-from ..training.loop import Weights
-from ..training.noise import Noise
+from ..tools.loop import Weights
+from ..tools.noise import Noise
 from .learned import LearnedWithRecipe, Network
 
 PARTS = ("t0", "gamma", "relative_confidence", "attention", "sorting")

@@ -9,13 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..errors import InputError, check_integer
-from ..graph import degrees, receptive_field
+from ..graph import degrees, propagation, receptive_field
 from ..predictions import Predictions, graph_of
 from ..sparse import Operator, compact, pick_device
-from ..training.features import Features, normalized
-from ..training.gcn import propagation
-from ..training.loop import Weights
-from ..training.noise import Noise, dropout
+from ..tools.features import Features, normalized
+from ..tools.loop import Weights
+from ..tools.noise import Noise, dropout
 from .base import Labelled, State, check_width
 from .learned import Learned, Network
 

@@ -8,11 +8,11 @@ from scipy.cluster.vq import vq
 from torch import Tensor
 
 from ..graph import degrees, neighbour_mean
-from ..metrics.regions import cluster
 from ..predictions import Predictions, changed, graph_of
 from ..sparse import Operator
-from ..training.loop import Weights
-from ..training.noise import Noise
+from ..tools.kmeans import cluster
+from ..tools.loop import Weights
+from ..tools.noise import Noise
 from .base import Calibrator, Labelled, State
 from .learned import Learned, Network
 from .temperature import fit_temperature, obstacle
@@ -70,7 +70,7 @@ class SimiMailbox(Learned):
         groups, _ = vq(
             ((torch.as_tensor(pred.embedding) - state["low"]) / state["span"]).numpy(), state["centres"].numpy()
         )
-        return changed(pred, embedding=torch.from_numpy(groups).long())
+        return changed(pred, embedding=torch.from_numpy(groups))
 
     def _fit(self, pred: Predictions, val: Labelled) -> State:
         points = torch.as_tensor(pred.embedding)
@@ -87,12 +87,12 @@ class SimiMailbox(Learned):
         return {"temperatures": self._on_device(np.ones(self.clusters))}
 
     def _network(self, pred: Predictions, nodes: np.ndarray) -> Network:
-        logits, groups = self._on_device(pred.logits[nodes]), self._on_device(pred.embedding)[nodes]
+        logits, groups = self._on_device(pred.logits[nodes]), self._on_device(pred.embedding).long()[:, 0][nodes]
         return lambda weights, _: logits / weights["temperatures"].clamp(min=1e-3).index_select(0, groups)[:, None]
 
     def _loss(self, pred: Predictions, part: Labelled) -> Network:
         nll, everywhere = super()._criterion(pred, part), self._network(pred, np.arange(len(pred.logits)))
-        groups = self._on_device(pred.embedding)
+        groups = self._on_device(pred.embedding).long()[:, 0]
         correct = self._on_device((pred.probs[part.nodes].argmax(1) == part.labels).float())
         size, checked = (members.bincount(minlength=self.clusters) for members in (groups, groups[part.nodes]))
         accuracy = groups[part.nodes].bincount(correct, self.clusters) / checked.clamp(min=1)

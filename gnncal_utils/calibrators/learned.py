@@ -13,8 +13,8 @@ from torch import Tensor
 from ..errors import InputError, check_choice
 from ..predictions import Predictions, changed
 from ..sparse import pick_device
-from ..training.loop import Weights, minimise
-from ..training.noise import Noise, dropout
+from ..tools.loop import Weights, minimise
+from ..tools.noise import Noise, dropout
 from .base import Calibrator, Labelled, State
 from .temperature import fit_temperature
 

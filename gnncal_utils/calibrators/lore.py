@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ..errors import check_positive
-from ..metrics.outcomes import bin_of
 from ..predictions import Predictions, changed
+from ..tools.binning import bin_of
 from .base import Calibrator, Labelled, State, check_width
 from .curves import with_confidence
 

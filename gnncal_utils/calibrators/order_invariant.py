@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..predictions import Predictions
-from ..training.loop import Weights
-from ..training.noise import Noise
+from ..tools.loop import Weights
+from ..tools.noise import Noise
 from .learned import LearnedWithRecipe, Network, perceptron
 
 

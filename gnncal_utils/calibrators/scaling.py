@@ -9,8 +9,8 @@ from torch import Tensor
 
 from ..arrays import TINY
 from ..predictions import Predictions
-from ..training.loop import Weights
-from ..training.noise import Noise
+from ..tools.loop import Weights
+from ..tools.noise import Noise
 from .base import Labelled, State
 from .learned import Learned, LearnedWithRecipe, Network, WithRecipe
 from .temperature import fit_temperature

@@ -10,8 +10,8 @@ from scipy.special import ive
 
 from ..graph import degrees, symmetric_norm
 from ..predictions import Predictions, changed, graph_of
-from ..training.loop import Weights
-from ..training.noise import Noise
+from ..tools.loop import Weights
+from ..tools.noise import Noise
 from .learned import Learned, Network, perceptron
 
 

@@ -23,14 +23,19 @@ def _read_npz(path: storage.PathLike) -> Predictions:
     if any(array.ndim == 0 or len(array) > storage.MAX_ROWS for name, array in arrays.items() if name in ARRAYS):
         raise InputError(f"its arrays must have from 1 to {storage.MAX_ROWS:,} rows")
     parts: dict[str, Any] = {name: arrays[name] for name in ARRAYS if name in arrays}
-    parts |= {name: meta[name] for name in ("class_names", "floor", "notes") if name in meta}
+    parts |= {
+        name: meta[name]
+        for name in ("class_names", "floor", "notes", "name", "reading", "calibrated_by")
+        if name in meta
+    }
+    parts["groups"] = {name: arrays[f"group_{place}"] for place, name in enumerate(meta.get("groups", []))}
     if "features_data" in arrays:
         features = storage.unpack_csr("features", arrays)
         fits = 4 * features.shape[0] * features.shape[1] <= storage.MAX_BYTES
         parts["features"] = features.toarray() if meta.get("dense_features") and fits else features
     if any(name in arrays for name in MASKS):
         parts["split"] = Split(*(arrays.get(name) for name in MASKS))
-    return Predictions(**parts)
+    return Predictions(**parts, copy=False)
 
 
 def load_predictions(path: storage.PathLike, edges: storage.PathLike | None = None) -> Predictions:

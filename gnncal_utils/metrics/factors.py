@@ -10,7 +10,8 @@ import torch
 from ..errors import InputError, check_choice, check_integer
 from ..graph import degrees, hops_from, neighbour_mean
 from ..predictions import Predictions, check_predictions, graph_of, indices
-from .nulls import NullTest, generator
+from ..tools.streams import generator
+from .nulls import NullTest
 from .outcomes import GlobalCurve, Outcomes
 from .scores import bin_gap
 

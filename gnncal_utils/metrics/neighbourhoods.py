@@ -13,9 +13,10 @@ from torch import Tensor
 from ..arrays import ArrayLike
 from ..errors import CalibrationWarning, InputError, check_integer, check_number, check_positive
 from ..sparse import pick_device
+from ..tools.binning import bin_of
+from ..tools.streams import generator
 from .locality import FAR, distances
-from .nulls import generator
-from .outcomes import GlobalCurve, Outcomes, bin_of
+from .outcomes import GlobalCurve, Outcomes
 
 BLOCK = {"cpu": 2**18, "cuda": 2**25}  # pairs in a block
 PROBE_PAIRS = 2**22  # distances kept while a bandwidth is searched for

@@ -9,7 +9,9 @@ from torch import Tensor
 
 from ..arrays import ArrayLike, as_matrix
 from ..errors import InputError, check_integer
-from .outcomes import Outcomes, bin_of
+from ..tools.binning import bin_of
+from ..tools.streams import generator
+from .outcomes import Outcomes
 from .scores import grouped_error
 
 NORMAL_FROM = 1000  # above this variance, a bin's count of right nodes is drawn from a normal
@@ -36,11 +38,6 @@ class NullTest:
         return cls(
             float(observed), float(null.mean()), float(low), float(high), float((1 + as_large) / (1 + len(null)))
         )
-
-
-def generator(seed: int, stream: int) -> np.random.Generator:
-    """A stream of its own, which differs from the one that a user's simulation has from the same seed."""
-    return np.random.default_rng(np.random.SeedSequence(check_integer("seed", seed), spawn_key=[7001, stream]))
 
 
 def grouped_test(outcomes: Outcomes, groups: np.ndarray, draws: int, seed: int) -> NullTest:

@@ -8,7 +8,7 @@ from scipy.interpolate import BSpline
 from torch import Tensor
 
 from ..arrays import UNLABELLED, ArrayLike, as_scores
-from ..errors import InputError, check_choice, check_integer
+from ..errors import InputError
 
 
 def labelled(probs: ArrayLike, labels: ArrayLike) -> tuple[Tensor, Tensor, Tensor]:
@@ -22,15 +22,6 @@ def labelled(probs: ArrayLike, labels: ArrayLike) -> tuple[Tensor, Tensor, Tenso
     if probs.shape[1] == 2 and len(labels) > 10 and not (labels == 0).any():
         raise InputError("labels are -1 and 1; classes run from 0 to 1, and -1 marks an unlabelled node")
     return probs[known], labels[known], known
-
-
-def bin_of(values: np.ndarray, bins: int, strategy: str = "width") -> np.ndarray:
-    """Each value's bin. Bins are [low, high), the last is closed, and equal values share a bin."""
-    check_integer("bins", bins, 1, 10**6)
-    check_choice("strategy", strategy, ("width", "mass"))
-    if strategy == "mass":
-        return np.searchsorted(np.sort(values)[np.arange(1, bins) * len(values) // bins], values, side="right")
-    return np.minimum((values * bins).astype(np.int64), bins - 1)
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,17 @@
 """Where a model is miscalibrated, in terms that are known without a node's label."""
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 
 from ..errors import check_integer, check_number, check_positive
 from ..predictions import Predictions
+from ..tools.kmeans import cluster
 from .factors import node_factors
-from .nulls import generator
 from .outcomes import GlobalCurve, Outcomes
 
-KMEANS_SAMPLE = 50_000
 BANDS: dict[str, dict[str, tuple[float, float]]] = {
     "degree": {
         "no neighbours": (0, 0),
@@ -39,14 +35,6 @@ BANDS: dict[str, dict[str, tuple[float, float]]] = {
     },
 }
 COLUMNS = ["factor", "region", "size", "confidence", "accuracy", "low", "high", "beyond_global", "nodes"]
-
-
-def cluster(points: np.ndarray, count: int, seed: int) -> KMeans:
-    if len(points) > KMEANS_SAMPLE:
-        points = points[generator(seed, 4).choice(len(points), KMEANS_SAMPLE, replace=False)]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct points than clusters
-        return KMeans(min(count, len(points)), n_init=1, random_state=seed).fit(points)
 
 
 def _interval(right: int, size: int, alpha: float) -> tuple[float, float]:

@@ -1,5 +1,7 @@
 """Global metrics. Each takes `probs` (N, K) and `labels` (N,), skips label -1, and sums in float64."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import torch
@@ -7,8 +9,9 @@ from scipy.stats import norm
 from torch import Tensor
 
 from ..arrays import TINY, ArrayLike
-from ..errors import check_number
-from .outcomes import Outcomes, bin_of, labelled
+from ..errors import CalibrationWarning, check_number
+from ..tools.binning import bin_of
+from .outcomes import Outcomes, labelled
 
 
 def accuracy(probs: ArrayLike, labels: ArrayLike) -> float:
@@ -16,10 +19,24 @@ def accuracy(probs: ArrayLike, labels: ArrayLike) -> float:
     return float(Outcomes.of(probs, labels).correct.mean())
 
 
-def nll(probs: ArrayLike, labels: ArrayLike, *, floor: float = TINY) -> float:
-    """Mean negative log-likelihood, with probabilities raised to `floor` (the least normal float32)."""
+def nll(probs: ArrayLike, labels: ArrayLike, *, floor: float | None = None) -> float:
+    """Mean negative log-likelihood, with probabilities raised to `floor`.
+
+    By default that is `pred.floor` for the result of `pred.scored()`, and else the least normal float32.
+    """
+    if floor is None:
+        floor = getattr(probs, "nll_floor", None)
     probs, labels, _ = labelled(probs, labels)
     given = probs.gather(1, labels[:, None]).double()
+    if floor is None:
+        floor = TINY
+        if zeros := int((given == 0).sum()):
+            warnings.warn(
+                f"the label has probability 0 in {zeros:,} of {len(given):,} rows, and each counts 87.3 in the NLL. "
+                "If the probabilities were rounded, pass floor= half a step, as a report does",
+                CalibrationWarning,
+                stacklevel=2,
+            )
     return float(-given.clamp(min=check_number("floor", floor, 0, 1)).log().mean())
 
 

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from ..graph import Block, receptive_field
 from ..sparse import Operator
-from .features import Features, Matrix
-from .gcn import gcn_weights
-from .loop import Weights
-from .noise import Noise, dropout
+from ..tools.features import Features, Matrix
+from ..tools.gcn import gcn_weights
+from ..tools.loop import Weights
+from ..tools.noise import Noise, dropout
 
 SLOPE = 0.2
 

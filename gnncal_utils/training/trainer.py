@@ -9,18 +9,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..arrays import as_tensor
 from ..data.graph_file import graph_parts
 from ..errors import InputError
-from ..graph import adjacency, training_role, with_loops
+from ..graph import adjacency, propagation, training_role, with_loops
 from ..predictions import Predictions, indices
 from ..sparse import compact, pick_device
 from ..split import Split, sized
+from ..tools.features import Features, normalized
+from ..tools.gcn import GCN, gcn_weights
+from ..tools.loop import Weights, minimise
+from ..tools.noise import Noise
 from .config import TrainConfig
-from .features import Features, normalized
 from .gat import GAT, gat_weights
-from .gcn import GCN, gcn_weights, propagation
-from .loop import Weights, minimise
-from .noise import Noise
 
 TRAINER_VERSION = 1  # part of every stored run's key: raise it when a seed's result changes
 
@@ -34,8 +35,8 @@ class Run:
     epochs: int
 
     def predictions(self, graph: Any, split: Split) -> Predictions:
-        known = {"labels": graph.y, "edge_index": graph.edge_index, "features": graph.x}
-        return Predictions(logits=self.logits, embedding=self.embedding, split=split, **known)
+        known = {"labels": as_tensor("y", graph.y).clone(), "edge_index": graph.edge_index, "features": graph.x}
+        return Predictions(logits=self.logits, embedding=self.embedding, split=split, copy=False, **known)
 
 
 class Trainer:

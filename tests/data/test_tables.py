@@ -152,7 +152,7 @@ def test_bad_npz_files(tmp_path):
     assert gu.load_predictions(path).split.val.tolist() == [True, True, False]
     faults = {
         "pickled objects": {"labels": np.array([0, 1, {}], dtype=object)},
-        "format version 2 is newer": {"format_version": 2},
+        "format version 99 is newer": {"format_version": 99},
         "row 1: the node is in two of": {"train_mask": [True, True, False], "test_mask": [False, True, True]},
         "either logits or probs": {"probs": np.eye(3)},
     }

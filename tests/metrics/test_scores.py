@@ -113,7 +113,8 @@ def test_nodewise_error_is_the_distance_to_the_bins_accuracy():
 
 
 def test_nll_of_a_zero_is_finite_and_follows_the_floor():
-    assert gu.nll([[1, 0]], [1]) == pytest.approx(87.3365, abs=1e-3)
+    with pytest.warns(gu.CalibrationWarning, match="probability 0 in 1 of 1 rows"):
+        assert gu.nll([[1, 0]], [1]) == pytest.approx(87.3365, abs=1e-3)
     assert gu.nll([[1, 0]], [1], floor=0.005) == pytest.approx(-math.log(0.005))
 
 

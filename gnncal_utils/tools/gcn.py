@@ -8,7 +8,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from ..graph import receptive_field, symmetric_norm, with_loops
+from ..graph import receptive_field
 from ..sparse import Operator
 from .features import Features, Matrix
 from .loop import Weights
@@ -21,10 +21,6 @@ def gcn_weights(widths: Sequence[int], noise: Noise) -> Weights:
         weights[f"weight{layer}"] = noise.glorot(inputs, outputs)
         weights[f"bias{layer}"] = torch.zeros(outputs, device=noise.device)
     return weights
-
-
-def propagation(adjacency: sp.csr_array) -> sp.csr_array:
-    return symmetric_norm(with_loops(adjacency))
 
 
 class GCN:

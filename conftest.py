@@ -1,0 +1,21 @@
+"""What all tests share, the examples in docstrings included. None reaches the user's own cache or data."""
+
+import numpy as np
+import pytest
+import torch
+
+import gnncal_utils as gu
+
+
+@pytest.fixture(autouse=True)
+def private_folders(tmp_path, monkeypatch):
+    monkeypatch.setenv("GNNCAL_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("GNNCAL_DATA", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def examples(request, doctest_namespace, tmp_path, monkeypatch):
+    """An example may use `gu`, `np` and `torch`, and write files."""
+    if isinstance(request.node, pytest.DoctestItem):
+        doctest_namespace.update(gu=gu, np=np, torch=torch)
+        monkeypatch.chdir(tmp_path)

@@ -1,0 +1,29 @@
+"""The context of `Predictions`: the graph that its rows are about. Row i is about node i."""
+
+from dataclasses import dataclass, field
+
+import scipy.sparse as sp
+from torch import Tensor
+
+from .arrays import as_edges
+from .graph import adjacency
+
+
+@dataclass(eq=False)
+class Context:
+    """Checked edges and features of `nodes` nodes. Either may be unknown."""
+
+    nodes: int
+    edge_index: Tensor | None = None
+    features: Tensor | None = None
+    _built: tuple[int, sp.csr_array] | None = field(default=None, init=False, repr=False)
+
+    @property
+    def adjacency(self) -> sp.csr_array | None:
+        """The symmetric 0/1 matrix, shared by all its users. It is built again only if the edges change in place."""
+        if self.edge_index is None:
+            return None
+        changes = self.edge_index._version
+        if self._built is None or self._built[0] != changes:
+            self._built = (changes, adjacency(as_edges(self.edge_index, self.nodes), self.nodes))
+        return self._built[1]
