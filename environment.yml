@@ -16,9 +16,11 @@ dependencies:
   - lazy-loader
   - matplotlib-base>=3.8
   - numpy>=2.2
+  - openpyxl>=3.1
   - pandas>=2.2
   - papermill>=2.6
   - platformdirs
+  - pyarrow>=16
   - scikit-learn>=1.5
   - scipy>=1.14
   - seaborn-base>=0.13
