@@ -14,6 +14,9 @@ from .data.splits import public_split as public_split
 from .errors import CalibrationWarning as CalibrationWarning
 from .errors import InputError as InputError
 from .metrics.bias import local_bias as local_bias
+from .metrics.classes import class_test as class_test
+from .metrics.comparison import compare as compare
+from .metrics.correlation import edge_correlation as edge_correlation
 from .metrics.factors import factor_curve as factor_curve
 from .metrics.factors import factor_test as factor_test
 from .metrics.factors import node_factors as node_factors
@@ -22,6 +25,7 @@ from .metrics.local import lce as lce
 from .metrics.local import lce_table as lce_table
 from .metrics.local import lce_test as lce_test
 from .metrics.locality import GraphLocality as GraphLocality
+from .metrics.multiplicity import adjust_p_values as adjust_p_values
 from .metrics.nulls import ece_test as ece_test
 from .metrics.nulls import piece as piece
 from .metrics.regions import worst_regions as worst_regions

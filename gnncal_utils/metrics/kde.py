@@ -19,7 +19,15 @@ def _density(values: np.ndarray, width: float) -> np.ndarray:
 
 
 def kde_ece(probs: ArrayLike, labels: ArrayLike) -> float:
-    """Top-label calibration error with a kernel density estimate in place of bins (Zhang et al. 2020)."""
+    """Top-label calibration error with a kernel density estimate in place of bins (Zhang et al. 2020).
+
+    Args:
+        probs, labels: as in `ece`.
+
+    >>> confidence = np.linspace(0.6, 0.9, 400)
+    >>> round(gu.kde_ece(confidence, [1, 0] * 200), 2)
+    0.25
+    """
     outcomes = Outcomes.of(probs, labels)
     confidence, correct = outcomes.confidence, outcomes.correct
     spread = confidence[correct].std() if correct.any() else 0

@@ -28,6 +28,10 @@ class GraphLocality:
         nodes: the scored nodes, as a mask over all nodes or as indices in the order of the rows.
         kind: `hops` along shortest paths, or the `diffusion` distance between lazy random walks of
             `steps` steps, estimated by a fixed random projection to 128 numbers.
+
+    >>> near = gu.GraphLocality([[0, 2], [1, 3]], nodes=[0, 1, 2, 3])
+    >>> round(gu.lce([0.75] * 4, [1, 1, 1, 0], near, gamma=1e6).mean, 2)
+    0.25
     """
 
     def __init__(self, edge_index: ArrayLike, nodes: ArrayLike, kind: str = "hops", *, steps: int = 3) -> None:

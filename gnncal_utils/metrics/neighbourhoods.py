@@ -10,12 +10,15 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from ..arrays import ArrayLike
+from ..arrays import ArrayLike, as_matrix
 from ..errors import CalibrationWarning, InputError, check_integer, check_number, check_positive
 from ..sparse import pick_device
 from ..tools.binning import bin_of
+from ..tools.kmeans import cluster
 from ..tools.streams import generator
-from .locality import FAR, distances
+from .dependence import Redraws, redraws_of
+from .fields import fields_for_rows
+from .locality import FAR, GraphLocality, distances
 from .outcomes import GlobalCurve, Outcomes
 
 BLOCK = {"cpu": 2**18, "cuda": 2**25}  # pairs in a block
@@ -51,7 +54,10 @@ class Neighbourhoods:
         seed: int,
         device: str,
     ) -> None:
-        self.outcomes, self.seed, self.device = outcomes, seed, pick_device(device)
+        self.outcomes = outcomes
+        self.embedding = embedding
+        self.seed = seed
+        self.device = pick_device(device)
         self.within = distances(embedding, len(outcomes.known), kernel, self.device)
         groups = bin_of(outcomes.confidence, bins)
         self.order = np.argsort(groups, kind="stable")
@@ -71,17 +77,36 @@ class Neighbourhoods:
                 own = on_device[span] - start
                 yield Block(span, slice(start, stop), own, measure(own).scatter_(1, own[:, None], 0))
 
-    def columns(self, draws: int, curve: GlobalCurve | None = None) -> Tensor:
+    def null(self, draws: int, edge_index: ArrayLike, nodes: ArrayLike) -> int | Redraws:
+        """What `columns` takes: the null that is fitted to the graph, or without edges the number of draws."""
+        known = self.outcomes.known
+        fields = fields_for_rows(edge_index, nodes, known, self.seed, draws)
+        partitions = []
+        if fields is not None and not isinstance(self.embedding, GraphLocality):
+            points = as_matrix("embedding", self.embedding)[known].numpy()
+            partitions.append(cluster(points, 12, self.seed % 2**32).predict(points))
+        return redraws_of(fields, self.outcomes, *partitions) or draws
+
+    def columns(self, outcomes: Outcomes, draws: int | Redraws, curve: GlobalCurve | None = None) -> Tensor:
         """Confidence minus correctness, as observed (column 0) and in each redraw.
 
-        With `curve`, correctness is redrawn from it, and every column has its own refitted curve removed.
+        `draws` is a number of independent redraws, or a null that is fitted to the graph. With `curve`,
+        correctness is redrawn from it, and every column has its own refitted curve removed.
         """
-        confidence, rng = self.outcomes.confidence, generator(self.seed, 2)
+        confidence = outcomes.confidence
         chance = confidence if curve is None else curve.accuracy
-        columns = np.empty((len(confidence), 1 + draws), dtype=np.float32)
-        columns[:, 0] = (self.outcomes.gap if curve is None else curve.residual)[self.order]
-        for first in range(1, 1 + draws, 16):
-            gaps = confidence[:, None] - (rng.random((len(chance), min(16, 1 + draws - first))) < chance[:, None])
+        if isinstance(draws, Redraws):
+            count = draws.latent.shape[1]
+            chunks = (part.numpy() for part in draws.hits(chance).split(16, dim=1))
+        else:
+            count = draws
+            rng = generator(self.seed, 2)
+            widths = (min(16, count - first) for first in range(0, count, 16))
+            chunks = (rng.random((len(chance), width)) < chance[:, None] for width in widths)
+        columns = np.empty((len(confidence), 1 + count), dtype=np.float32)
+        columns[:, 0] = (outcomes.gap if curve is None else curve.residual)[self.order]
+        for first, right in zip(range(1, 1 + count, 16), chunks, strict=True):
+            gaps = confidence[:, None] - right
             columns[:, first : first + 16] = (gaps if curve is None else curve.remove(gaps))[self.order]
         return torch.from_numpy(columns).to(self.device)
 

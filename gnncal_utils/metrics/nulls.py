@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.stats import pearson3, skew
 from sklearn.neighbors import NearestNeighbors
 from torch import Tensor
 
@@ -11,10 +12,14 @@ from ..arrays import ArrayLike, as_matrix
 from ..errors import InputError, check_integer
 from ..tools.binning import bin_of
 from ..tools.streams import generator
+from .dependence import Redraws, cells_of, redraws_of
+from .fields import fields_for_rows
 from .outcomes import Outcomes
 from .scores import grouped_error
 
 NORMAL_FROM = 1000  # above this variance, a bin's count of right nodes is drawn from a normal
+LEAST_SKEW = 0.4  # these statistics lean to the right, and a few draws can hide that
+LEAST_P = 0.001  # a fitted tail is not to be trusted further out
 
 
 @dataclass(frozen=True)
@@ -32,16 +37,21 @@ class NullTest:
     p_value: float
 
     @classmethod
-    def of(cls, observed: float, null: np.ndarray) -> "NullTest":
+    def of(cls, observed: float, null: np.ndarray, *, smooth: bool = False) -> "NullTest":
+        """From draws of the statistic. `smooth` fits a gamma distribution to them, where they are too few to count."""
         low, high = np.quantile(null, [0.025, 0.975])
         as_large = np.count_nonzero(null >= observed - 1e-6 * abs(observed) - 1e-12)
-        return cls(
-            float(observed), float(null.mean()), float(low), float(high), float((1 + as_large) / (1 + len(null)))
-        )
+        p_value = (1 + as_large) / (1 + len(null))
+        if smooth and null.std() > 1e-9:
+            fitted = pearson3(max(LEAST_SKEW, skew(null)), null.mean(), null.std(ddof=1))
+            high = fitted.ppf(0.975)
+            p_value = max(LEAST_P, fitted.sf(observed))
+        return cls(float(observed), float(null.mean()), float(low), float(high), float(p_value))
 
 
-def grouped_test(outcomes: Outcomes, groups: np.ndarray, draws: int, seed: int) -> NullTest:
-    rng, total = generator(seed, 0), np.zeros(check_integer("draws", draws, 1))
+def _independent_errors(outcomes: Outcomes, groups: np.ndarray, draws: int, seed: int) -> np.ndarray:
+    rng = generator(seed, 0)
+    total = np.zeros(check_integer("draws", draws, 1))
     order = np.lexsort([outcomes.confidence, groups])
     for confidence in np.split(outcomes.confidence[order], np.flatnonzero(np.diff(groups[order])) + 1):
         variance = confidence @ (1 - confidence)
@@ -50,15 +60,55 @@ def grouped_test(outcomes: Outcomes, groups: np.ndarray, draws: int, seed: int) 
         else:
             parts = np.array_split(confidence, 1 + len(confidence) * draws // 2**21)
             total += np.abs(sum((rng.random((draws, len(part))) < part).sum(1) for part in parts) - confidence.sum())
-    return NullTest.of(grouped_error(outcomes.gap, groups), total / len(groups))
+    return total / len(groups)
+
+
+def grouped_test(
+    outcomes: Outcomes, groups: np.ndarray, draws: int, seed: int, redraws: Redraws | None = None
+) -> NullTest:
+    """The mean absolute gap within `groups`. With `redraws`, the wider of their null and the independent one counts."""
+    observed = grouped_error(outcomes.gap, groups)
+    independent = NullTest.of(observed, _independent_errors(outcomes, groups, draws, seed))
+    if redraws is None:
+        return independent
+    cells = cells_of(np.unique(groups, return_inverse=True)[1])
+    gaps = (cells @ outcomes.confidence)[:, None] - redraws.counts(cells, outcomes.confidence)
+    correlated = NullTest.of(observed, np.abs(gaps).sum(0) / len(groups), smooth=True)
+    return correlated if correlated.high > independent.high else independent
 
 
 def ece_test(
-    probs: ArrayLike, labels: ArrayLike, bins: int = 15, seed: int = 0, *, strategy: str = "width", draws: int = 999
+    probs: ArrayLike,
+    labels: ArrayLike,
+    bins: int = 15,
+    seed: int = 0,
+    *,
+    strategy: str = "width",
+    draws: int = 999,
+    edge_index: ArrayLike = None,
+    nodes: ArrayLike = None,
 ) -> NullTest:
-    """ECE beside the ECE of a perfectly calibrated model with the same confidences."""
+    """ECE beside the ECE of a perfectly calibrated model with the same confidences.
+
+    Args:
+        probs, labels, bins, strategy: as in `ece`.
+        draws: how often correctness is redrawn. On a graph, from 59 to 199 of the draws are correlated.
+        edge_index: (2, E) edges of the whole graph. With them, the null lets linked nodes err together as much
+            as they do here. Without them it takes nodes to be independent, and the p-value may be too small.
+        nodes: which nodes of that graph the rows are, as a mask such as `pred.mask()` or as node
+            numbers in the order of the rows. By default row i is node i.
+
+    Returns:
+        A `NullTest`, whose `observed` is the ECE.
+
+    >>> test = gu.ece_test([0.9] * 100, [1] * 70 + [0] * 30)
+    >>> round(test.observed, 2), test.p_value
+    (0.2, 0.001)
+    """
     outcomes = Outcomes.of(probs, labels)
-    return grouped_test(outcomes, bin_of(outcomes.confidence, bins, strategy), draws, seed)
+    groups = bin_of(outcomes.confidence, bins, strategy)
+    fields = fields_for_rows(edge_index, nodes, outcomes.known, seed, check_integer("draws", draws, 1))
+    return grouped_test(outcomes, groups, draws, seed, redraws_of(fields, outcomes))
 
 
 def piece(
@@ -72,11 +122,24 @@ def piece(
     neighbours: int = 10,
     seed: int = 0,
     draws: int = 999,
+    edge_index: ArrayLike = None,
+    nodes: ArrayLike = None,
 ) -> NullTest:
     """Proximity-informed ECE (Xiong et al. 2023), as `.observed`, with its floor.
 
-    Each confidence bin is cut into `groups` quantiles of the mean distance to the nearest
-    `neighbours` rows of `reference`: the validation nodes' embedding, or else the other scored nodes.
+    Each confidence bin is cut into `groups` quantiles of the mean distance to the nearest `neighbours`.
+
+    Args:
+        probs, labels, bins: as in `ece`.
+        embedding: (N, D) vectors.
+        reference: (M, D) vectors among which neighbours are sought, such as the validation nodes'.
+            By default they are the other scored nodes.
+        draws, edge_index, nodes: as in `ece_test`.
+
+    Below, ECE is 0, but the two crowded nodes are always right and the two lonely ones half of the time.
+
+    >>> gu.piece([0.75] * 4, [1, 1, 1, 0], [0, 1, 10, 20], groups=2, neighbours=1).observed
+    0.25
     """
     outcomes = Outcomes.of(probs, labels)
     points = as_matrix("embedding", embedding, len(outcomes.known))[outcomes.known].numpy()
@@ -86,7 +149,8 @@ def piece(
     search = NearestNeighbors(n_neighbors=check_integer("neighbours", neighbours, 1, len(others) - (reference is None)))
     distance = search.fit(others).kneighbors(None if reference is None else points)[0].mean(1)
     cells = bin_of(outcomes.confidence, bins) * check_integer("groups", groups, 1) + bin_of(distance, groups, "mass")
-    return grouped_test(outcomes, cells, draws, seed)
+    fields = fields_for_rows(edge_index, nodes, outcomes.known, seed, check_integer("draws", draws, 1))
+    return grouped_test(outcomes, cells, draws, seed, redraws_of(fields, outcomes, bin_of(distance, groups, "mass")))
 
 
 def expected_scores(probs: Tensor) -> dict[str, float]:

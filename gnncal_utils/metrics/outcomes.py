@@ -26,15 +26,19 @@ def labelled(probs: ArrayLike, labels: ArrayLike) -> tuple[Tensor, Tensor, Tenso
 
 @dataclass(frozen=True)
 class Outcomes:
+    """The labelled rows of `probs` and `labels`."""
+
     confidence: np.ndarray  # float64
     correct: np.ndarray  # bool
     known: Tensor  # which of the caller's rows these are
+    predicted: np.ndarray  # the most probable class
+    classes: int
 
     @classmethod
     def of(cls, probs: ArrayLike, labels: ArrayLike) -> "Outcomes":
         probs, labels, known = labelled(probs, labels)
         confidence, predicted = probs.max(1)
-        return cls(confidence.double().numpy(), (predicted == labels).numpy(), known)
+        return cls(confidence.double().numpy(), (predicted == labels).numpy(), known, predicted.numpy(), probs.shape[1])
 
     @property
     def gap(self) -> np.ndarray:

@@ -1,15 +1,16 @@
 """Where a model is miscalibrated, in terms that are known without a node's label."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pandas as pd
-from scipy.special import betaincinv
 
 from ..errors import check_integer, check_number, check_positive
-from ..predictions import Predictions
+from ..graph import degrees, hops_from
+from ..predictions import Predictions, check_predictions, indices
 from ..tools.kmeans import cluster
-from .factors import node_factors
+from .counts import count_p_values, share_interval
+from .dependence import Redraws, Trend, cells_of
+from .factors import agreement
+from .fields import fields_of
 from .outcomes import GlobalCurve, Outcomes
 
 BANDS: dict[str, dict[str, tuple[float, float]]] = {
@@ -37,29 +38,112 @@ BANDS: dict[str, dict[str, tuple[float, float]]] = {
 COLUMNS = ["factor", "region", "size", "confidence", "accuracy", "low", "high", "beyond_global", "nodes"]
 
 
-def _interval(right: int, size: int, alpha: float) -> tuple[float, float]:
-    """Clopper and Pearson's."""
-    low = betaincinv(right, size - right + 1, alpha / 2) if right else 0.0
-    return low, betaincinv(right + 1, size - right, 1 - alpha / 2) if right < size else 1.0
+def _banded(factor: str, values: np.ndarray) -> pd.Categorical:
+    codes = np.full(len(values), -1)
+    for code, (low, high) in enumerate(BANDS[factor].values()):
+        codes[(low <= values) & (values <= high)] = code
+    return pd.Categorical.from_codes(codes, list(BANDS[factor]))
 
 
-def _candidates(
-    pred: Predictions, table: pd.DataFrame, clusters: int, seed: int
-) -> Iterator[tuple[str, str, np.ndarray]]:
-    nodes = table.index.to_numpy(copy=True)
-    predicted = pred.probs.argmax(1).numpy()[nodes]
-    for label, name in enumerate(pred.class_names):
-        yield "class", f"predicted class {name}", predicted == label
-    for factor in BANDS:
-        if factor in table:
-            for name, (low, high) in BANDS[factor].items():
-                yield factor, name, table[factor].between(low, high).to_numpy()
-    if pred.embedding is not None:
-        points = pred.embedding.numpy()[nodes]
-        groups = cluster(points, clusters, seed).predict(points)
-        for group in np.unique(groups):
-            commonest = pred.class_names[np.bincount(predicted[groups == group]).argmax()]
-            yield "cluster", f"embedding cluster {group} (mostly predicted {commonest})", groups == group
+def _clustered(pred: Predictions, nodes: np.ndarray, predicted: np.ndarray, count: int, seed: int) -> pd.Categorical:
+    """Clusters are fitted on the scored nodes. Every other node joins the nearest."""
+    assert pred.embedding is not None
+    points = pred.embedding.numpy()
+    model = cluster(points[nodes], count, seed)
+    codes = model.predict(points)
+    votes = np.zeros((model.n_clusters, len(pred.class_names)))
+    np.add.at(votes, (codes[nodes], predicted[nodes]), 1)
+    names = [
+        f"embedding cluster {code} (mostly predicted {pred.class_names[label]})"
+        for code, label in enumerate(votes.argmax(1))
+    ]
+    return pd.Categorical.from_codes(codes, names)
+
+
+class Regions:
+    """The regions of an audit. They depend on no scored node's label.
+
+    `of_nodes` has a row for every node, scored or not, and names its region in each column: `class`,
+    `degree`, `distance`, `agreement`, `cluster`, and `group: NAME` for each of `pred.groups`. A column
+    is absent if its input is. `too_small` counts, by column, the regions with too few scored nodes to test.
+    `like` are regions of the same nodes and embedding, whose clusters are kept.
+    """
+
+    def __init__(
+        self,
+        pred: Predictions,
+        part: str = "test",
+        clusters: int = 12,
+        min_size: int = 20,
+        seed: int = 0,
+        like: "Regions | None" = None,
+    ) -> None:
+        check_integer("clusters", clusters, 1)
+        check_integer("min_size", min_size, 1)
+        check_integer("seed", seed, 0, 2**32 - 1)
+        self.nodes = indices(pred.mask(part))
+        predicted = pred.probs.argmax(1).numpy()
+        columns = {"class": pd.Categorical.from_codes(predicted, [f"predicted class {n}" for n in pred.class_names])}
+        matrix = pred.context.adjacency
+        if matrix is not None:
+            columns["degree"] = _banded("degree", degrees(matrix))
+            if pred.mask("train").any():
+                columns["distance"] = _banded("distance", hops_from(matrix, pred.mask("train")))
+            columns["agreement"] = _banded("agreement", agreement(matrix, predicted, predicted))
+        if like is not None and "cluster" in like.of_nodes:
+            columns["cluster"] = like.of_nodes["cluster"].array
+        elif pred.embedding is not None:
+            columns["cluster"] = _clustered(pred, self.nodes, predicted, clusters, seed)
+        for name, values in pred.groups.items():
+            codes, distinct = pd.factorize(values, sort=True)
+            columns[f"group: {name}"] = pd.Categorical.from_codes(codes, [f"{name} = {value}" for value in distinct])
+        self.of_nodes = pd.DataFrame(columns)
+
+        self.too_small: dict[str, int] = {}
+        names = []
+        partitions = []
+        for column, regions in columns.items():
+            codes = regions.codes[self.nodes].astype(np.int64)
+            sizes = np.bincount(codes[codes >= 0], minlength=len(regions.categories))
+            large = sizes >= min_size
+            if small := np.count_nonzero(sizes[~large]):
+                self.too_small[column] = int(small)
+            renumbered = np.where(large, np.cumsum(large) - 1, -1)
+            partitions.append(np.where(codes >= 0, renumbered[codes], -1))
+            names += [(column.partition(":")[0], region, column) for region in regions.categories[large]]
+        self.names = pd.DataFrame(names, columns=["factor", "region", "column"])
+        self.cells = cells_of(*partitions)  # (tested regions, scored nodes)
+
+    def _beyond_global(self, curve: GlobalCurve, redraws: Redraws | None) -> np.ndarray:
+        """P-values for each region's sum of the residuals from the global curve."""
+        spread = curve.accuracy * (1 - curve.accuracy)
+        # The sum is (1ᵣ - B Bᵀ 1ᵣ) · errors, for the region's indicator 1ᵣ and the spline's orthonormal basis B.
+        fitted = self.cells @ curve.basis
+        weighted = spread[:, None] * curve.basis
+        variance = self.cells @ spread - 2 * (fitted * (self.cells @ weighted)).sum(1)
+        variance += (fitted @ (curve.basis.T @ weighted) * fitted).sum(1)
+        if redraws is not None:
+            hits = redraws.hits(curve.accuracy).numpy()
+            sums = self.cells @ hits - fitted @ (curve.basis.T.astype(np.float32) @ hits)
+            variance = np.maximum(variance, sums.var(1, ddof=1))
+        return count_p_values(self.cells, curve.accuracy, -(self.cells @ curve.residual), variance)
+
+    def table(self, outcomes: Outcomes, redraws: Redraws | None, alpha: float) -> pd.DataFrame:
+        """Every tested region, worst first: the columns of `worst_regions`, its `column`, and whether it is `found`."""
+        curve = GlobalCurve(outcomes)
+        level = alpha / max(1, len(self.names))
+        size = np.diff(self.cells.indptr)
+        right = self.cells @ outcomes.correct.astype(np.float64)
+        confidence = self.cells @ outcomes.confidence / size
+        inflation = np.ones(len(size)) if redraws is None else redraws.inflation(self.cells, curve.accuracy)
+        low, high = share_interval(right, size, inflation, level)
+        outside = np.maximum(low - confidence, confidence - high)
+        table = self.names.assign(size=size.astype(int), confidence=confidence, accuracy=right / size)
+        table = table.assign(low=low, high=high, found=outside > 1e-9)
+        table["beyond_global"] = table["found"] & (self._beyond_global(curve, redraws) <= level)
+        members = np.split(self.nodes[self.cells.indices], self.cells.indptr[1:])[:-1]
+        table["nodes"] = pd.Series(members, dtype=object)
+        return table.iloc[np.argsort(-outside, kind="stable")][[*COLUMNS, "column", "found"]].reset_index(drop=True)
 
 
 def worst_regions(
@@ -68,32 +152,32 @@ def worst_regions(
     """The regions whose mean `confidence` lies outside the interval of their `accuracy`, worst first.
 
     Regions are predicted classes, bands of degree, of distance to the training nodes and of the
-    neighbours' agreement, and k-means clusters of the embedding; they overlap. `low` to `high` is a
-    Clopper-Pearson interval, widened for the number of regions (Bonferroni), so a calibrated model
-    yields any row with a chance of about `alpha` at most. `beyond_global` says that the model's
-    global error does not explain the region's accuracy. `nodes` lists its members.
+    neighbours' agreement, k-means clusters of the embedding, and the values of `pred.groups`. They overlap.
+
+    Args:
+        part: the nodes to score.
+        alpha: the most often that a calibrated model may yield any row. An audit spends less here.
+        clusters: how many clusters the embedding is cut into.
+        min_size: regions with fewer scored nodes are not tested.
+
+    Returns:
+        A row for each `region` found, with its `factor`, its `size` and its scored `nodes`. `low` to
+        `high` is a Clopper-Pearson interval, widened for the number of regions (Bonferroni) and for
+        errors that are correlated along `pred`'s edges. `beyond_global` says that the model's global
+        error does not explain the region's accuracy.
+
+    >>> labels = [1] * 90 + [0] * 10 + [1] * 50 + [0] * 50
+    >>> pred = gu.Predictions(probs=[0.9] * 200, labels=labels, groups={"site": ["a"] * 100 + ["b"] * 100})
+    >>> gu.worst_regions(pred)[["region", "accuracy", "beyond_global"]]
+                  region  accuracy  beyond_global
+    0           site = b       0.5           True
+    1  predicted class 1       0.7          False
     """
+    check_predictions(pred)
     check_number("alpha", check_positive("alpha", alpha), 0, 1)
-    table = node_factors(pred, part=part)
-    outcomes, smallest = Outcomes.of(*pred.scored(part)), check_integer("min_size", min_size, 1)
-    candidates = _candidates(
-        pred, table, check_integer("clusters", clusters, 1), check_integer("seed", seed, 0, 2**32 - 1)
-    )
-    regions = [region for region in candidates if region[2].sum() >= smallest]
-    expected, found = GlobalCurve(outcomes).accuracy, []
-    for factor, name, inside in regions:
-        size, right, confidence = (
-            int(inside.sum()),
-            int(outcomes.correct[inside].sum()),
-            outcomes.confidence[inside].mean(),
-        )
-        low, high = _interval(right, size, alpha / len(regions))
-        if (excess := max(low - confidence, confidence - high)) > 0:
-            beyond = not low <= expected[inside].mean() <= high
-            found.append(
-                (
-                    excess,
-                    (factor, name, size, confidence, right / size, low, high, beyond, table.index[inside].to_numpy()),
-                )
-            )
-    return pd.DataFrame([row for _, row in sorted(found, key=lambda item: -item[0])], columns=COLUMNS)
+    outcomes = Outcomes.of(*pred.scored(part))
+    regions = Regions(pred, part, clusters, min_size, seed)
+    fields = fields_of(pred, part, seed)
+    redraws = None if fields is None else Redraws.fit(fields, Trend(outcomes, regions.cells), outcomes)
+    table = regions.table(outcomes, redraws, alpha)
+    return table.loc[table["found"], COLUMNS]

@@ -1,4 +1,4 @@
-"""Global metrics. Each takes `probs` (N, K) and `labels` (N,), skips label -1, and sums in float64."""
+"""Global metrics. Each gives a fraction, and sums in float64."""
 
 import warnings
 
@@ -15,14 +15,34 @@ from .outcomes import Outcomes, labelled
 
 
 def accuracy(probs: ArrayLike, labels: ArrayLike) -> float:
-    """The share of nodes whose most probable class is their label."""
+    """The share of nodes whose most probable class is their label.
+
+    Args:
+        probs: (N, K) probabilities, or (N,) probabilities of class 1.
+        labels: (N,) classes from 0. A node with label -1 is skipped.
+
+    >>> gu.accuracy([[0.75, 0.25], [0.25, 0.75]], [0, 0])
+    0.5
+    """
     return float(Outcomes.of(probs, labels).correct.mean())
 
 
-def nll(probs: ArrayLike, labels: ArrayLike, *, floor: float | None = None) -> float:
-    """Mean negative log-likelihood, with probabilities raised to `floor`.
+def nll_by_node(probs: Tensor, labels: Tensor, floor: float) -> np.ndarray:
+    given = probs.gather(1, labels[:, None])[:, 0].double()
+    return -given.clamp(min=floor).log().numpy()
 
-    By default that is `pred.floor` for the result of `pred.scored()`, and else the least normal float32.
+
+def nll(probs: ArrayLike, labels: ArrayLike, *, floor: float | None = None) -> float:
+    """Mean negative log-likelihood: -ln of the probability that the label was given. Lower is better.
+
+    Args:
+        probs: (N, K) probabilities, or (N,) probabilities of class 1.
+        labels: (N,) classes from 0. A node with label -1 is skipped.
+        floor: smaller probabilities are raised to it. By default it is `pred.floor` for the result of
+            `pred.scored()`, and else the least normal float32.
+
+    >>> round(gu.nll([[0.5, 0.5]], [0]), 3)
+    0.693
     """
     if floor is None:
         floor = getattr(probs, "nll_floor", None)
@@ -37,15 +57,27 @@ def nll(probs: ArrayLike, labels: ArrayLike, *, floor: float | None = None) -> f
                 CalibrationWarning,
                 stacklevel=2,
             )
-    return float(-given.clamp(min=check_number("floor", floor, 0, 1)).log().mean())
+    return float(nll_by_node(probs, labels, check_number("floor", floor, 0, 1)).mean())
+
+
+def brier_by_node(probs: Tensor, labels: Tensor) -> np.ndarray:
+    error = probs.to(torch.float64, copy=True)
+    error[torch.arange(len(labels)), labels] -= 1
+    return error.square_().sum(1).numpy()
 
 
 def brier(probs: ArrayLike, labels: ArrayLike) -> float:
-    """Mean squared distance to the one-hot label, from 0 to 2."""
+    """The Brier score: the mean squared distance from the probabilities to the one-hot label, from 0 to 2.
+
+    Args:
+        probs: (N, K) probabilities, or (N,) probabilities of class 1.
+        labels: (N,) classes from 0. A node with label -1 is skipped.
+
+    >>> gu.brier([[0.75, 0.25]], [0])
+    0.125
+    """
     probs, labels, _ = labelled(probs, labels)
-    error = probs.to(torch.float64, copy=True)
-    error[torch.arange(len(labels)), labels] -= 1
-    return float(error.square_().sum() / len(labels))
+    return float(brier_by_node(probs, labels).mean())
 
 
 def grouped_error(gap: np.ndarray, groups: np.ndarray) -> float:
@@ -53,7 +85,16 @@ def grouped_error(gap: np.ndarray, groups: np.ndarray) -> float:
 
 
 def ece(probs: ArrayLike, labels: ArrayLike, bins: int = 15, *, strategy: str = "width") -> float:
-    """Expected calibration error of the top label, in bins of equal `width` or equal `mass`.
+    """Expected calibration error of the top label (Naeini et al. 2015; Guo et al. 2017).
+
+    Nodes are binned by confidence, their largest probability. ECE is the mean, over nodes, of the distance
+    between their bin's confidence and its accuracy. Noise alone makes it positive: see `ece_test`.
+
+    Args:
+        probs: (N, K) probabilities, or (N,) probabilities of class 1.
+        labels: (N,) classes from 0. A node with label -1 is skipped.
+        bins: how many bins. Each is [low, high), and the last holds 1 too.
+        strategy: bins of equal `width`, or of equal `mass`.
 
     >>> ece([[0.875, 0.125]] * 4, [0, 0, 0, 1])
     0.125
@@ -63,7 +104,14 @@ def ece(probs: ArrayLike, labels: ArrayLike, bins: int = 15, *, strategy: str = 
 
 
 def classwise_ece(probs: ArrayLike, labels: ArrayLike, bins: int = 15) -> float:
-    """The ECE of each class's probability against that class's frequency, averaged over classes."""
+    """The ECE of each class's probability against that class's frequency, averaged over classes (Kull et al. 2019).
+
+    Args:
+        probs, labels, bins: as in `ece`.
+
+    >>> gu.classwise_ece([[0.75, 0.25]] * 2, [0, 1])
+    0.25
+    """
     probs, labels, _ = labelled(probs, labels)
     columns = (column.double().numpy() for column in probs.T)
     return float(np.mean([grouped_error(p - (labels == k).numpy(), bin_of(p, bins)) for k, p in enumerate(columns)]))
@@ -75,19 +123,52 @@ def bin_gap(confidence: np.ndarray, correct: np.ndarray, bins: int) -> np.ndarra
 
 
 def nodewise_error(probs: ArrayLike, labels: ArrayLike, bins: int = 15) -> Tensor:
-    """For each node, the distance between its confidence and its bin's accuracy."""
+    """For each node, the distance between its confidence and its bin's accuracy (Hsu et al. 2022).
+
+    Args:
+        probs, labels, bins: as in `ece`.
+
+    Returns:
+        (N,) errors; NaN where the label is -1.
+
+    >>> gu.nodewise_error([0.75, 0.75, 0.75], [1, 0, -1]).tolist()
+    [0.25, 0.25, nan]
+    """
     outcomes = Outcomes.of(probs, labels)
     return outcomes.per_row(bin_gap(outcomes.confidence, outcomes.correct, bins))
 
 
 def reliability(probs: ArrayLike, labels: ArrayLike, bins: int = 15, *, strategy: str = "width") -> pd.DataFrame:
-    """A row for every bin: `count`, mean `confidence`, `accuracy` and its Wilson 95 % interval `low`, `high`."""
+    """The table behind a reliability diagram.
+
+    Args:
+        probs, labels, bins, strategy: as in `ece`.
+
+    Returns:
+        A row for every bin, empty ones too: its `count`, mean `confidence`, `accuracy`, and the accuracy's
+        Wilson 95 % interval `low` to `high`, which takes nodes to be independent.
+
+    >>> gu.reliability([0.75] * 4, [1, 1, 1, 0], bins=2).round(2).loc[1].tolist()
+    [4.0, 0.75, 0.75, 0.3, 0.95]
+    """
     outcomes = Outcomes.of(probs, labels)
-    groups = bin_of(outcomes.confidence, bins, strategy)
+    return binned_rates(outcomes.confidence, outcomes.correct, bins, strategy)
+
+
+def binned_rates(chance: np.ndarray, happened: np.ndarray, bins: int, strategy: str) -> pd.DataFrame:
+    """The table of `reliability`, for any event and its predicted chance."""
+    groups = bin_of(chance, bins, strategy)
     count = np.bincount(groups, minlength=bins)
-    size, z = np.where(count > 0, count, np.nan), norm.ppf(0.975)
-    confidence, right = (np.bincount(groups, values, bins) / size for values in (outcomes.confidence, outcomes.correct))
-    centre = (right * size + z**2 / 2) / (size + z**2)
-    half = z * np.sqrt(size * right * (1 - right) + z**2 / 4) / (size + z**2)
-    interval = {"low": np.clip(centre - half, 0, right), "high": np.clip(centre + half, right, 1)}
-    return pd.DataFrame({"count": count, "confidence": confidence, "accuracy": right, **interval}).rename_axis("bin")
+    size = np.where(count > 0, count, np.nan)
+    rate = np.bincount(groups, happened, bins) / size
+    z = norm.ppf(0.975)
+    centre = (rate * size + z**2 / 2) / (size + z**2)
+    half = z * np.sqrt(size * rate * (1 - rate) + z**2 / 4) / (size + z**2)
+    columns = {
+        "count": count,
+        "confidence": np.bincount(groups, chance, bins) / size,
+        "accuracy": rate,
+        "low": np.clip(centre - half, 0, rate),
+        "high": np.clip(centre + half, rate, 1),
+    }
+    return pd.DataFrame(columns).rename_axis("bin")

@@ -26,7 +26,7 @@ def test_homophily_separates_right_from_wrong_in_a_calibrated_model_too(pred, re
     curve = gu.factor_curve(remake(pred, logits=logits, labels=draw_labels(logits, 0)), "homophily", draws=99)
     assert curve["count"].sum() == pred.mask().sum()
     assert curve.loc[-0.5, "gap_redrawn"] > 0.1 > 0 > curve.loc[1.0, "gap_redrawn"]
-    assert curve["gap"].between(curve["gap_low"], curve["gap_high"]).mean() > 0.6
+    assert curve[["gap_low", "gap_high", "error_low", "error_high"]].isna().all(axis=None)  # it has no valid null
 
 
 def test_a_missing_input_is_named(pred, remake):
