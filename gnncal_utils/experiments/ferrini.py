@@ -35,7 +35,7 @@ class Tuning:
     choice: TrainConfig
 
 
-def _effective(config: TrainConfig, profile: Profile) -> TrainConfig:
+def effective(config: TrainConfig, profile: Profile) -> TrainConfig:
     """One layer has no width and no dropout, so its nine cells share a run."""
     return profile.config(replace(config, hidden=64, dropout=0.5) if config.layers == 1 else config)
 
@@ -43,10 +43,11 @@ def _effective(config: TrainConfig, profile: Profile) -> TrainConfig:
 def _stage(
     runner: Runner, profile: Profile, stage: int, configs: Sequence[TrainConfig], seeds: Sequence[int]
 ) -> tuple[pd.DataFrame, TrainConfig]:
-    split, jobs = public_split(runner.graph), []
+    split = public_split(runner.graph)
+    jobs = []
     for config, seed in product(configs, seeds):
         measure = Measure(grid_scores, {"stage": stage, **{name: getattr(config, name) for name in SETTINGS}})
-        jobs.append(Job(split, _effective(config, profile), seed, [measure]))
+        jobs.append(Job(split, effective(config, profile), seed, [measure]))
     rows = runner.rows("ferrini-grid", jobs)
     if rows.empty:
         raise InputError("no cell of the grid could be trained")
@@ -57,13 +58,13 @@ def _stage(
 
 def tune(runner: Runner, profile: Profile, seeds: Sequence[int]) -> Tuning:
     """The paper's grid, then feature scaling and weight decay at its winner."""
-    seeds, smoke = seeds[: profile.grid_seeds], profile.epochs is not None
-    grid, winner = _stage(
-        runner, profile, 1, [TrainConfig(hidden=16, layers=3), TrainConfig()] if smoke else GRID, seeds
-    )
+    seeds = seeds[: profile.grid_seeds]
+    smoke = profile.epochs is not None
+    configs = [TrainConfig(hidden=16, layers=3), TrainConfig()] if smoke else GRID
+    grid, winner = _stage(runner, profile, 1, configs, seeds)
     pairs = [(True, 5e-4), (False, 5e-4)] if smoke else SECOND_STAGE
     second, choice = _stage(runner, profile, 2, [replace(winner, normalize=n, weight_decay=w) for n, w in pairs], seeds)
-    return Tuning(grid, second, _effective(winner, profile), _effective(choice, profile))
+    return Tuning(grid, second, effective(winner, profile), effective(choice, profile))
 
 
 def global_rows(runner: Runner, profile: Profile, seeds: Sequence[int], tuning: Tuning) -> pd.DataFrame:
@@ -87,7 +88,8 @@ def global_rows(runner: Runner, profile: Profile, seeds: Sequence[int], tuning: 
         options = tuned_options(method, runner.name) | RECIPES.get(method, {}) | profile.options(method)
         return Measure(partial(scores, bins=FERRINI_BINS, calibrator=method, options=options), labels)
 
-    split, jobs = public_split(runner.graph), []
+    split = public_split(runner.graph)
+    jobs = []
     for (model, config), seed in product(models.items(), seeds):
         methods = [model, *HSU_CALIBRATORS, "support_ts", "support_stack"] if model == "uncalibrated" else [model]
         jobs.append(Job(split, profile.config(config), seed, list(map(measure, methods))))
@@ -97,7 +99,8 @@ def global_rows(runner: Runner, profile: Profile, seeds: Sequence[int], tuning: 
 def local_rows(runner: Runner, profile: Profile, seeds: Sequence[int], tuning: Tuning) -> pd.DataFrame:
     """Tables 2 and 3, for the tuned GCN and for two layers on raw features."""
     models = [("tuned", "published", tuning.choice), ("raw", "default", profile.config(TrainConfig(normalize=False)))]
-    split, function = public_split(runner.graph), partial(local_scores, queries=profile.queries)
+    split = public_split(runner.graph)
+    function = partial(local_scores, queries=profile.queries)
     jobs = [
         Job(split, config, seed, [Measure(function, {"method": method, "recipe": recipe})])
         for (method, recipe, config), seed in product(models, seeds)

@@ -8,12 +8,15 @@ import pandas as pd
 
 from ..calibrators.registry import CALIBRATORS
 from ..data.splits import kfold_split
+from ..errors import check_choice
 from .measures import factor_scores, scores
 from .profiles import Profile
 from .runner import Job, Measure, Runner
 from .settings import HSU_CALIBRATORS, hsu_config, tuned_options
 
-SPLITS, FOLDS = 5, 3
+BACKBONES = ("gcn", "gat")
+SPLITS = 5
+FOLDS = 3
 LARGE = 5000  # from this many nodes, GETS and the local metrics run once a split
 NEWER = [name for name in CALIBRATORS if name not in HSU_CALIBRATORS]
 
@@ -32,6 +35,9 @@ def calibrator_rows(
     calibrators: Collection[str] = tuple(CALIBRATORS),
 ) -> pd.DataFrame:
     """The paper's nine calibrators by its recipe on every run. Converged TS and the newer ones join on the first 15."""
+    calibrators = [calibrators] if isinstance(calibrators, str) else calibrators
+    for name in calibrators:
+        check_choice("each of calibrators", name, ["uncalibrated", *CALIBRATORS])
     jobs = []
     for number, seed in enumerate(seeds):
         thorough = number < SPLITS or len(runner.graph.y) < LARGE
@@ -40,14 +46,15 @@ def calibrator_rows(
             methods += [(name, "default") for name in ("ts", *NEWER) if thorough or name != "gets"]
         measures = []
         for name, recipe in methods:
-            function, labels = partial(scores, queries=profile.queries * thorough), {"method": name, "recipe": recipe}
-            if name in calibrators:
+            if name != "uncalibrated" and name not in calibrators:
+                continue
+            function = partial(scores, queries=profile.queries if thorough else 0)
+            if name != "uncalibrated":
                 options = tuned_options(name, runner.name, backbone) | profile.options(name)
-                function = partial(
-                    function, calibrator=name, options=options | ({"recipe": "hsu"} if recipe == "published" else {})
-                )
-            if name in calibrators or name == "uncalibrated":
-                measures.append(Measure(function, labels))
+                if recipe == "published":
+                    options["recipe"] = "hsu"
+                function = partial(function, calibrator=name, options=options)
+            measures.append(Measure(function, {"method": name, "recipe": recipe}))
         jobs.append(replace(hsu_job(runner, profile, backbone, seed), measures=measures))
     return runner.rows(f"hsu-{backbone}", jobs)
 

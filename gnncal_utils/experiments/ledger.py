@@ -1,7 +1,13 @@
-"""A sweep's per-run rows on disk. They are all that another machine needs to continue it."""
+"""A sweep's per-run rows on disk. They are all that another machine needs to continue it.
+
+A row is never replaced. Rows of another graph, backbone or option would be averaged with it, so they are refused.
+"""
 
 import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from filelock import FileLock
@@ -9,13 +15,46 @@ from filelock import FileLock
 from .. import storage
 from ..errors import InputError
 
+ELSEWHERE = "choose another --out, or give the graph's file another name"
+
 
 def read_rows(source: Path) -> pd.DataFrame:
-    return pd.read_csv(source, dtype={"run": str, "dataset": str})
+    """Only an empty cell is a missing value, since a graph may be called NA."""
+    return pd.read_csv(source, dtype={"run": str, "dataset": str}, keep_default_na=False, na_values=[""])
+
+
+def _without_seed(slot: str) -> str:
+    return slot.rpartition("/")[0]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the rows that a sweep wants in one table are made from.
+
+    Args:
+        dataset, graph: the graph's name, and the digest of its content.
+        runs: for each slot, the keys that its backbone may have in the run store: one for each kind of device.
+        options: for each slot, what is passed to its measure, as plain JSON values.
+    """
+
+    dataset: str
+    graph: str
+    runs: Mapping[str, Collection[str]]
+    options: Mapping[str, dict[str, Any]]
+
+    def options_by_method(self) -> dict[str, dict[str, Any]]:
+        """The options of each slot's first seed, under the slot's name without the seed."""
+        found: dict[str, dict[str, Any]] = {}
+        for slot, options in self.options.items():
+            found.setdefault(_without_seed(slot), options)
+        return found
 
 
 class Ledger:
-    """The tables `folder/runs/NAME.csv`. A row is found by its `slot`, and holds for the backbone `run`."""
+    """The tables `folder/runs/TABLE.csv`. A row is found by its `slot`, and holds for the backbone `run`.
+
+    Beside each, `TABLE.json` records the graph and the options of its rows. Format version 1 had no such record.
+    """
 
     def __init__(self, folder: Path, profile: str) -> None:
         self.folder = folder / "runs"
@@ -38,8 +77,11 @@ class Ledger:
                 f"{folder} holds a sweep of the {found.get('profile')} profile, not {profile}; choose another --out"
             )
 
+    def path(self, table: str) -> Path:
+        return self.folder / f"{table}.csv"
+
     def read(self, table: str) -> pd.DataFrame:
-        path = self.folder / f"{table}.csv"
+        path = self.path(table)
         if not path.exists():
             return pd.DataFrame(columns=["slot", "run"])
         try:
@@ -50,13 +92,72 @@ class Ledger:
             pass
         raise InputError(f"{path}: the table is damaged; delete it, and its rows are made again from the stored runs")
 
-    def add(self, table: str, rows: pd.DataFrame) -> None:
-        """Replace the rows of the same slots. Rows and columns are sorted, so the order of arrival leaves no trace."""
+    def record(self, table: str) -> dict[str, Any] | None:
+        """The `dataset`, `graph` and `options` that the table's rows were made from, where that is known."""
+        path = self.folder / f"{table}.json"
+        if not path.exists() or not self.path(table).exists():
+            return None
+        try:
+            found = json.loads(path.read_text(encoding="utf-8"))
+            return {"dataset": found["dataset"], "graph": found["graph"], "options": dict(found["options"])}
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{path}: the file is damaged; delete it") from None
+
+    def _check_graph(self, origin: Origin) -> None:
+        """All tables of one name, of either protocol and any backbone, must be about one graph."""
+        for path in sorted(self.folder.glob("*.json")):
+            record = self.record(path.stem) if path.stem.endswith(f"-{origin.dataset}") else None
+            if record is None or record["dataset"] != origin.dataset:
+                continue
+            if record["graph"] != origin.graph and len(self.read(path.stem)):
+                raise InputError(
+                    f"{self.path(path.stem)} holds rows of another graph called {origin.dataset}: "
+                    f"its edges, features or labels differ; {ELSEWHERE}"
+                )
+
+    def _check_runs(self, table: str, rows: pd.DataFrame, origin: Origin) -> None:
+        for slot, run in zip(rows["slot"], rows["run"], strict=True):
+            if slot in origin.runs and run not in origin.runs[slot]:
+                raise InputError(
+                    f"{self.path(table)} holds the row {slot} of another model: the graph, its split or the training "
+                    f"settings differ (Ferrini's tuning may choose other settings with other --runs); {ELSEWHERE}"
+                )
+
+    def _recorded_options(self, table: str, rows: pd.DataFrame) -> dict[str, dict[str, Any]]:
+        """The record, without the methods whose rows were deleted."""
+        record = self.record(table) or {"options": {}}
+        present = set(map(_without_seed, rows["slot"]))
+        return {method: options for method, options in record["options"].items() if method in present}
+
+    def _check_options(self, table: str, rows: pd.DataFrame, origin: Origin) -> None:
+        """An option that only one side knows was added or removed by a release, and is no difference."""
+        recorded = self._recorded_options(table, rows)
+        for method, options in origin.options_by_method().items():
+            for name, old in recorded.get(method, {}).items():
+                if options.get(name, old) != old:
+                    raise InputError(
+                        f"{self.path(table)} holds rows of {method} with {name}={old!r}, not {options[name]!r}; "
+                        "choose another --out, or delete those rows"
+                    )
+
+    def checked(self, table: str, origin: Origin) -> pd.DataFrame:
+        """The table's rows, if rows from `origin` may join them."""
         with self.lock:
-            old = self.read(table)
-            parts = [part for part in (old[~old["slot"].isin(rows["slot"])], rows) if len(part)]
-            merged = pd.concat(parts).sort_values("slot", kind="stable")
+            rows = self.read(table)
+            self._check_graph(origin)
+            self._check_runs(table, rows, origin)
+            self._check_options(table, rows, origin)
+        return rows
+
+    def add(self, table: str, rows: pd.DataFrame, origin: Origin) -> None:
+        """Fill the slots that are empty. Rows and columns are sorted, so the order of arrival leaves no trace."""
+        with self.lock:
+            old = self.checked(table, origin)  # another sweep may have written since this one began
+            options = self._recorded_options(table, old) | origin.options_by_method()
+            record = {"dataset": origin.dataset, "graph": origin.graph, "options": options}
+            storage.write_text(self.folder / f"{table}.json", json.dumps(record, indent=1, sort_keys=True) + "\n")
+
+            new = rows[~rows["slot"].isin(old["slot"])]
+            merged = pd.concat([part for part in (old, new) if len(part)]).sort_values("slot", kind="stable")
             merged = merged[["slot", "run", *sorted(set(merged) - {"slot", "run"})]]
-            storage.write_text(
-                self.folder / f"{table}.csv", merged.to_csv(index=False, float_format="%.7g", lineterminator="\n")
-            )
+            storage.write_text(self.path(table), merged.to_csv(index=False, float_format="%.7g", lineterminator="\n"))

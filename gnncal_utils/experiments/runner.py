@@ -1,7 +1,8 @@
 """Training and measuring many runs on one graph, without doing anything twice."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
@@ -9,15 +10,18 @@ import pandas as pd
 from tqdm import tqdm
 
 from .. import storage
+from ..calibrators.registry import make_calibrator
 from ..data.graph_file import from_arrays, to_arrays
 from ..predictions import Predictions
 from ..split import Split
 from ..training.config import TrainConfig
 from ..training.trainer import Run, Trainer
-from .ledger import Ledger
+from .ledger import Ledger, Origin
 from .measures import Rows
 from .store import graph_digest, load_run, run_key, save_run
 from .workers import Call, Workers, attempt
+
+DEVICE_TYPES = ("cpu", "cuda")
 
 
 @dataclass(frozen=True)
@@ -27,22 +31,33 @@ class Measure:
     function: Callable[[Predictions, int, str], Rows]
     labels: dict[str, Any]
 
+    def options(self) -> dict[str, Any]:
+        """The arguments that are bound to `function`, and all options of its calibrator, as JSON gives them back."""
+        bound = dict(getattr(self.function, "keywords", {}))
+        given = bound.pop("options", None) or {}
+        if bound.get("calibrator"):
+            calibrator = make_calibrator(bound["calibrator"], **given)
+            names = [option.name for option in fields(calibrator) if option.name not in ("seed", "device")]
+            bound |= {f"{calibrator.name}.{name}": getattr(calibrator, name) for name in names}
+        return json.loads(json.dumps(bound, default=str))
+
 
 @dataclass(frozen=True)
 class Job:
-    """One backbone run, and what to measure on it."""
+    """One backbone run, and what to measure on it. It is trained on `device`, or else on its runner's."""
 
     split: Split
     config: TrainConfig
     seed: int
     measures: Sequence[Measure] = ()
+    device: str | None = None
 
     def slot(self, measure: Measure) -> str:
         return "/".join([*map(str, measure.labels.values()), f"{self.seed:02}"])
 
 
 def _train(arrays: storage.Arrays, job: Job, device: str) -> Run:
-    return Trainer(from_arrays(arrays, "", dense=False), job.split, job.config, job.seed, device).run()
+    return Trainer(from_arrays(arrays, "", dense=False), job.split, job.config, job.seed, job.device or device).run()
 
 
 def _measure(arrays: storage.Arrays, job: Job, run: Run | None, device: str) -> list[Rows | Exception]:
@@ -69,7 +84,11 @@ class Runner:
         self.digest = graph_digest(self.arrays)
 
     def _key(self, job: Job) -> str:
-        return run_key(self.digest, job.split, job.config, job.seed, self.device)
+        return run_key(self.digest, job.split, job.config, job.seed, job.device or self.device)
+
+    def keys(self, job: Job) -> dict[str, str]:
+        """The job's key in the run store, for each kind of device that may have trained it."""
+        return {device: self._key(replace(job, device=device)) for device in DEVICE_TYPES}
 
     def _succeeded(self, result: Any, what: str) -> bool:
         if isinstance(result, Exception):
@@ -88,7 +107,8 @@ class Runner:
 
     def _store(self, jobs: Sequence[Job]) -> list[Job]:
         """Train what the store lacks, and return the jobs whose run it now holds."""
-        missing = {key: job for key, job in {self._key(job): job for job in jobs}.items() if load_run(key) is None}
+        distinct = {self._key(job): job for job in jobs}
+        missing = {key: job for key, job in distinct.items() if load_run(key) is None}
         for job, run in self._each(
             list(missing.values()), lambda job: partial(_train, self.arrays, job, self.device), "training"
         ):
@@ -100,31 +120,52 @@ class Runner:
         runs = [load_run(self._key(job)) or _train(self.arrays, job, self.device) for job in self._store(jobs)]
         return [run.predictions(self.graph, job.split) for run, job in zip(runs, jobs, strict=True)]
 
-    def rows(self, table: str, jobs: Sequence[Job]) -> pd.DataFrame:
-        """The rows of every measure of every job. Those in the ledger's `table` are not computed again."""
-        table, found = f"{table}-{self.name}", []
-        done = set(self.ledger.read(table)[["slot", "run"]].itertuples(index=False)) if self.ledger else set()
-        open_jobs = [
-            Job(job.split, job.config, job.seed, measures)
-            for job in jobs
-            if (measures := [measure for measure in job.measures if (job.slot(measure), self._key(job)) not in done])
-        ]
+    def _origin(self, jobs: Sequence[Job]) -> Origin:
+        runs, options = {}, {}
+        for job in jobs:
+            keys = self.keys(job).values()
+            for measure in job.measures:
+                runs[job.slot(measure)] = set(keys)
+                options[job.slot(measure)] = measure.options()
+        return Origin(self.name, self.digest, runs, options)
+
+    def _remainder(self, job: Job, stored: pd.DataFrame) -> Job:
+        """The measures that `stored` lacks, on the backbone of the rows that it has, so that all rows pair up."""
+        slots, runs = set(stored["slot"]), set(stored["run"])
+        keys = self.keys(job)
+        job = replace(job, measures=[measure for measure in job.measures if job.slot(measure) not in slots])
+        if not job.measures or self._key(job) in runs:
+            return job
+        if keys["cpu"] in runs:
+            return replace(job, device="cpu")
+        if keys["cuda"] in runs and load_run(keys["cuda"]) is not None:
+            return replace(job, device="cuda")
+        return job
+
+    def _measured(self, jobs: Sequence[Job]) -> Iterator[Rows]:
+        """The rows of each job, as it ends."""
 
         def prepare(job: Job) -> Call:
             return partial(_measure, self.arrays, job, load_run(self._key(job)), self.device)
 
-        for job, results in self._each(self._store(open_jobs), prepare, "measuring"):
+        for job, results in self._each(self._store([job for job in jobs if job.measures]), prepare, "measuring"):
             common = {"run": self._key(job), "dataset": self.name, "backbone": job.config.backbone, "seed": job.seed}
-            new = [
+            yield [
                 {"slot": job.slot(measure), **common, **measure.labels, **row}
                 for measure, rows in zip(job.measures, results, strict=True)
                 if self._succeeded(rows, job.slot(measure))
                 for row in rows
             ]
-            found += new
-            if self.ledger and new:
-                self.ledger.add(table, pd.DataFrame(new))
-        if not self.ledger:
-            return pd.DataFrame(found)
-        wanted, stored = {(job.slot(m), self._key(job)) for job in jobs for m in job.measures}, self.ledger.read(table)
-        return stored.loc[[pair in wanted for pair in zip(stored["slot"], stored["run"], strict=True)]]
+
+    def rows(self, table: str, jobs: Sequence[Job]) -> pd.DataFrame:
+        """The rows of every measure of every job. Those in the ledger's `table` are not computed again."""
+        if self.ledger is None:
+            return pd.DataFrame([row for rows in self._measured(jobs) for row in rows])
+        table = f"{table}-{self.name}"
+        origin = self._origin(jobs)
+        stored = self.ledger.checked(table, origin)
+        for rows in self._measured([self._remainder(job, stored) for job in jobs]):
+            if rows:
+                self.ledger.add(table, pd.DataFrame(rows), origin)
+        stored = self.ledger.checked(table, origin)
+        return stored[stored["slot"].isin(list(origin.runs))]

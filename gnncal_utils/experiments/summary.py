@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from ..errors import InputError
 from .ledger import read_rows
 from .measures import FERRINI_BINS
 from .quoted import published
@@ -12,10 +13,22 @@ KEYS = ["paper", "dataset", "backbone", "method", "recipe", "metric", "bins", "g
 GLOBAL = ["accuracy", "nll", "brier", "ece", "ece_floor", "classwise_ece", "kde_ece", "confidence", "local_bias"]
 
 
+def _refuse_copies(tables: dict[Path, pd.DataFrame]) -> None:
+    """A renamed or copied table still names its graph inside, and would be averaged with that graph's own table."""
+    seen: dict[tuple[str, ...], Path] = {}
+    for path, rows in tables.items():
+        kind = path.stem.split("-")[:2]  # such as hsu and gcn
+        for dataset in rows["dataset"].unique() if "dataset" in rows else ():
+            first = seen.setdefault((*kind, dataset), path)
+            if first != path:
+                raise InputError(f"{first} and {path.name} both hold rows of {dataset}; move one out of the folder")
+
+
 def read_runs(folder: Path, pattern: str) -> pd.DataFrame:
     """The per-run rows of all tables `folder/runs/PATTERN.csv`."""
-    tables = [read_rows(path) for path in sorted((folder / "runs").glob(f"{pattern}.csv"))]
-    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+    tables = {path: read_rows(path) for path in sorted((folder / "runs").glob(f"{pattern}.csv"))}
+    _refuse_copies(tables)
+    return pd.concat(tables.values(), ignore_index=True) if tables else pd.DataFrame()
 
 
 def _long(rows: pd.DataFrame, paper: str, metrics: list[str], bins: int | None) -> pd.DataFrame:

@@ -12,13 +12,13 @@ from ..data.graphs import load_graph
 from ..errors import InputError, check_choice, check_integer
 from ..sparse import pick_device
 from . import ferrini, hsu
+from .hsu import BACKBONES
 from .ledger import Ledger
+from .mixing import check_names, check_unrecorded_tables
 from .profiles import get_profile
 from .runner import Runner
 from .summary import summarise
 from .workers import Workers
-
-BACKBONES = ("gcn", "gat")
 
 
 def sweep(
@@ -42,25 +42,28 @@ def sweep(
         if values and protocol == "ferrini":
             raise InputError(f"--{name} belongs to the hsu protocol; Ferrini's models and methods are fixed")
     plan = get_profile(profile)
-    seeds = range(
-        check_integer("runs", (plan.hsu_runs if protocol == "hsu" else plan.seeds) if runs is None else runs, 1)
-    )
+    if runs is None:
+        runs = plan.hsu_runs if protocol == "hsu" else plan.seeds
+    seeds = range(check_integer("runs", runs, 1))
     jobs = joblib.cpu_count() if jobs is None else check_integer("jobs", jobs, 1)
     if not (scheduler and device == "cuda"):  # a cluster's GPUs are not this machine's
         device = str(pick_device(device))
+    check_names(datasets)
     failures: list[str] = []
     with closing(Workers(jobs, scheduler)) as workers:
         ledger = Ledger(out, profile)
         for dataset in datasets:
             try:
                 runner = Runner(load_graph(dataset), device, workers, ledger, failures)
+                check_unrecorded_tables(runner, ledger, plan)
                 if protocol == "ferrini":
                     tuning = ferrini.tune(runner, plan, seeds)
                     ferrini.global_rows(runner, plan, seeds, tuning)
                     ferrini.local_rows(runner, plan, seeds, tuning)
-                for backbone in (backbones or BACKBONES) if protocol == "hsu" else ():
-                    hsu.calibrator_rows(runner, plan, backbone, seeds, calibrators or CALIBRATORS)
-                    hsu.factor_rows(runner, plan, backbone, seeds)
+                else:
+                    for backbone in backbones or BACKBONES:
+                        hsu.calibrator_rows(runner, plan, backbone, seeds, calibrators or CALIBRATORS)
+                        hsu.factor_rows(runner, plan, backbone, seeds)
             except InputError as error:
                 if len(datasets) == 1 and not failures:
                     raise

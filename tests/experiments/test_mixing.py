@@ -1,0 +1,173 @@
+"""A sweep folder never mixes graphs or options, and never replaces a row."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+import gnncal_utils as gu
+from gnncal_utils.data.graph_file import write_graph
+from gnncal_utils.experiments import ferrini, hsu, runner
+from gnncal_utils.experiments import sweep as sweeps
+from gnncal_utils.experiments.ledger import Ledger, Origin
+from gnncal_utils.experiments.profiles import PROFILES
+from gnncal_utils.experiments.summary import summarise
+from gnncal_utils.training.trainer import Trainer
+
+ROOT = Path(__file__).parents[2]
+STORED = ROOT / "tests/stored/sweep_v1"  # both protocols on tiny.npz, as format version 1 wrote them
+TINY = STORED / "tiny.npz"
+
+
+def sweep(out, *datasets, protocol="hsu", **changes):
+    options = {"profile": "smoke", "jobs": 1, "device": "cpu"}
+    if protocol == "hsu":
+        options |= {"backbones": ["gcn"], "calibrators": ["ts"], "runs": 2}
+    return sweeps.sweep(protocol, list(map(str, datasets or [TINY])), out, **options | changes)
+
+
+def files(out):
+    return {path.name: path.read_bytes() for path in (out / "runs").glob("[!.]*")}
+
+
+def rows(out):
+    return pd.read_csv(out / "runs/hsu-gcn-tiny.csv", index_col="slot")
+
+
+def edited(folder, part):
+    graph = gu.load_graph(TINY)
+    if part == "masks":
+        graph.val_mask, graph.test_mask = graph.test_mask, graph.val_mask
+    else:
+        values = graph[part].view(-1)
+        values[0] = 1 if values[0] != 1 else 2
+    write_graph(graph, folder / part / "tiny.npz")
+    return folder / part / "tiny.npz"
+
+
+@pytest.fixture
+def old(tmp_path):
+    return shutil.copytree(STORED, tmp_path / "old")
+
+
+@pytest.fixture
+def new(tmp_path):
+    assert sweep(tmp_path / "new") == []
+    return tmp_path / "new"
+
+
+@pytest.fixture
+def with_a_gpu(monkeypatch):
+    monkeypatch.setattr(sweeps, "pick_device", lambda device: torch.device("cuda"))
+
+
+def test_two_files_of_one_name_are_refused_unless_they_are_one_graph(tmp_path):
+    for part in ("x", "masks"):
+        with pytest.raises(gu.InputError, match="different graphs with the same name"):
+            sweep(tmp_path / "out", TINY, edited(tmp_path, part))
+    assert not (tmp_path / "out").exists()
+    assert sweep(tmp_path / "out", TINY, shutil.copy(TINY, tmp_path), runs=1) == []
+
+
+@pytest.mark.parametrize("version", ["old", "new"])
+def test_an_edited_graph_is_refused_whichever_table_it_would_join(version, request, tmp_path, monkeypatch):
+    out = request.getfixturevalue(version)
+    before = files(out)
+    monkeypatch.setattr(Trainer, "run", None)
+    for part in ("x", "y", "edge_index"):
+        for changes in ({"runs": 1}, {"backbones": ["gat"]}, {"protocol": "ferrini"}):
+            with pytest.raises(gu.InputError, match=r"another graph called tiny.*--out"):
+                sweep(out, edited(tmp_path, part), **changes)
+    assert files(out) == before
+
+
+def test_other_masks_are_refused_by_the_protocol_that_uses_them(old, tmp_path):
+    def tune(path):
+        ledger = Ledger(tmp_path / "new", "smoke")
+        ferrini.tune(runner.Runner(gu.load_graph(path), "cpu", ledger=ledger), PROFILES["smoke"], [0])
+
+    tune(TINY)
+    with pytest.raises(gu.InputError, match="its split"):
+        tune(edited(tmp_path, "masks"))
+    with pytest.raises(gu.InputError, match="another split"):
+        sweep(old, edited(tmp_path, "masks"), protocol="ferrini")
+
+
+def test_new_options_are_refused_until_the_old_rows_are_deleted(new, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(hsu, "hsu_config", lambda dataset, backbone: gu.TrainConfig(backbone, hidden=8))
+        with pytest.raises(gu.InputError, match="training settings differ"):
+            sweep(new)
+    assert sweep(new, calibrators=["rbs"]) == []
+    monkeypatch.setattr(hsu, "tuned_options", lambda name, *_: {"bins": 5} if name == "rbs" else {})
+    with pytest.raises(gu.InputError, match=r"rbs\.bins=2, not 5"):
+        sweep(new, calibrators=["rbs"])
+    rows(new).query("method != 'rbs'").to_csv(new / "runs/hsu-gcn-tiny.csv")
+    assert sweep(new, calibrators=["rbs"]) == []
+
+
+def test_deleted_tables_free_the_name(new, tmp_path):
+    for path in new.glob("runs/*.csv"):
+        path.unlink()
+    assert sweep(new, edited(tmp_path, "y"), runs=1) == []
+
+
+def test_a_sweep_that_started_earlier_cannot_add_another_graph(new):
+    late = pd.DataFrame({"slot": ["ts/default/07"], "run": ["0"]})
+    with pytest.raises(gu.InputError, match="another graph"):
+        Ledger(new, "smoke").add("hsu-gat-tiny", late, Origin("tiny", "another digest", {}, {}))
+
+
+def test_an_old_folder_that_is_mixed_already_is_refused(old):
+    table = rows(old)
+    table.loc[table["seed"] == 1, "run"] = "ffffffffffffffff"
+    table.to_csv(old / "runs/hsu-gcn-tiny.csv")
+    with pytest.raises(gu.InputError, match="seed 1"):
+        sweep(old, runs=1)
+
+
+def test_the_summary_keeps_names_apart_and_refuses_a_copied_table(old):
+    table = rows(old)
+    for name in ("NA", "null"):
+        table.assign(dataset=name).to_csv(old / f"runs/hsu-gcn-{name}.csv")
+    assert summarise(old).query("paper == 'hsu' and runs > 0").groupby("dataset")["runs"].max().tolist() == [2, 2, 2]
+    table.to_csv(old / "runs/hsu-gcn-tiny (1).csv")
+    with pytest.raises(gu.InputError, match="both hold rows of tiny"):
+        summarise(old)
+
+
+def test_an_old_folder_continues_and_keeps_its_rows(old):
+    before = rows(old)
+    assert sweep(old, runs=3, calibrators=["ts", "vs"]) == []
+    pd.testing.assert_frame_equal(rows(old).loc[before.index, before.columns], before)
+    assert len(rows(old)) == 3 * 4
+
+
+def test_a_gpu_redoes_nothing(old, with_a_gpu, monkeypatch):
+    monkeypatch.setattr(Trainer, "run", None)
+    assert sweep(old) == sweep(old, protocol="ferrini") == []
+    assert files(old) == files(STORED)
+    stored = pd.read_csv(STORED / "summary.csv").query("runs > 0")
+    assert len(pd.read_csv(old / "summary.csv").merge(stored)) == len(stored)
+
+
+def test_a_gpu_measures_what_is_missing_on_the_backbone_of_the_other_rows(old, with_a_gpu, monkeypatch):
+    measure = runner._measure
+    monkeypatch.setattr(runner, "_measure", lambda arrays, job, run, device: measure(arrays, job, run, "cpu"))
+    assert sweep(old, calibrators=["vs"]) == []
+    assert rows(old).groupby("seed")["run"].agg(["size", "nunique"]).to_numpy().tolist() == [[4, 1], [4, 1]]
+
+
+def test_the_committed_results_continue_on_a_gpu(folder, tmp_path, with_a_gpu, monkeypatch):
+    monkeypatch.setattr(Trainer, "run", None)
+    out, cora = shutil.copytree(ROOT / "results", tmp_path / "results"), folder("GNNCAL_DATA") / "cora.npz"
+    assert sweep(out, cora, protocol="ferrini", profile="paper") == []
+    assert sweep(out, cora, profile="paper", runs=75, calibrators=["ts", "gats"]) == []
+    assert files(out) == files(ROOT / "results")
+
+
+def test_a_misspelt_calibrator_is_refused():
+    with pytest.raises(gu.InputError, match=r"gats.*got 'gast'"):
+        gu.experiments.Study(TINY, "smoke").hsu_table("gcn", ["gast"])
