@@ -1,5 +1,6 @@
 """The `gnncal` command. Each command imports what it needs, so that `--help` is instant."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,34 +25,59 @@ Datasets = Annotated[
 ]
 Profile = Annotated[str, Option(help="smoke (not a result), quick or paper.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
-File = Annotated[Path, Argument(metavar="FILE", help="Predictions as CSV (also gzipped) or .npz.")]
-Edges = Annotated[Path | None, Option(help="An edge list, by node id or else by row number.")]
+File = Annotated[Path, Argument(metavar="FILE", help="Predictions as CSV (also gzipped), Parquet, .xlsx or .npz.")]
+Edges = Annotated[Path | None, Option(metavar="FILE", help="An edge list, by node id or else by row number.")]
+Features = Annotated[Path | None, Option(metavar="FILE", help="Node features: a table, .npy or .npz.")]
+Id = Annotated[str | None, Option("--id", metavar="COLUMN", help="The node ids, or none for row numbers.")]
+Label = Annotated[str | None, Option("--label", metavar="COLUMN", help="The true classes, or none.")]
+Parts = Annotated[str | None, Option("--split", metavar="COLUMN", help="Each row's train, val or test, or none.")]
 Seed = Annotated[int, Option(help="Seed of every random choice.")]
 
 
+def _printable(message: object) -> str:
+    return "".join(character if character.isprintable() else " " for character in str(message))
+
+
 def _tell(kind: str, message: object) -> None:
-    typer.echo(f"{kind}: " + "".join(c if c.isprintable() else " " for c in str(message)), err=True)
+    typer.echo(f"{kind}: {_printable(message)}", err=True)
 
 
 @contextmanager
-def _plain_errors() -> Iterator[None]:
-    """Bad input is one line on standard error and exit status 2. A warning is one line too."""
+def _plain_errors() -> Iterator[list[str]]:
+    """Bad input is one line on standard error and exit status 2. A warning is one line too, and is listed."""
+    warned: list[str] = []
+
+    def show(message: object, *_: object, **__: object) -> None:
+        if str(message) not in warned:
+            warned.append(str(message))
+            _tell("warning", message)
+
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: _tell("warning", message)
+        warnings.showwarning = show
         try:
-            yield
-        except gu.InputError as error:
+            yield warned
+        except (gu.InputError, OSError) as error:
             _tell("error", error)
             raise typer.Exit(2) from None
 
 
-def _refuse_overwriting(inputs: list[Path | None], outputs: list[Path | None]) -> None:
+def _check_outputs(inputs: list[Path | None], outputs: list[Path | None]) -> None:
+    """Each output can be written, and is no input and no other output."""
+    from .storage import check_writable
+
     taken = [path for path in inputs if path]
     for output in filter(None, outputs):
+        check_writable(output)
         for other in taken:
-            if output.resolve() == other.resolve() or (output.exists() and other.exists() and output.samefile(other)):
+            linked = output.exists() and os.path.exists(other) and output.samefile(other)
+            if linked or os.path.realpath(output) == os.path.realpath(other):
                 raise gu.InputError(f"{output}: writing it would overwrite {other}; choose another name")
         taken.append(output)
+
+
+def _check_suffix(option: str, path: Path | None, *suffixes: str) -> None:
+    if path and not path.name.lower().endswith(suffixes):
+        raise gu.InputError(f"{path}: {option} must end in {' or '.join(suffixes)}")
 
 
 @app.command()
@@ -109,10 +135,9 @@ def sweep(
         )
     for failure in failures:
         _tell("failed", failure)
-    typer.echo(
-        f"Summary: {out / 'summary.csv'}\nRuns:    {out / 'runs'}"
-        + "\nThe smoke profile is not a result." * (profile == "smoke")
-    )
+    typer.echo(f"Summary: {out / 'summary.csv'}\nRuns:    {out / 'runs'}")
+    if profile == "smoke":
+        typer.echo("The smoke profile is not a result.")
     raise typer.Exit(1 if failures else 0)
 
 
@@ -120,8 +145,15 @@ def sweep(
 def audit(
     file: File,
     edges: Edges = None,
+    features: Features = None,
+    id: Id = None,
+    label: Label = None,
+    split: Parts = None,
+    group: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Also test each of this column's values; may be repeated.")
+    ] = None,
     json: Annotated[bool, Option("--json", help="Print JSON in place of text.")] = False,
-    html: Annotated[Path | None, Option(help="Also write the report as one .html page.")] = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Also write the report as one .html page.")] = None,
     seed: Seed = 0,
     device: Device = "auto",
 ) -> None:
@@ -129,10 +161,11 @@ def audit(
     from .storage import naming
 
     with _plain_errors():
-        _refuse_overwriting([file, edges], [html])
-        if html and html.suffix.lower() not in (".html", ".htm"):
-            raise gu.InputError(f"{html}: --html takes a name that ends in .html")
-        pred = gu.load_predictions(file, edges)
+        _check_outputs([file, edges, features], [html])
+        _check_suffix("--html", html, ".html", ".htm")
+        pred = gu.load_predictions(file, edges, features=features, id=id, label=label, split=split, groups=group or ())
+        if (pred.labels < 0).all():
+            raise gu.InputError(f"{file}: no row has a label; add a column label, or name another with --label")
         with naming(file):
             report = gu.audit(pred, seed=seed, device=device)
         if html:
@@ -143,41 +176,50 @@ def audit(
 @app.command()
 def calibrate(
     file: File,
-    out: Annotated[Path, Option(help="The calibrated predictions: .csv, .csv.gz or .npz.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The calibrated predictions: .csv, .csv.gz, .parquet or .npz.")],
     edges: Edges = None,
+    features: Features = None,
+    id: Id = None,
+    label: Label = None,
+    split: Parts = None,
     method: Annotated[str | None, Option(help="A calibrator's name, such as ts or support_ts. [default: auto]")] = None,
-    save: Annotated[Path | None, Option(help="Also save the fitted calibrator, as .npz.")] = None,
-    load: Annotated[Path | None, Option(help="Apply a saved calibrator in place of fitting one.")] = None,
+    save: Annotated[Path | None, Option(metavar="FILE", help="Also save the fitted calibrator, as .npz.")] = None,
+    load: Annotated[Path | None, Option(metavar="FILE", help="Apply a saved calibrator; needs no labels.")] = None,
     seed: Seed = 0,
     device: Device = "auto",
 ) -> None:
     """Fit a calibrator on the validation nodes, and write calibrated predictions for all rows."""
+    from .data import prediction_files
+    from .data.calibrated_files import write_calibrated
+    from .data.table_columns import Choices
+    from .data.table_output import TABLE_SUFFIXES
     from .storage import naming
 
-    with _plain_errors():
-        _refuse_overwriting([file, edges, load], [out, save])
-        if not out.name.lower().endswith((".csv", ".csv.gz", ".npz")):
-            raise gu.InputError(f"{out}: --out must end in .csv, .csv.gz or .npz")
+    with _plain_errors() as warned:
+        _check_outputs([file, edges, features, load], [out, save])
+        _check_suffix("--out", out, *TABLE_SUFFIXES, ".npz")
         if load and method:
             raise gu.InputError("--load applies a saved calibrator, so --method cannot be given too")
-        calibrator = (
-            gu.load_calibrator(load, device=device)
-            if load
-            else gu.make_calibrator(method or "auto", seed=seed, device=device)
-        )
-        pred = gu.load_predictions(file, edges)
+        if load:
+            calibrator = gu.load_calibrator(load, device=device)
+        else:
+            calibrator = gu.make_calibrator(method or "auto", seed=seed, device=device)
+        loaded = prediction_files.load(file, edges, features, Choices(id, label, split))
+        pred = loaded.pred
+        if not load and (pred.labels < 0).all():
+            raise gu.InputError(f"{file}: no row has a label; name their column with --label, or give --load")
         with naming(file):
             better = (calibrator if load else calibrator.fit(pred)).transform(pred)
-        if out.suffix.lower() == ".npz":
-            better.save(out)
-        else:
-            gu.write_csv(better, out)
+        notes = [*better.notes, *write_calibrated(loaded, better, out)]
         if save:
             calibrator.save(save)
-    for note in pred.notes:
-        _tell("note", note)
+    for note in notes:
+        if note not in warned:
+            _tell("note", note)
     chosen = getattr(calibrator, "chosen", calibrator.name)
     changed = int((better.probs.argmax(1) != pred.probs.argmax(1)).sum())
     typer.echo(
         f"Wrote {len(pred.labels):,} rows to {out}. Calibrator: {chosen}. Predicted classes changed: {changed:,}."
     )
+    for topic, text in pred.reading.items():
+        typer.echo(f"{topic.capitalize()}: {_printable(text)}")

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import tempfile
 import uuid
 import zipfile
 import zlib
@@ -20,6 +21,7 @@ from .errors import InputError
 FORMAT_VERSION = 2
 MAX_BYTES = 8 * 2**30
 MAX_ROWS = 50_000_000
+MAX_EMPTY_COLUMNS = 2**24  # hashed features leave most of their columns empty
 # A small archive may unpack to this much, or to MAX_EXPANSION times its size if that is more.
 ALWAYS_UNPACKED = 512 * 2**20
 MAX_EXPANSION = 200
@@ -79,31 +81,69 @@ def check_size(unpacked: int, packed: int) -> None:
         )
 
 
-def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
+def check_shape(rows: int, columns: int, stored: int) -> None:
+    """Refuse a sparse matrix whose stated size is out of all proportion to its `stored` values."""
+    if rows > MAX_ROWS or columns > max(MAX_EMPTY_COLUMNS, rows, 100 * stored):
+        raise InputError(
+            f"too large: a sparse matrix claims {rows:,} rows and {columns:,} columns for {stored:,} values; "
+            "save it with its true shape"
+        )
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse an output that cannot be written, before the work that would fill it."""
+    with naming(path):
+        nearest = next(place for place in (Path(path), *Path(path).absolute().parents) if place.exists())
+        if nearest == Path(path):
+            if nearest.is_dir():
+                raise InputError("it is a folder; name a file")
+            nearest = nearest.parent
+        tempfile.TemporaryFile(dir=nearest).close()
+        for name in Path(path).parts:
+            (nearest / name).exists()  # fails for a name that is too long
+
+
+def _read_array(file: IO[bytes], name: str, size: int) -> np.ndarray:
     npy = np.lib.format
-    with archive.open(member) as file:
-        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        shape, _, dtype = read_header(file)
-        if dtype.hasobject:
-            raise InputError(f"{member.filename} holds pickled objects, which are never loaded; save plain arrays")
-        if math.prod(shape) * max(dtype.itemsize, 1) > member.file_size:
-            raise InputError(f"{member.filename} is truncated: it claims shape {shape}; save the file again")
-        file.seek(0)
-        return npy.read_array(file, allow_pickle=False)
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    if dtype.hasobject:
+        raise InputError(f"{name} holds pickled objects, which are never loaded; save plain arrays")
+    if math.prod(shape) * max(dtype.itemsize, 1) > size:
+        raise InputError(f"{name} is truncated: it claims shape {shape}; save the file again")
+    file.seek(0)
+    return npy.read_array(file, allow_pickle=False)
 
 
-def read_npz(path: PathLike) -> Arrays:
-    """Every array of the file. Call it inside `naming`."""
+@contextmanager
+def _damage(suffix: str) -> Iterator[None]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-            check_size(sum(member.file_size for member in members), os.path.getsize(path))
-            return {member.filename[:-4]: _read_member(archive, member) for member in members}
+        yield
     except (InputError, OSError):
         raise
     except Exception as error:  # damage surfaces as zip, zlib, syntax or value errors
         cause = "the compressed data is corrupt" if isinstance(error, zlib.error) else error
-        raise InputError(f"truncated, damaged or not an .npz file ({cause}); save or copy it again") from None
+        raise InputError(f"truncated, damaged or not an {suffix} file ({cause}); save or copy it again") from None
+
+
+def read_npy(path: PathLike) -> np.ndarray:
+    """The file's one array. Call it inside `naming`."""
+    size = os.path.getsize(path)
+    check_size(size, size)
+    with _damage(".npy"), open(path, "rb") as file:
+        return _read_array(file, "the file", size)
+
+
+def read_npz(path: PathLike) -> Arrays:
+    """Every array of the file. Call it inside `naming`."""
+    arrays = {}
+    with _damage(".npz"), zipfile.ZipFile(path) as archive:
+        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+        check_size(sum(member.file_size for member in members), os.path.getsize(path))
+        for member in members:
+            with archive.open(member) as file:
+                arrays[member.filename.removesuffix(".npy")] = _read_array(file, member.filename, member.file_size)
+    return arrays
 
 
 def save(path: PathLike, kind: str, meta: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
@@ -138,7 +178,8 @@ def unpack_csr(prefix: str, arrays: Arrays) -> sp.csr_array:
         matrix.check_format(full_check=True)
     except KeyError as error:
         raise InputError(f"the array {error} is missing") from None
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"the {prefix}_* arrays are not a CSR matrix ({error})") from None
+    check_shape(matrix.shape[0], matrix.shape[1], matrix.nnz)
     matrix.sum_duplicates()
     return matrix

@@ -1,67 +1,74 @@
-"""An edge list as text, by node id or by row number."""
+"""Edges from a table or an array, by node id or by row number."""
+
+import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
+import scipy.sparse as sp
 
 from .. import storage
 from ..errors import InputError
-from ..predictions import Predictions
-from .prediction_table import whole_number
-from .text_table import Table, TextFile, unescape
-
-HEADERS = (("source", "target"), ("src", "dst"), ("from", "to"))
-
-
-def _ends(cells: list[str]) -> list[int]:
-    titles = [cell.lower() for cell in cells]
-    return next(([titles.index(end) for end in pair] for pair in HEADERS if set(pair) <= set(titles)), [])
+from .edge_layouts import Ends, is_edge_header, table_ends
+from .matrix_files import holds_arrays, read_matrix
+from .node_ids import ABSENT, Nodes
+from .table_files import open_table
 
 
-def _rows(texts: pd.Index, pred: Predictions) -> np.ndarray:
-    """The row of each node, or -1."""
-    if pred.node_ids is None:
-        numbers = np.array([-1 if (number := whole_number(text)) is None else number for text in texts], dtype=np.int64)
-        return np.where(numbers < len(pred.labels), numbers, -1)
-    ids = pd.Index(pred.node_ids, dtype=object)
-    rows = ids.get_indexer(texts)
-    if (rows < 0).any() and (bare := ids.str.strip()).is_unique:
-        rows = bare.get_indexer(texts.str.strip())
-    return rows
+def _array_ends(path: storage.PathLike, nodes: Nodes) -> Ends:
+    """An array of shape (2, E) or (E, 2), or an adjacency matrix."""
+    matrix, _ = read_matrix(path, ("edge_index", "edges", "adj", "adjacency"))
+    count = nodes.key.count
+    if matrix.shape == (count, count) and (sp.issparse(matrix) or count > 2):
+        pairs = np.column_stack(matrix.nonzero())
+    elif matrix.ndim == 2 and 2 in matrix.shape and not sp.issparse(matrix):
+        pairs = matrix.T if len(matrix) == 2 else matrix
+    else:
+        raise InputError(f"the edges have shape {matrix.shape}; expected (2, edges), (edges, 2) or {(count, count)}")
+    return Ends(pairs, np.arange(1, len(pairs) + 1), unit="edge")
 
 
-def _without_header(file: TextFile, pred: Predictions) -> Table:
-    """Comments and one-cell titles are passed over. Any other first row must be an edge."""
-    found = file.find(lambda cells: len(cells) > 1 and all(cells[:2]) and not cells[0].startswith(("#", "%")), ",;\t|")
-    spaced = file.find(lambda cells: len(cells) > 1 and min(_rows(pd.Index(map(unescape, cells[:2])), pred)) >= 0, " ")
-    if (found := min(filter(None, (found, spaced)), key=lambda place: place[1], default=None)) is None:
-        raise InputError("no edges were found; give two columns, source and target, that name known nodes")
-    delimiter, number, cells = found
-    table = file.read(delimiter, number, cells)
-    if any(cells[2:]) and len(table.cells) > 2 and list(table.texts(0)) == list(map(str, range(len(table.cells)))):
-        raise table.fault(0, "the first column may be an index or the source; add a header with source and target")
-    return table
+def _without_pandas_header(edges: np.ndarray, name: str, notes: list[str]) -> np.ndarray:
+    """`edges` (E, 2) without a first row `0,1` that is a header. Where that cannot be told, a note says so."""
+    first, rest = edges[0], edges[1:]
+    repeated = (rest == first).all(1).any() or (rest == first[::-1]).all(1).any()
+    if repeated or not len(rest):
+        return edges
+    size = edges.max() + 1
+    forwards = np.sort(rest[:, 0] * size + rest[:, 1])
+    backwards = np.sort(rest[:, 1] * size + rest[:, 0])
+    if np.array_equal(forwards, backwards):
+        notes.append(f"The first row of {name}, 0 and 1, was taken for a header: only it lacks its reverse.")
+        return rest
+    notes.append(
+        f"The first row of {name}, 0 and 1, was read as an edge. If it is pandas' header, make it source and target."
+    )
+    return edges
 
 
-def read_edges(path: storage.PathLike, pred: Predictions) -> Tensor:
+def read_edges(path: storage.PathLike, nodes: Nodes) -> tuple[np.ndarray, str]:
+    """The (2, E) rows that the edges join, and a text that says how they were matched."""
+    name = Path(path).name
     with storage.naming(path):
-        file = TextFile(path)
-        if found := file.find(lambda cells: bool(_ends(cells)), ",;\t| "):
-            table, ends = file.read(found[0], found[1] + 1, found[2]), _ends(found[2])
+        if holds_arrays(path):
+            ends = _array_ends(path, nodes)
         else:
-            table, ends = _without_header(file, pred), [0, 1]
-        codes, texts = pd.factorize(np.column_stack([table.texts(end) for end in ends]).ravel())
-        rows = _rows(pd.Index(texts, dtype=object), pred)[codes]
-        if (rows < 0).any():
-            first = int((rows < 0).argmax())
-            known = (
-                f"rows count from 0 to {len(pred.labels) - 1}"
-                if pred.node_ids is None
-                else "it is not in the node column"
-            )
-            hint = "" if found or first > 1 else "; a header must say source and target"
-            raise table.fault(
-                first // 2, f"the edge names the unknown node {texts[codes[first]][:40]!r}: {known}{hint}"
-            )
-        return torch.from_numpy(rows.reshape(-1, 2).T.copy())
+            ends = table_ends(*open_table(path, is_edge_header, nodes.notes), nodes)
+        nodes.notes += [f"In {name}, {remark}." for remark in ends.remarks]
+        codes, distinct = pd.factorize(ends.pairs.ravel(), use_na_sentinel=False)
+        texts = np.array([str(text) for text in distinct.tolist()], dtype=object)
+        key = nodes.choose(texts, "edges") if len(texts) else nodes.key
+        rows = key.rows(texts)[codes]
+        if (rows == ABSENT).any():
+            first = int((rows == ABSENT).argmax())
+            text = texts[codes[first]]
+            known = f"rows count from 0 to {key.count - 1}" if key.ids is None else f"it is not among {key}"
+            hint = nodes.hint(texts)
+            if first < 2 and ends.headless and not re.search(r"\d", text):
+                hint = "; a header must say source and target"
+            place = f"{ends.unit} {ends.numbers[first // 2]}"
+            raise InputError(f"{place}: the edge names the unknown node {text[:40]!r}: {known}{hint}")
+    edges = rows.reshape(-1, 2)
+    if ends.starts_like_pandas:
+        edges = _without_pandas_header(edges, name, nodes.notes)
+    return edges.T.copy(), f"{len(edges):,} from {name}, matched by {key}"

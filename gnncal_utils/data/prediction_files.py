@@ -1,45 +1,130 @@
-"""Reading predictions, whichever way they were saved."""
+"""Reading predictions, whichever way they were saved, with the edges and features that go with them."""
 
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import storage
-from ..errors import InputError
+from ..arrays import UNLABELLED
+from ..errors import CalibrationWarning, InputError
 from ..predictions import Predictions, changed
-from ..split import Split
 from .edge_table import read_edges
-from .graph_file import MASKS
-from .prediction_table import read_csv
+from .feature_files import read_features
+from .prediction_arrays import read_arrays
+from .prediction_table import Layout, read_table, unused_titles
+from .table_columns import Choices
+from .table_split import parts_text
+from .text_table import listed
 
-ARRAYS = ("labels", "logits", "probs", "edge_index", "embedding", "features", "node_ids", "class_names")
-
-
-def _read_npz(path: storage.PathLike) -> Predictions:
-    meta, arrays = storage.load(path, "predictions")
-    if "labels" not in arrays or ("logits" in arrays) == ("probs" in arrays):
-        raise InputError(
-            f"it needs the array labels, and either logits or probs; it has {', '.join(map(repr, arrays))}"
-        )
-    if any(array.ndim == 0 or len(array) > storage.MAX_ROWS for name, array in arrays.items() if name in ARRAYS):
-        raise InputError(f"its arrays must have from 1 to {storage.MAX_ROWS:,} rows")
-    parts: dict[str, Any] = {name: arrays[name] for name in ARRAYS if name in arrays}
-    parts |= {
-        name: meta[name]
-        for name in ("class_names", "floor", "notes", "name", "reading", "calibrated_by")
-        if name in meta
-    }
-    parts["groups"] = {name: arrays[f"group_{place}"] for place, name in enumerate(meta.get("groups", []))}
-    if "features_data" in arrays:
-        features = storage.unpack_csr("features", arrays)
-        fits = 4 * features.shape[0] * features.shape[1] <= storage.MAX_BYTES
-        parts["features"] = features.toarray() if meta.get("dense_features") and fits else features
-    if any(name in arrays for name in MASKS):
-        parts["split"] = Split(*(arrays.get(name) for name in MASKS))
-    return Predictions(**parts, copy=False)
+MANY_ROWS = 100  # among so many rows of logits, some value lies outside [0, 1]
 
 
-def load_predictions(path: storage.PathLike, edges: storage.PathLike | None = None) -> Predictions:
-    """Read an `.npz` file or a table (CSV, also gzipped), and optionally a table of `edges`."""
+class Loaded(NamedTuple):
+    """Predictions, their file's name, its table unless it is an `.npz`, and its columns or arrays not used."""
+
+    pred: Predictions
+    name: str
+    layout: Layout | None
+    unused: list[str]
+
+
+def _probabilities_as_logits(pred: Predictions) -> bool:
+    logits = pred.logits
+    if pred.rows.scores.kind != "logits" or logits.min() < 0:
+        return False
+    totals = logits.sum(1)
+    if any(((totals / whole - 1).abs() < 0.03).all() for whole in (1, 100)):
+        return True
+    return len(logits) >= MANY_ROWS and bool(0 < logits.max() <= 1)
+
+
+def _reading(pred: Predictions, name: str) -> dict[str, str]:
+    """What was read. A saved file remembers how its content was first read, and that is kept."""
+    labelled = int((pred.labels != UNLABELLED).sum())
+    kind = "logits" if pred.rows.scores.kind == "logits" else "probabilities"
+    scores = f"{kind} of {len(pred.class_names)} classes"
+    reading = {"rows": f"{len(pred.labels):,} from {name} ({labelled:,} labelled), with {scores}"}
+    reading["parts"] = parts_text(pred.split, name)
+    reading["edges"] = "none"
+    if pred.edge_index is not None:
+        reading["edges"] = f"{pred.edge_index.shape[1]:,} from {name}, matched by row number, from 0"
+    if pred.features is not None:
+        reading["features"] = f"{pred.features.shape[1]:,} from {name}"
+    return reading | pred.reading
+
+
+def load(
+    path: storage.PathLike, edges: storage.PathLike | None, features: storage.PathLike | None, choices: Choices
+) -> Loaded:
+    """`load_predictions`, with what is needed to write the same table again."""
+    name = Path(path).name
+    notes: list[str] = []
+    layout = None
     with storage.naming(path):
-        pred = _read_npz(path) if Path(path).suffix.lower() == ".npz" else read_csv(path)
-    return pred if edges is None else changed(pred, edge_index=read_edges(edges, pred))
+        if Path(path).suffix.lower() == ".npz":
+            pred, nodes, unused = read_arrays(path, choices, notes)
+        else:
+            pred, nodes, layout = read_table(path, choices, notes)
+    if _probabilities_as_logits(pred):
+        mend = "name the columns prob_CLASS" if layout else "name the array probs"
+        notes.append(
+            f"The logits in {name} look like probabilities, but were read as logits, which makes the model seem "
+            f"under-confident. If they are probabilities, {mend}."
+        )
+        warnings.warn(notes[-1], CalibrationWarning, stacklevel=3)
+
+    reading = _reading(pred, name)
+    fields: dict[str, Any] = {}
+    if edges is not None:
+        fields["edge_index"], reading["edges"] = read_edges(edges, nodes)
+    if features is not None:
+        fields["features"], reading["features"] = read_features(features, nodes, pred.labels.numpy())
+    for field, what in (("edge_index", "edges"), ("features", "features")):
+        if field in fields and getattr(pred, field) is not None:
+            notes.append(f"The {what} in {name} were replaced by those given.")
+    if layout is not None:
+        fields["node_ids"] = nodes.key.ids
+        unused = unused_titles(layout, nodes)
+    if unused:
+        notes.append(f"In {name}, these {'columns' if layout else 'arrays'} were not used: {listed(unused)}.")
+    notes = list(dict.fromkeys([*pred.notes, *notes]))
+    return Loaded(changed(pred, **fields, name=pred.name or name, notes=notes, reading=reading), name, layout, unused)
+
+
+def load_predictions(
+    path: storage.PathLike,
+    edges: storage.PathLike | None = None,
+    *,
+    features: storage.PathLike | None = None,
+    id: str | None = None,
+    label: str | None = None,
+    split: str | int | None = None,
+    groups: Sequence[str] = (),
+) -> Predictions:
+    """Read predictions from a table or an `.npz` file. docs/formats.md has the layouts.
+
+    Args:
+        path: CSV (also gzipped), Parquet, `.xlsx` or `.npz`, with one row a node.
+        edges: a table of edges, or an `.npy` or `.npz` file of them. It names nodes by id, or else by row number.
+        features: a table or a matrix (`.npy`, `.npz`, also sparse) with one row a node, matched by id where possible.
+        id, label, split: the column or array that holds the ids, the labels or the split; "none" if there is none.
+            By default each is found by its usual names. Where an `.npz` holds several splits, `split` is a number.
+        groups: columns or arrays, such as a country, whose values an audit tests one by one.
+
+    Returns:
+        The predictions. Their `reading` says what was read, and their `notes` what was guessed or ignored.
+
+    >>> from pathlib import Path
+    >>> _ = Path("pred.csv").write_text("paper,label,prob_cat,prob_dog\\n7,cat,0.8,0.2\\n5,,0.4,0.6\\n")
+    >>> _ = Path("edges.csv").write_text("source,target\\n5,7\\n")
+    >>> pred = gu.load_predictions("pred.csv", "edges.csv", id="paper")
+    >>> pred.edge_index.tolist(), pred.reading["edges"]
+    ([[1], [0]], "1 from edges.csv, matched by the ids in 'paper'")
+    """
+    for option, value in (("path", path), ("edges", edges), ("features", features)):
+        if not (isinstance(value, str) or hasattr(value, "__fspath__") or (value is None and option != "path")):
+            raise InputError(f"{option} must be a file's name; for values in memory use Predictions or pred.replace")
+    names = [None if name is None else str(name) for name in (id, label, split)]
+    groups = [groups] if isinstance(groups, str) else [str(name) for name in groups or ()]
+    return load(path, edges, features, Choices(names[0], names[1], names[2], groups)).pred

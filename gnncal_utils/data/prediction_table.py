@@ -1,160 +1,226 @@
-"""Predictions as CSV: one row a node."""
+"""Predictions as a table: one row a node."""
 
-import csv
-import gzip
 import re
-import unicodedata
-from contextlib import nullcontext
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from .. import storage
-from ..arrays import UNLABELLED
 from ..errors import InputError, RowError
 from ..predictions import Predictions, check_predictions
-from ..split import PARTS, Split
-from .text_table import Table, TextFile, escape
+from ..split import PARTS
+from .node_ids import Key, Nodes, as_key, bare
+from .table_columns import (
+    ID_NAMES,
+    LABEL_NAMES,
+    Choices,
+    embedding_columns,
+    is_index,
+    is_score,
+    named_as_usual,
+    named_by_user,
+    plain,
+    score_columns,
+    titles_of,
+)
+from .table_files import open_table
+from .table_labels import in_counting_order, read_labels
+from .table_output import write_table
+from .table_split import find_split, parts_text
+from .text_file import cells_of
+from .text_table import Table, is_number, listed
 
-COLUMN = re.compile(r"(node|label|split)|(prob|logit)(?:\s*_\s*|\s+)(.+)|(emb)[\s_]+(\d+)", re.IGNORECASE | re.DOTALL)
-UNKNOWN = ("", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "?", "-")
-SPLITS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "testing": 2}
-SPLITS |= dict.fromkeys((*UNKNOWN, "unused", "unlabelled", "unlabeled"), -1)
-
-
-def _columns(header: list[str], row: int) -> dict[str, dict[str, int]]:
-    """For each kind of column, the place of each by its class name or number."""
-    columns: dict[str, dict[str, int]] = {}
-    for place, title in enumerate(header):
-        if match := COLUMN.fullmatch(title):
-            kind, *name = filter(None, match.groups())
-            if columns.setdefault(kind.lower(), {}).setdefault("".join(name), place) != place:
-                raise InputError(f"row {row}: the column {title!r} appears twice")
-    if "prob" in columns and "logit" in columns:
-        raise InputError(f"row {row}: there are both prob_ and logit_ columns; keep one kind")
-    if "label" not in columns:
-        raise InputError(f"row {row}: there is no label column; add one, with empty cells for unknown labels")
-    if len(columns.get("prob") or columns["logit"]) < 2:
-        raise InputError(f"row {row}: there is a column for only one class; give one for every class")
-    return columns
-
-
-def whole_number(text: str) -> int | None:
-    """2 for `2`, `2.0` and `2,0`."""
-    match = re.fullmatch(r"([+-]?\d{1,15})(?:[.,]0*)?", text.strip())
-    return int(match[1]) if match else None
+CALIBRATED_BY = "calibrated_by"
+SAVETXT = re.compile(r"-?\d\.\d{18}e\+\d\d")  # how numpy.savetxt writes every number
 
 
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFC", text).casefold()
+@dataclass
+class Layout:
+    """A table of predictions: the place of each class's scores by the class's name, and the columns not used."""
+
+    table: Table
+    kind: str
+    scores: dict[str, int]
+    embedding: list[int]
+    unused: list[int]
 
 
-def _labels(table: Table, column: int, names: list[str]) -> np.ndarray:
-    """Each row's class, by name or else by index. A name takes the letter case that the labels give it."""
-    codes, found = pd.factorize(table.texts(column))
-    texts, numbers = [text.strip() for text in found], [whole_number(name) for name in names]
-
-    def by_name(text: str) -> int | None:
-        number = whole_number(text)
-        for options, key in ((names, text), (list(map(_folded, names)), _folded(text)), (numbers, number)):
-            if key is not None and list(options).count(key) == 1:
-                return list(options).index(key)
-        return UNLABELLED if text.lower() in UNKNOWN or number == UNLABELLED else None
-
-    def by_index(text: str) -> int | None:
-        number = whole_number(text)
-        return by_name(text) if number is None else number if UNLABELLED <= number < len(names) else None
-
-    classes = [by_name(text) for text in texts[: 10 * len(names) + 100]]
-    if None in classes:
-        # Where class names are numbers too, the labels are all names or all indices.
-        indexed = [by_index(text) for text in texts[: len(classes)]]
-        if None in indexed:
-            position = int(np.argmax(codes == (classes if any(numbers) else indexed).index(None)))
-            known = (
-                f"a class of the columns ({', '.join(map(repr, names[:8]))}) nor an index from 0 to {len(names) - 1}"
-            )
-            raise table.fault(position, f"the label {texts[codes[position]][:40]!r} is neither {known}")
-        classes = indexed
-    if len(classes) < len(texts):
-        raise InputError(f"the label column holds {len(texts)} different texts for {len(names)} classes")
-    for text, label in zip(texts, classes, strict=True):
-        if label is not None and label >= 0 and _folded(text) == _folded(names[label]) and names[label] not in texts:
-            names[label] = text
-    return np.array(classes)[codes]
+def _is_header(cells: list[str]) -> bool:
+    return any(map(is_score, cells)) and sum(is_score(cell) or plain(cell) in ("label", "node") for cell in cells) > 1
 
 
-def _split(table: Table, column: int) -> Split:
-    codes, found = pd.factorize(table.texts(column))
-    roles = np.array([SPLITS.get(text.strip().lower(), -2) for text in found])[codes]
-    if (roles == -2).any():
-        position = int(roles.argmin())
-        raise table.fault(
-            position, f"the split {found[codes[position]][:40]!r} is not one of train, val, test or empty"
-        )
-    return Split(*(roles == role for role in range(3)))
-
-
-def read_csv(path: storage.PathLike) -> Predictions:
-    file = TextFile(path)
-
-    def is_header(cells: list[str], least: int) -> bool:
-        matches = [match for cell in cells if (match := COLUMN.fullmatch(cell))]
-        return len(matches) >= least and any(match[2] for match in matches)
-
-    found = file.find(lambda cells: is_header(cells, 2)) or file.find(lambda cells: is_header(cells, 1))
-    if found is None:
-        raise InputError("no header row was found; it needs label, and prob_CLASS or logit_CLASS for each class")
-    delimiter, number, header = found
-    columns = _columns(header, number + 1)
-    kind = "prob" if "prob" in columns else "logit"
-    embedding = [place for _, place in sorted(columns.get("emb", {}).items(), key=lambda item: int(item[0]))]
-    table = file.read(delimiter, number + 1, header, [*columns[kind].values(), *embedding])
-    if table.cells.empty:
-        raise InputError("there are no rows below the header")
-    names = list(columns[kind])
-    parts: dict[str, Any] = {f"{kind}s": np.column_stack([table.numbers(place) for place in columns[kind].values()])}
-    parts["labels"] = _labels(table, columns["label"][""], names)
-    if embedding:
-        parts["embedding"] = np.column_stack([table.numbers(place) for place in embedding])
-    if "split" in columns:
-        parts["split"] = _split(table, columns["split"][""])
-    if "node" in columns:
-        parts["node_ids"] = ids = table.texts(columns["node"][""]).to_numpy()
-        if (ids == "").any():
-            raise table.fault(int((ids == "").argmax()), "the node id is empty")
+def _open(path: storage.PathLike, choices: Choices, notes: list[str]) -> Layout:
+    file, place = open_table(path, _is_header, notes)
+    if isinstance(file, Table):
+        header = file.header
+    elif place := place or file.find(lambda cells: any(map(is_score, cells))):
+        header = titles_of(place.cells)
+    else:
+        raise InputError("no header row was found; it needs a column prob_CLASS or logit_CLASS for each class")
+    named = [name for name in (choices.id, choices.label, choices.split, *choices.groups) if name in header]
     try:
-        return Predictions(**parts, class_names=names)
+        kind, scores = score_columns(header, [header.index(name) for name in named])
+        embedding = embedding_columns(header)
+    except InputError as error:
+        raise InputError(f"row {place.number + 1}: {error}" if place else str(error)) from None
+    if not isinstance(file, Table):
+        assert place is not None
+        delimiter, number, _ = place
+
+        def is_row(line: str) -> bool:
+            """An id or a label may start with #."""
+            cells = cells_of(line, delimiter)
+            return any(column < len(cells) and is_number(cells[column]) for column in scores.values())
+
+        file.drop_comments(lambda line: is_row(line) and (delimiter != " " or line.split()[0] != "#"))
+        file = file.read(delimiter, number + 1, header, [*scores.values(), *embedding])
+    if file.cells.empty:
+        raise InputError("there are no rows below the header")
+    scores = {name: scores[name] for name in in_counting_order(list(scores))}
+    return Layout(file, kind, scores, embedding, file.others([*scores.values(), *embedding]))
+
+
+def _places(layout: Layout, name: str | None, option: str, usual: tuple[str, ...]) -> list[int]:
+    """The column that the user named, or else the unused ones that have a usual name."""
+    titles = [layout.table.title(place) for place in range(len(layout.table.header))]
+    if name is None:
+        return named_as_usual(titles, usual, set(range(len(titles))) - set(layout.unused))
+    place = named_by_user(titles, name, option)
+    return [] if place is None else [place]
+
+
+def _use(layout: Layout, places: list[int]) -> None:
+    layout.unused = [place for place in layout.unused if place not in places]
+
+
+def _nodes(layout: Layout, name: str | None, notes: list[str]) -> Nodes:
+    table = layout.table
+
+    def others() -> list[Key]:
+        keys = (as_key(table.title(place), table.texts(place)) for place in layout.unused)
+        return [key for key in keys if key]
+
+    places = _places(layout, name, "--id", ID_NAMES)
+    if not places:
+        return Nodes(Key(len(table.cells)), name is not None, others, notes)
+    if len(places) > 1:
+        places = [place for place in places if as_key("", table.texts(place))] or places
+    title = table.title(places[0])
+    ids = table.texts(places[0])
+    if SAVETXT.fullmatch(ids[0]):
+        ids = np.array([bare(text) for text in ids], dtype=object)
+    settled = name is not None or title.lower() == "node"
+    if not (key := as_key(title, ids)):
+        seen = {"": -1}
+        row = next(row for row, text in enumerate(ids) if seen.setdefault(text, row) != row)
+        problem = f"{ids[row][:40]!r} is repeated; each must appear once" if ids[row] else "is empty"
+        hint = "" if settled else f". If {title!r} does not hold the ids, give --id another column, or none"
+        raise table.fault(row, f"the node id {problem}{hint}")
+    _use(layout, places[:1])
+    return Nodes(key, settled, others, notes)
+
+
+def _labels(layout: Layout, name: str | None, names: list[str], scores: np.ndarray, notes: list[str]) -> Any:
+    table = layout.table
+    places = _places(layout, name, "--label", LABEL_NAMES)
+    if not places:
+        if name is None:
+            notes.append("There is no column label, so every node is unlabelled; --label names another column.")
+        return None
+    if any(not np.array_equal(table.texts(place), table.texts(places[0])) for place in places[1:]):
+        raise InputError(f"any of {listed(map(table.title, places))} may hold the labels; say which with --label")
+    title = table.title(places[0])
+    guessed = name is None and title.lower() != "label"
+    _use(layout, places[:1])
+    try:
+        labels = read_labels(table.texts(places[0]), names, notes)
     except RowError as error:
-        raise table.fault(
-            error.row, f"{'the node id' if error.name == 'node_ids' else 'the row'} {error.problem}"
-        ) from None
+        hint = f". If {title!r} does not hold the labels, give --label another column, or none" if guessed else ""
+        raise table.fault(error.row, f"the label {error.problem}{hint}") from None
+    doubtful = guessed or (name is None and _places(layout, None, "--label", LABEL_NAMES))
+    if doubtful and len(labels) >= 30 and np.array_equal(labels, scores.argmax(1)):
+        raise InputError(f"{title!r} is the predicted class in every row; say which column is true with --label")
+    if guessed:
+        notes.append(f"The labels were taken from {title!r}; --label names another column.")
+    return labels
 
 
-def write_csv(pred: Predictions, path: storage.PathLike) -> None:
-    """Write ids, labels, split, probabilities and embedding as a table; `.gz` packs it. Edges and features stay out.
+def read_table(path: storage.PathLike, choices: Choices, notes: list[str]) -> tuple[Predictions, Nodes, Layout]:
+    """The predictions, the ways in which other files may name their rows, and the table that they came from."""
+    layout = _open(path, choices, notes)
+    table = layout.table
+    header = table.header
+    names = list(layout.scores)
+    columns = [table.numbers(place, minus_infinity=layout.kind == "logit") for place in layout.scores.values()]
+    scores = np.column_stack(columns)
+    parts: dict[str, Any] = {f"{layout.kind}s": scores, "groups": {}, "reading": {}}
+    if layout.embedding:
+        parts["embedding"] = np.column_stack([table.numbers(place) for place in layout.embedding])
 
-    A text that a spreadsheet would run as a formula gets an apostrophe before it, which `load_predictions` removes.
-    """
-    check_predictions(pred)
-    columns: dict[str, Any] = {} if pred.node_ids is None else {"node": list(map(escape, pred.node_ids))}
-    columns["label"] = np.array([*map(escape, pred.class_names), ""], dtype=object)[pred.labels.numpy()]
+    # What the user named is set aside first, so that no guess takes it.
+    for option, name in (("--id", choices.id), ("--label", choices.label), ("--split", choices.split)):
+        _use(layout, [] if name is None else _places(layout, name, option, ()))
+    nodes = _nodes(layout, choices.id, notes)
+    parts["labels"] = _labels(layout, choices.label, names, scores, notes)
+    layout.scores = dict(zip(names, layout.scores.values(), strict=True))
+    taken = set(range(len(header))) - set(layout.unused)
+    if found := find_split(table, choices.split, taken if choices.split is None else (), notes):
+        parts["split"] = found.split()
+        parts["reading"]["parts"] = parts_text(parts["split"], listed(map(table.title, found.columns)))
+        _use(layout, found.columns)
+    for name in choices.groups:
+        (place,) = _places(layout, name, "--group", ())
+        parts["groups"][table.title(place)] = np.array([text.strip() for text in table.texts(place)], dtype=object)
+        _use(layout, [place])
+    if CALIBRATED_BY in header:
+        parts["calibrated_by"] = next(filter(None, table.texts(header.index(CALIBRATED_BY))), None)
+        _use(layout, [header.index(CALIBRATED_BY)])
+    try:
+        return Predictions(**parts, class_names=names, copy=False), nodes, layout
+    except RowError as error:
+        raise table.fault(error.row, f"the row {error.problem}") from None
+
+
+def unused_titles(layout: Layout, nodes: Nodes) -> list[str]:
+    """The columns that played no part. An index that only counts the rows is not worth a word."""
+    table = layout.table
+    places = [place for place in layout.unused if table.title(place) != nodes.key.title]
+    counting = [place for place in places if is_index(table.header[place])]
+    counting = [place for place in counting if Key(0, ids=table.texts(place)).counts_from(0)]
+    return [table.title(place) for place in places if place not in counting]
+
+
+def prediction_columns(pred: Predictions) -> list[tuple[str, Any]]:
+    """Ids, labels, split, probabilities, embedding and groups, each column with its title."""
+    columns: dict[str, Any] = {} if pred.node_ids is None else {"node": pred.node_ids}
+    columns["label"] = np.array([*pred.class_names, None], dtype=object)[pred.labels.numpy()]
     if pred.split is not None:
         columns["split"] = np.select([getattr(pred.split, part).numpy() for part in PARTS], PARTS, "")
     columns |= {f"prob_{name}": values for name, values in zip(pred.class_names, pred.probs.numpy().T, strict=True)}
     if pred.embedding is not None:
         columns |= {f"emb_{place}": values for place, values in enumerate(pred.embedding.numpy().T)}
-    texts = "".join([*pred.class_names, *columns.get("node", [])])
-    quoting = csv.QUOTE_MINIMAL if texts.isascii() and not re.search(r"[\s;|]", texts) else csv.QUOTE_NONNUMERIC
-    packed, marked = Path(path).suffix.lower() == ".gz", not texts.isascii()  # Excel needs the mark to read UTF-8
-    with storage.atomic(path) as file, gzip.GzipFile("", "wb", 6, file, 0) if packed else nullcontext(file) as target:
-        pd.DataFrame(columns).to_csv(
-            target,
-            index=False,
-            quoting=quoting,
-            lineterminator="\n",
-            encoding="utf-8-sig" if marked else "utf-8",
-            mode="wb",
-        )
+    for name, values in pred.groups.items():
+        reserved = name.lower() in ("node", "label", "split", CALIBRATED_BY) or is_score(name) or name in columns
+        columns[f"group_{name}" if reserved else name] = values
+    if pred.calibrated_by is not None:
+        columns[CALIBRATED_BY] = np.full(len(pred.labels), pred.calibrated_by, dtype=object)
+    return list(columns.items())
+
+
+def write_csv(pred: Predictions, path: storage.PathLike) -> None:
+    """Write ids, labels, split, probabilities, embedding and groups as a table. Edges and features stay out.
+
+    A text that a spreadsheet would run as a formula gets an apostrophe before it, which `load_predictions` removes.
+
+    Args:
+        pred: the predictions. Calibrated ones get a column `calibrated_by`.
+        path: the file. A name that ends in `.gz` packs it, and one that ends in `.parquet` writes Parquet.
+
+    >>> gu.write_csv(gu.Predictions(probs=[[0.75, 0.25]], labels=[0], class_names=["cat", "dog"]), "out.csv")
+    >>> print(open("out.csv").read(), end="")
+    label,prob_cat,prob_dog
+    cat,0.75,0.25
+    """
+    check_predictions(pred)
+    write_table(prediction_columns(pred), path)

@@ -98,8 +98,8 @@ def test_edges_by_row_number(load):
 
 
 def test_numbers_as_class_names_win_over_indices(load):
-    assert load("label,logit_2,logit_1\n1,0,1\n2.0,1,0\n").labels.tolist() == [1, 0]
-    assert load("label,logit_10,logit_20\n1,0,1\n0,1,0\n").labels.tolist() == [1, 0]
+    assert load("label,logit_2,logit_1\n1,0,2\n2.0,2,0\n").labels.tolist() == [1, 0]
+    assert load("label,logit_10,logit_20\n1,0,2\n0,2,0\n").labels.tolist() == [1, 0]
 
 
 @pytest.mark.parametrize(
@@ -107,12 +107,11 @@ def test_numbers_as_class_names_win_over_indices(load):
     [
         (CLEAN.replace("\n7,", "\n\n08,"), None, "in.csv: row 6: the node id '08' is repeated"),
         (CLEAN, EDGES + "7,8\n", "edges.csv: row 4: the edge names the unknown node '8'"),
-        (CLEAN, "u,v\n007,08\n", "edges.csv: row 1: .*a header must say source and target"),
-        (CLEAN.replace("node", "id"), "0,1\n3,4\n", "edges.csv: row 2: .*rows count from 0 to 3"),
+        (CLEAN, "u,08\n007,08\n", "edges.csv: row 1: .*a header must say source and target"),
+        (CLEAN.replace("node", "name"), "0,1\n3,4\n", "edges.csv: row 2: .*rows count from 0 to 3"),
         (CLEAN.replace("node", "id"), "0,1,2\n1,2,3\n2,3,0\n", "may be an index"),
         (CLEAN.replace("emb_0", "logit_dog"), None, "row 1: there are both prob_ and logit_"),
         (CLEAN.replace("emb_0", "PROB_dog"), None, "row 1: the column 'PROB_dog' appears twice"),
-        (CLEAN.replace("label", "truth"), None, "row 1: there is no label column"),
         (CLEAN.replace("val,", "train+val,"), None, "row 3: the split 'train\\+val'"),
         (CLEAN.replace("08,dog", "08,cat"), None, "row 3: the label 'cat' is neither"),
         (CLEAN.replace("08,dog", "08,2"), None, "row 3: the label '2' is neither"),
@@ -147,7 +146,7 @@ def test_two_decimals_are_renormalised_with_a_stated_floor(load):
 
 
 def test_bad_npz_files(tmp_path):
-    path, good = tmp_path / "in.npz", {"logits": np.eye(3), "labels": [0, 1, 2]}
+    path, good = tmp_path / "in.npz", {"logits": 2 * np.eye(3), "labels": [0, 1, 2]}
     np.savez(path, **good, val_mask=[0, 1], class_names=list("abc"))
     assert gu.load_predictions(path).split.val.tolist() == [True, True, False]
     faults = {

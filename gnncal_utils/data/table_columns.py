@@ -1,0 +1,106 @@
+"""Which column is which: by the user's word, by its documented name, or by a usual one."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from ..errors import InputError
+from .text_table import listed, unescape
+
+NONE = "none"  # as a column's name: there is no such column
+# Usual names, in lower case and without separators. The first of each is the documented one.
+ID_NAMES = ("node", "nodeid", "nodeids", "nodeidx", "nodeindex", "nodename", "nid", "vertex", "vertexid", "id", "ids")
+LABEL_NAMES = ("label", "labels", "y", "ytrue", "truey", "truelabel", "labeltrue", "trueclass", "truth", "groundtruth")
+LABEL_NAMES += ("gt", "gold", "goldlabel", "actual", "target", "targets", "class")
+
+# The second pattern of each pair is tried only where the first finds no column.
+SCORES = (
+    re.compile(r"(prob|logit)(?:\s*_\s*|\s+)(.+)", re.IGNORECASE | re.DOTALL),
+    re.compile(r"(prob|logit)(?:s|a|as|ability|abilities)?(?:[\s_.:\[(-]+|(?=\d))(.+?)[\])]?", re.IGNORECASE),
+)
+EMBEDDING = (re.compile(r"emb[\s_]+(\d+)", re.IGNORECASE), re.compile(r"emb(?:ed|edding)?[\s_.-]*(\d+)", re.IGNORECASE))
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The columns that the user named. None leaves the choice to the reader."""
+
+    id: str | None = None
+    label: str | None = None
+    split: str | None = None
+    groups: Sequence[str] = ()
+
+
+def plain(title: str) -> str:
+    """`Node ID`, `node_id` and `nodeId` all give nodeid."""
+    return re.sub(r"[\W_]+", "", title.lower())
+
+
+def named_by_user(titles: Sequence[str], name: str, option: str) -> int | None:
+    """The place of the column `name`, or None if the name says that there is no such column."""
+    for spelling in (str, str.casefold, plain):
+        places = [place for place, title in enumerate(titles) if spelling(title) == spelling(name.strip())]
+        if len(places) > 1:
+            raise InputError(f"{option} {name}: that name appears twice")
+        if places:
+            return places[0]
+    if name.lower() == NONE and option != "--group":
+        return None
+    raise InputError(f"{option} {name}: there is nothing of that name; the file has {listed(titles, 20)}")
+
+
+def named_as_usual(titles: Sequence[str], names: Sequence[str], taken: Collection[int] = ()) -> list[int]:
+    """The place of the column with the documented name, or else the places of all with a usual one."""
+    free = {place: title for place, title in enumerate(titles) if place not in taken}
+    documented = [place for place, title in free.items() if title.lower() == names[0]]
+    if len(documented) > 1:
+        raise InputError(f"the column {titles[documented[1]]!r} appears twice")
+    # Neo4j marks a node's id as in `paperId:ID(Paper)`.
+    bare = {place: re.sub(r".*:ID(\(.*\))?$", "id", title) for place, title in free.items()}
+    return documented or [place for place, title in bare.items() if plain(title) in names]
+
+
+def is_index(title: str) -> bool:
+    """Whether this is the title that pandas or R leaves above a data frame's index."""
+    return bool(re.fullmatch(r"|unnamed: \d+(\.\d+)?|index|idx|level_0", title.lower()))
+
+
+def is_score(title: str) -> bool:
+    return any(pattern.fullmatch(title) for pattern in SCORES)
+
+
+def score_columns(header: list[str], taken: Collection[int] = ()) -> tuple[str, dict[str, int]]:
+    """The kind of the scores, `prob` or `logit`, and the place of each class's column by the class's name."""
+    kinds: dict[str, dict[str, int]] = {}
+    for pattern in SCORES:
+        for place, title in enumerate(header):
+            match = None if place in taken else pattern.fullmatch(title)
+            if match and kinds.setdefault(match[1].lower(), {}).setdefault(match[2], place) != place:
+                raise InputError(f"the column {title!r} appears twice")
+        if kinds:
+            break
+    if not kinds:
+        raise InputError(f"it needs a column prob_CLASS or logit_CLASS for each class; it has {listed(header)}")
+    if len(kinds) > 1:
+        raise InputError("there are both prob_ and logit_ columns; keep one kind")
+    kind, places = kinds.popitem()
+    if len(places) < 2:
+        raise InputError("there is a column for only one class; give one for every class")
+    return kind, places
+
+
+def embedding_columns(header: list[str]) -> list[int]:
+    """The places of `emb_0`, `emb_1`, ... in the order of their numbers."""
+    places: dict[int, int] = {}
+    for pattern in EMBEDDING:
+        for place, title in enumerate(header):
+            if (match := pattern.fullmatch(title)) and places.setdefault(int(match[1]), place) != place:
+                raise InputError(f"the column {title!r} appears twice")
+        if places:
+            break
+    return [places[number] for number in sorted(places)]
+
+
+def titles_of(cells: list[str]) -> list[str]:
+    """The header's cells, without the apostrophes that kept them text in a spreadsheet."""
+    return [unescape(cell) for cell in cells]
