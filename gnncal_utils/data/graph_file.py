@@ -4,15 +4,17 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
 from .. import storage
-from ..arrays import as_edges, as_features, as_labels, as_tensor
+from ..arrays import as_edges, as_features, as_labels
 from ..errors import InputError
 from ..graph import adjacency, edge_list
 from ..sparse import scipy_csr, sparse_tensor
 from ..split import PARTS
+from .named_split import named_masks
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -29,9 +31,23 @@ def graph_parts(graph: Any) -> tuple[Tensor, Tensor, Tensor]:
     return as_features(graph.x, nodes), as_edges(graph.edge_index, nodes), as_labels(graph.y, nodes, math.inf)
 
 
+def _masks(mapping: Any, nodes: int) -> dict[str, Tensor]:
+    """The split under PyG's names, whatever its names were: masks of shape (N,), or (N, S) for S splits."""
+    return {f"{part}_mask": masks.squeeze(1) for part, masks in named_masks(mapping, nodes).items()}
+
+
+def _check_dense_size(features: sp.csr_array) -> None:
+    """A few bytes of a sparse matrix can claim any width."""
+    size = 4 * math.prod(features.shape)
+    if size > storage.MAX_BYTES:
+        raise InputError(f"too large: features of shape {features.shape} exceed {storage.MAX_BYTES // 2**30} GiB")
+    if size > storage.ALWAYS_UNPACKED and features.shape[1] > 100 * features.nnz:
+        raise InputError(f"too large: it claims {features.shape[1]:,} feature columns for {features.nnz:,} values")
+
+
 def to_arrays(graph: Any) -> storage.Arrays:
     x, edges, labels = graph_parts(graph)
-    masks = {name: graph[name].cpu().numpy() for name in MASKS if name in graph}
+    masks = {name: mask.numpy() for name, mask in _masks(graph, len(labels)).items()}
     matrices = storage.pack_csr("adj", adjacency(edges, len(labels))) | storage.pack_csr("attr", scipy_csr(x))
     return {**matrices, "labels": labels.numpy(), **masks}
 
@@ -39,14 +55,15 @@ def to_arrays(graph: Any) -> storage.Arrays:
 def from_arrays(arrays: storage.Arrays, name: str, *, dense: bool = True) -> "Data":
     from torch_geometric.data import Data  # takes seconds, and an audit does without it
 
-    edges, features = storage.unpack_csr("adj", arrays), storage.unpack_csr("attr", arrays)
+    edges = storage.unpack_csr("adj", arrays)
+    features = storage.unpack_csr("attr", arrays)
     nodes = features.shape[0]
     if edges.shape != (nodes, nodes):
         raise InputError(f"the adjacency has shape {edges.shape}, but there are features for {nodes} nodes")
     if "labels" not in arrays:
         raise InputError("the array 'labels' is missing")
-    if dense and 4 * math.prod(features.shape) > storage.MAX_BYTES:
-        raise InputError(f"too large: features of shape {features.shape} exceed {storage.MAX_BYTES // 2**30} GiB")
+    if dense:
+        _check_dense_size(features)
     edges.eliminate_zeros()
     graph = Data(
         x=as_features(torch.from_numpy(features.toarray()) if dense else sparse_tensor(features), nodes),
@@ -54,11 +71,7 @@ def from_arrays(arrays: storage.Arrays, name: str, *, dense: bool = True) -> "Da
         y=as_labels(arrays["labels"], nodes, nodes),
         name=name,
     )
-    for key in MASKS:
-        if key in arrays:
-            if arrays[key].shape[:1] != (nodes,) or arrays[key].ndim > 2:
-                raise InputError(f"{key} has shape {arrays[key].shape}; expected ({nodes},) or ({nodes}, splits)")
-            graph[key] = as_tensor(key, arrays[key]).bool()
+    graph.update(_masks(arrays, nodes))
     return graph
 
 

@@ -20,7 +20,9 @@ def _read(path: Path, name: str) -> Data:
 
 
 def _from_catalogue(name: str, data: Path | None, timeout: float | None) -> Data:
-    entry, cached, damage = CATALOGUE[name], storage.cache_folder() / "graphs" / f"{name}.npz", ""
+    entry = CATALOGUE[name]
+    cached = storage.cache_folder() / "graphs" / f"{name}.npz"
+    damage = ""
     if cached.exists():
         try:
             return _read(cached, name)
@@ -50,15 +52,25 @@ def _is_path(name: storage.PathLike) -> bool:
 def dataset_name(name: storage.PathLike) -> str:
     """The `name` that `load_graph` gives the graph."""
     key = str(name).strip().lower().replace("-", "_")
-    return key if key in (*CATALOGUE, "synthetic") else Path(name).stem if _is_path(name) else Path(name).name
+    if key in (*CATALOGUE, "synthetic"):
+        return key
+    return Path(name).stem if _is_path(name) else Path(name).name
 
 
 def load_graph(name: storage.PathLike, *, timeout: float | None = None) -> Data:
-    """A PyG `Data` with raw features `x`, undirected `edge_index`, `y`, `name` and any public masks.
+    """A graph by name or path. A name is looked for in the folder `GNNCAL_DATA`, in the cache, and then downloaded.
 
     Args:
         name: a catalogue name, `synthetic`, the path of an `.npz` file, or a folder in OGB's layout.
         timeout: seconds to wait for a download; by default, as long as it takes.
+
+    Returns:
+        A PyG `Data` with raw features `x` (N, F), `edge_index` (2, E) in both directions and without loops, labels
+        `y` (N,) and `name`. A split in the file, under any usual name such as `idx_train`, becomes `train_mask`,
+        `val_mask` and `test_mask`, of shape (N,), or (N, S) for S splits.
+
+    >>> gu.load_graph("synthetic").x.shape
+    torch.Size([2000, 400])
     """
     key = dataset_name(name)
     if _is_path(name):

@@ -171,3 +171,46 @@ def test_generated_splits_have_their_shape(nodes, classes, index):
     assert all(torch.equal(fold.test, folds[0].test) for fold in folds)
     assert torch.equal(folds[0].train, folds[1].val | folds[2].val)
     assert torch.equal(graph.y[folds[0].train | folds[0].val].bincount(), graph.y.bincount() * 15 // 100)
+
+
+def test_a_split_under_other_names_or_as_rows_is_the_split(graph, tmp_path):
+    splits = [gu.public_split(graph, index) for index in range(10)]
+    rows = {part: torch.stack([getattr(split, part) for split in splits]) for part in ("train", "val", "test")}
+    layouts = {
+        3: {f"{part}_mask": masks for part, masks in rows.items()},
+        4: {f"{part}_masks": masks.T.float() for part, masks in rows.items()},
+        0: {f"idx_{part}": masks[0].nonzero()[:, 0] for part, masks in rows.items()},
+    }
+    write_graph(graph, path := tmp_path / "mine.npz")
+    arrays = dict(np.load(path))
+    for index, layout in layouts.items():
+        np.savez(path, **arrays, **layout)
+        for holder in (graph.clone().update(layout), gu.load_graph(path)):
+            holder.y = holder.y.roll(1)  # a split that was drawn anew would differ
+            split = gu.public_split(holder, index)
+            assert all(torch.equal(getattr(split, part), masks[index]) for part, masks in rows.items())
+
+
+@pytest.mark.parametrize("parts", ["train", "test", "train test", "train val", "val test"])
+def test_a_partial_split_is_kept_and_completed(graph, parts):
+    whole = gu.kfold_split(graph)
+    partial = graph.clone().update({f"{part}_mask": getattr(whole, part) for part in parts.split()})
+    with pytest.warns(gu.CalibrationWarning, match="the rest was drawn"):
+        split = gu.public_split(partial)
+    assert all(torch.equal(getattr(split, part), getattr(whole, part)) for part in parts.split())
+
+
+def test_validation_nodes_come_from_the_test_nodes_if_no_others_are_left(graph):
+    train = torch.arange(900) < 300
+    with pytest.warns(gu.CalibrationWarning, match="train=300, val=200, test=400"):
+        assert torch.equal(
+            gu.public_split(graph.clone().update({"train_mask": train, "test_mask": ~train})).train, train
+        )
+
+
+@pytest.mark.parametrize("columns", [10**11, 2 * 10**6])
+def test_a_tiny_file_that_claims_many_columns_is_refused(columns, tmp_path):
+    write_graph(synthetic_graph(900, 10, 2, 2), path := tmp_path / "wide.npz")
+    np.savez(path, **dict(np.load(path)) | {"attr_shape": [900, columns]})
+    with pytest.raises(gu.InputError, match=r"wide\.npz: too large"):
+        gu.load_graph(path)
