@@ -1,103 +1,103 @@
-"""`Predictions` from a user's own PyG-style model."""
+"""`Predictions` from a user's own model."""
 
-import copy
-import inspect
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from itertools import chain
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.nn import Linear, MessagePassing
 
-from ..arrays import UNLABELLED, as_tensor
-from ..errors import InputError, check_choice
-from ..predictions import Predictions
+from ..arrays import ArrayLike, as_edges, as_features
+from ..data.named_split import PART_OF_WORD, split_from, split_names, words_of
+from ..errors import CalibrationWarning, InputError, check_choice
+from ..graph import adjacency
+from ..predictions import Predictions, changed
 from ..split import Split
-
-SPLIT_NAMES = (("train",), ("val", "valid", "validation"), ("test",))
-
-
-@contextmanager
-def _borrowed(model: nn.Module) -> Iterator[None]:
-    """Evaluation mode. Afterwards each module has its own mode and caches back."""
-    before = [(module, dict(vars(module))) for module in model.modules()]
-    try:
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            model.eval()
-            yield
-    finally:
-        for module, attributes in before:
-            vars(module).update(attributes)
+from .arguments import Call, describe
+from .inputs import Inputs, edges_in, is_edge_list
+from .outputs import check_scores, spare_columns, unmasked
+from .running import Pass
+from .scoring import Scorer
+from .signature import GRAPH_ROLES, class_name, role_of, unwrapped
 
 
-def _arguments(model: nn.Module, data: Any) -> tuple[Any, ...]:
-    """What `forward` asks for: the whole `Data`, or `x`, `edge_index` and any other required attribute."""
-    parameters = list(inspect.signature(getattr(model, "_orig_mod", model).forward).parameters.values())
-    names = [parameter.name for parameter in parameters]
-    required = [
-        p.name for p in parameters if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
-    ]
-    if len(required) == 1 and "edge_index" not in names:
-        wanted = ["x"] if required[0] in ("x", "features") else []
-    else:
-        wanted = ["x", "edge_index", *required[2:]]
-    for name in wanted:
-        if getattr(data, name, None) is None:
-            raise InputError(f"the model's forward needs {name}, which data lacks; pass its arguments as args=(...)")
-    return tuple(getattr(data, name) for name in wanted) or (data,)
+def _embedding_module(model: nn.Module, embedding: str | nn.Module | None) -> nn.Module | None:
+    if embedding is None:
+        return None
+    inner = dict(unwrapped(model).named_modules())
+    module = (dict(model.named_modules()) | inner).get(embedding) if isinstance(embedding, str) else embedding
+    if not isinstance(module, nn.Module):
+        raise InputError(f"embedding must be a module of the model or its name: {', '.join(filter(None, inner))}")
+    if isinstance(module, torch.jit.ScriptModule):
+        raise InputError("TorchScript hides its layers; pass the model before scripting, or assign pred.embedding")
+    return unwrapped(module)
 
 
-def _layers(module: nn.Module) -> Iterator[nn.Module]:
-    """The outermost graph and linear layers that have weights."""
-    if not isinstance(module, MessagePassing | nn.Linear | Linear):
-        yield from chain.from_iterable(map(_layers, module.children()))
-    elif list(module.parameters()):
-        yield module
-
-
-def _run(
-    model: nn.Module, data: Any, args: Sequence[Any], embedding: str | nn.Module | None
-) -> tuple[Any, Tensor | None]:
-    """The model's output, and the named module's output or else the input of its last layer."""
-    seen: list[Tensor] = []
-    features = getattr(data, "x", None)
-
-    def keep(value: Any) -> None:
-        value = value[0] if isinstance(value, tuple) and value else value
-        by_node = isinstance(value, Tensor) and value.shape[:1] == (len(data.y),) and value.is_floating_point()
-        if by_node and (embedding is not None or value is not features):
-            seen[:] = [value.clone().reshape(len(value), -1)]
-
-    with ExitStack() as hooks, _borrowed(model):
-        if embedding is None:
-            for layer in _layers(model):
-                hooks.enter_context(
-                    layer.register_forward_pre_hook(lambda _, a, k: keep(a or k.get("x")), with_kwargs=True)
-                )
-        else:
-            modules = dict(model.named_modules())
-            module = modules.get(embedding) if isinstance(embedding, str) else embedding
-            if not isinstance(module, nn.Module):
-                raise InputError(
-                    f"embedding must be a module of the model or its name: {', '.join(filter(None, modules))}"
-                )
-            hooks.enter_context(module.register_forward_hook(lambda _module, _args, output: keep(output)))
-        output = model(*args)
-    if embedding is not None and not seen:
+def _embedding(scorer: Scorer, result: Pass, scores: Tensor) -> tuple[Tensor, str]:
+    """The embedding, and what it is."""
+    if len(scores) in result.hidden:
+        text, hidden = result.hidden[len(scores)]
+        if not torch.equal(hidden.cpu(), scores):
+            return hidden, text
+    elif scorer.embedding is not None:
         raise InputError("the module named as embedding was not called, or does not give one row a node")
-    return output, seen[0] if seen else None
+    else:
+        scripted = any(isinstance(module, torch.jit.ScriptModule) for module in scorer.model.modules())
+        cause = "TorchScript hides the model's layers" if scripted else "No hidden layer was found"
+        scorer.notes.append(f"{cause}, so the logits serve as the embedding. Assign pred.embedding for another.")
+    hidden, masked = unmasked(scores)
+    return hidden, "the logits, with masked ones raised to the lowest other" if masked else "the logits"
 
 
-def _split_of(data: Any) -> Split | None:
-    parts = []
-    for names in SPLIT_NAMES:
-        keys = [f"{name}_{kind}" for name in names for kind in ("mask", "idx", "index")]
-        parts.append(next((getattr(data, key) for key in keys if getattr(data, key, None) is not None), None))
-    if any(isinstance(part, Tensor) and part.numel() != len(part) for part in parts):
-        raise InputError("data holds several splits; say which one was used with split=public_split(data, index)")
-    return Split(*parts, num_nodes=len(data.y)) if any(part is not None for part in parts) else None
+def _edges(inputs: Inputs, call: Call, nodes: int, notes: list[str]) -> tuple[Tensor | None, str]:
+    """The graph, and where it is from. An edge list goes before a matrix, which may be a power of the adjacency."""
+    held = [(f"data.{key}", inputs.get(key)) for key in inputs.names(*GRAPH_ROLES)]
+    given = []
+    for argument in call:
+        of_features = "features" in (role_of(argument.name), role_of(argument.source.removeprefix("data.")))
+        if not of_features and not (argument is call[0] and role_of(argument.name) is None):
+            source = argument.source if argument.source.startswith("data.") else f"the argument {argument.name}"
+            given.append((source, argument.value))
+    found = {}
+    for source, value in [*given, *held]:
+        edges = edges_in(value, nodes, dense=True)
+        if edges is None and source == "data.edge_index":
+            edges = as_edges(value, nodes)
+        if edges is not None:
+            found[source] = edges.flip(0) if source.endswith("adj_t") else edges
+    if not found:
+        return None, "none"
+    passed = [source for source, _ in given if source in found]
+    lists = [source for source, value in [*given, *held] if is_edge_list(value)]
+    source = "data.edge_index" if "data.edge_index" in passed else [*lists, *found][0]
+    matrix = adjacency(found[source], nodes) if len(found) > 1 else None
+    for other in found:
+        if other != source and (adjacency(found[other], nodes) != matrix).nnz:
+            notes.append(f"The graph is that of {source}; {other} has other edges.")
+    return found[source], f"{found[source].shape[1]:,} pairs from {source}"
+
+
+def _features(inputs: Inputs, nodes: int, notes: list[str]) -> tuple[Tensor | None, str]:
+    for key in inputs.names("features")[:1]:
+        value = inputs.get(key)
+        try:
+            features = as_features(value[0] if getattr(value, "shape", ())[:-1] == (1, nodes) else value, nodes)
+            return features, f"{features.shape[1]:,} columns from data.{key}"
+        except InputError as error:
+            notes.append(f"data.{key} was not kept as the features ({error}).")
+    return None, "none"
+
+
+def _split(inputs: Inputs, split: Split | None, nodes: int, notes: list[str]) -> tuple[Split | None, str]:
+    if split is not None:
+        return split, "given as split="
+    if names := split_names(inputs.held):
+        return split_from(inputs.held, nodes), f"from {', '.join(f'data.{name}' for name in names)}"
+    near = [f"data.{key}" for key in inputs.held if set(words_of(key)) & {*PART_OF_WORD, "split", "splits"}]
+    if inputs.names("labels"):
+        unread = f" ({', '.join(near)} could not be read as one)" if near else ""
+        notes.append(f"The data holds no split{unread}, so training nodes are scored too. Pass split=Split(...).")
+    return None, "none"
 
 
 def from_model(
@@ -108,45 +108,98 @@ def from_model(
     split: Split | None = None,
     returns: str | None = None,
     args: Sequence[Any] | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    output: int | str | None = None,
     class_names: Sequence[str] | None = None,
+    node_ids: ArrayLike = None,
+    groups: Mapping[str, ArrayLike] | None = None,
+    name: str | None = None,
 ) -> Predictions:
-    """Run a trained model once, in evaluation mode, and leave it and `data` as they were.
+    """Run a trained model on a graph of N nodes, in evaluation mode, and leave it and `data` as they were.
+
+    Each parameter of `forward` gets what `data` holds under its name, optional ones such as `edge_weight` too.
+    The result's `reading` says how the model was called and where each part is from, and its `notes` what was guessed.
 
     Args:
-        model: takes `(x, edge_index)` or a `Data`; returns logits, log-probabilities, or one logit for two classes.
-        data: has `y`, and masks or index lists such as `val_mask` or `valid_idx`.
+        model: returns (N, K) logits or log-probabilities, or (N,) logits of class 1; also inside a tuple or dict.
+        data: a PyG `Data`, a dict or any object with such attributes. Labels `y` and a split under names such as
+            `val_mask` or `idx_val` are optional. The graph is `edge_index`, or an adjacency such as `adj_t`.
         embedding: the module (or its name) whose output is the embedding. By default the embedding is the
             input of the last layer, or the logits when there is no hidden layer.
         split: in place of the one in `data`.
         returns: `logits` or `probs`. Needed only when the output looks like probabilities.
-        args: the arguments of `forward`, for a model that takes others.
+        args: all positional arguments of `forward`. Nothing is then taken from `data` for the call.
+        kwargs: arguments of `forward` by name. Without `args`, the others are still taken from `data`.
+        output: the position or key of the scores, if the model returns several things.
+        class_names, node_ids, groups: as in `Predictions`.
+        name: what a report calls the model; by default its class.
+
+    Returns:
+        `Predictions` for all N nodes, with the graph, the features and the embedding.
+
+    Raises:
+        InputError: if the model cannot be called, or if two ways to call it give different scores.
+
+    Warns:
+        CalibrationWarning: for a cached layer that holds another graph, random scores, or more columns than classes.
+
+    >>> from torch_geometric.nn import GCN
+    >>> data = gu.load_graph("synthetic")
+    >>> data.edge_weight = torch.rand(data.num_edges)
+    >>> pred = gu.from_model(GCN(400, 16, 2, 6), data, split=gu.public_split(data))
+    >>> pred.reading["model"]
+    'GCN(x=data.x, edge_index=data.edge_index, edge_weight=data.edge_weight)'
+    >>> pred.reading["embedding"]
+    '16 columns: the input of convs.1'
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be a torch.nn.Module; got {type(model).__name__}")
-    if getattr(data, "y", None) is None:
-        raise InputError("data has no labels y; pass a PyG Data, with -1 for unlabelled nodes")
+    if not isinstance(kwargs, Mapping | None):
+        raise InputError(f"kwargs must map the names of forward's parameters to values; got {type(kwargs).__name__}")
     check_choice("returns", returns, (None, "logits", "probs"))
-    device = next(chain(model.parameters(), model.buffers()), torch.empty(0)).device
-    local = copy.copy(data).to(device) if hasattr(data, "to") else data
-    output, hidden = _run(model, local, _arguments(model, local) if args is None else args, embedding)
-    if not isinstance(output, Tensor):
-        raise InputError(f"the model returned a {type(output).__name__}; wrap it so that it returns the logits alone")
-    rows = output.reshape(len(output), -1)
-    if (
-        returns is None
-        and rows.min() >= 0
-        and rows.max() <= 1
-        and (rows.shape[1] == 1 or (rows.sum(1) - 1).abs().max() < 0.01)
-    ):
-        raise InputError("the model's output looks like probabilities; say returns='probs', or returns='logits'")
-    labels, scores = as_tensor("y", data.y), {returns or "logits": output}
-    return Predictions(
-        labels=labels.nan_to_num(UNLABELLED) if labels.is_floating_point() else labels,
-        logits=scores.get("logits"),
-        probs=scores.get("probs"),
-        split=_split_of(data) if split is None else split,
-        edge_index=getattr(data, "edge_index", None),
-        embedding=output if hidden is None else hidden,
-        features=getattr(data, "x", None),
+    notes: list[str] = []
+    inputs = Inputs(data)
+    labels = inputs.labels(notes)
+    classes = None if labels is None else int(labels.nan_to_num(posinf=0).max()) + 1
+    if class_names is not None:
+        classes = len(class_names)
+
+    scorer = Scorer(unwrapped(model), inputs, _embedding_module(model, embedding), classes, output, notes)
+    call, result = scorer.result(args, kwargs or {})
+    place, scores = scorer.scores(result)
+    check_scores(scores, inputs.nodes(), returns)
+    reading = {"model": describe(scorer.model, call) + ("" if place is None else f"[{place!r}]")}
+    if place is not None and output is None:
+        notes.append(
+            f"The model returned several things; [{place!r}] was taken as the scores. output= chooses another."
+        )
+
+    nodes = len(scores)
+    hidden, hidden_text = _embedding(scorer, result, scores)
+    reading["embedding"] = f"{hidden.numel() // nodes:,} columns: {hidden_text}"
+    split, reading["parts"] = _split(inputs, split, nodes, notes)
+    edges, reading["edges"] = _edges(inputs, call, nodes, notes)
+    features, reading["features"] = _features(inputs, nodes, notes)
+    pred = Predictions(
+        labels=labels,
+        logits=None if returns == "probs" else scores,
+        probs=scores if returns == "probs" else None,
+        split=split,
+        edge_index=edges,
+        embedding=hidden,
+        features=features,
+        node_ids=node_ids,
         class_names=class_names,
+        groups=groups,
+        name=class_name(scorer.model) if name is None else name,
+        notes=notes,
+        reading=reading,
     )
+
+    remarks = []
+    if class_names is None and (spare := spare_columns(pred.probs, pred.labels)):
+        remark, serious = spare
+        (scorer.doubts if serious else remarks).append(remark)
+    for doubt in scorer.doubts:
+        warnings.warn(doubt, CalibrationWarning, stacklevel=2)
+    return changed(pred, notes=[*scorer.doubts, *pred.notes, *remarks])

@@ -1,10 +1,18 @@
+"""What `from_model` makes of a model's output and of the data, and what it leaves untouched."""
+
+import warnings
+from collections import namedtuple
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch_geometric.nn import GAT, GCN, GCNConv, GraphSAGE, Sequential
+from torch_geometric.data import HeteroData
+from torch_geometric.nn import APPNP, GAT, GCN, GCNConv, GraphSAGE, Sequential, SGConv
 
 import gnncal_utils as gu
+
+pytestmark = pytest.mark.filterwarnings("error::gnncal_utils.CalibrationWarning")
 
 
 class Handwritten(nn.Module):
@@ -23,14 +31,6 @@ class Handwritten(nn.Module):
 class TakesData(Handwritten):
     def forward(self, data):
         return super().forward(data.x, data.edge_index).log_softmax(1)
-
-
-@pytest.fixture
-def data(graph):
-    data, split = graph.clone(), gu.public_split(graph)
-    data.train_mask, data.val_mask, data.test_mask = split.train, split.val, split.test
-    torch.manual_seed(0)
-    return data
 
 
 @pytest.mark.parametrize("kind", [GCN, GAT, GraphSAGE])
@@ -102,3 +102,175 @@ def test_index_lists_and_several_splits(data):
     data.train_mask = data.train_mask[:, None].repeat(1, 10)
     with pytest.raises(gu.InputError, match="several splits"):
         gu.from_model(Handwritten(), data)
+
+
+def test_what_was_read_is_said(data):
+    country = ["de", "fr", "it"] * 300
+    pred = gu.from_model(GCN(120, 16, 2, 4), data, groups={"country": country}, node_ids=range(1000, 1900))
+    assert pred.reading == {
+        "model": "GCN(x=data.x, edge_index=data.edge_index)",
+        "embedding": "16 columns: the input of convs.1",
+        "parts": "from data.train_mask, data.val_mask, data.test_mask",
+        "edges": f"{data.num_edges:,} pairs from data.edge_index",
+        "features": "120 columns from data.x",
+    }
+    assert (pred.name, pred.notes, pred.node_ids[1], list(pred.groups["country"])) == ("GCN", (), "1001", country)
+    assert gu.from_model(Handwritten(), data, name="fraud 3").name == "fraud 3"
+
+
+def test_a_split_under_other_names_or_none(data):
+    expected = [data.pop(f"{part}_mask") for part in ("train", "val", "test")]
+    data.train_mask_0 = expected[0]
+    assert "data.train_mask_0 could not be read" in gu.from_model(Handwritten(), data).notes[0]
+    data.idx_train, data.idx_val, data.idx_test = (mask.nonzero()[:, 0] for mask in expected)
+    split = gu.from_model(Handwritten(), data).split
+    assert all(map(torch.equal, (split.train, split.val, split.test), expected))
+
+
+def test_labels_may_be_absent_partial_or_one_hot(data):
+    model, labels = Handwritten(), data.pop("y")
+    pred = gu.from_model(model, data)
+    assert (pred.labels == -1).all()
+    assert pred.embedding.shape == (900, 8)
+    assert "no labels" in pred.notes[0]
+    known = data.train_mask
+    for given in (torch.where(known, labels, torch.nan), F.one_hot(labels) * known[:, None]):
+        data.y = given
+        assert torch.equal(gu.from_model(model, data).labels, torch.where(known, labels, -1))
+    data.y = torch.ones(900, 4)
+    with pytest.raises(gu.InputError, match="each node must have one class"):
+        gu.from_model(model, data)
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_labels_of_minus_and_plus_one_are_refused(data, outputs):
+    data.y = torch.where(data.y > 1, 1.0, -1.0)
+    with pytest.raises(gu.InputError, match="labels are -1 and 1"):
+        gu.from_model(Handwritten(outputs), data)
+
+
+def test_an_encoder_is_warned_of_and_a_missing_class_is_noted(data):
+    with pytest.warns(gu.CalibrationWarning, match="16 columns.*0 to 3.*encoder"):
+        assert "encoder" in gu.from_model(Handwritten(16), data).notes[0]
+    assert gu.from_model(Handwritten(6), data, class_names=list("abcdef")).notes == ()
+    rare = Handwritten(5, lambda logits: logits - 5 * torch.eye(5)[4])
+    assert "a class that no node has" in gu.from_model(rare, data).notes[0]
+
+
+@pytest.mark.parametrize("low", [-torch.inf, torch.finfo(torch.float32).min, -1e9])
+def test_masked_logits_are_kept_and_make_a_usable_embedding(data, low):
+    ruled_out = F.one_hot((data.y + 1) % 4).bool() & (torch.arange(900) % 2 == 0)[:, None]
+
+    class Masked(GCNConv):
+        def forward(self, x, edge_index):
+            return super().forward(x, edge_index).masked_fill(ruled_out, low)
+
+    pred = gu.from_model(Masked(120, 4), data)
+    assert (pred.logits[ruled_out] == low).all()
+    assert (pred.probs[ruled_out] == 0).all()
+    assert torch.equal(pred.embedding[~ruled_out], pred.logits[~ruled_out])
+    assert (pred.embedding[ruled_out] == pred.logits[~ruled_out].min()).all()
+
+
+Result = namedtuple("Result", ["hidden", "logits"])
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda z: (z, z.repeat(1, 2)),
+        lambda z: [z.repeat(1, 2), z],
+        lambda z: (z.sum(), z, None, (z, z)),
+        lambda z: {"emb": -z, "logits": z},
+        lambda z: Result(-z, z),
+    ],
+)
+def test_the_scores_are_found_among_several_results(data, pack):
+    model = Handwritten()
+    expected = gu.from_model(model, data).logits
+    model.finish = pack
+    pred = gu.from_model(model, data)
+    assert torch.equal(pred.logits, expected)
+    assert "was taken as the scores" in pred.notes[0]
+
+
+def test_two_results_that_could_be_the_scores_need_output(data):
+    model = Handwritten(finish=lambda z: (z, -z))
+    with pytest.raises(gu.InputError, match=r"0 of shape \(900, 4\).*output="):
+        gu.from_model(model, data)
+    assert torch.equal(gu.from_model(model, data, output=0).logits, -gu.from_model(model, data, output=-1).logits)
+
+
+@pytest.mark.parametrize(
+    ("finish", "message"), [(lambda z: z.mean(0, True), "each of the 900 nodes"), (lambda z: z.argmax(1), "scores")]
+)
+def test_other_output_is_refused(data, finish, message):
+    with pytest.raises(gu.InputError, match=message):
+        gu.from_model(Handwritten(finish=finish), data)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Handwritten,
+        lambda: SGConv(120, 4, cached=True),
+        lambda: Sequential("x, e", [(nn.Linear(120, 4), "x -> x"), (APPNP(2, 0.1, cached=True), "x, e -> x")]),
+    ],
+)
+def test_a_cache_of_other_edges_is_warned_of_and_not_scored(data, make):
+    model, other = make().eval(), data.clone()
+    other.edge_index = data.edge_index[:, ::2]
+    expected = gu.from_model(model, other).logits
+    own, stale = model(data.x, data.edge_index), model(other.x, other.edge_index)
+    assert torch.equal(gu.from_model(model, data).logits, own)
+    with pytest.warns(gu.CalibrationWarning, match="cached=True"):
+        assert torch.equal(gu.from_model(model, other).logits, expected)
+    with pytest.warns(gu.CalibrationWarning, match="cached=True"):
+        gu.from_model(model, data.subgraph(torch.arange(500)))
+    assert torch.equal(model(other.x, other.edge_index), stale)
+
+
+def test_torchscript_gets_its_mode_back_and_a_note(data):
+    data.edge_weight = torch.rand(data.num_edges)
+    model = torch.jit.script(GCN(120, 16, 2, 4, dropout=0.5, cached=True))
+    pred = gu.from_model(model, data)
+    assert all(module.training for module in model.modules())
+    assert model.convs[0]._cached_edge_index is None
+    assert (pred.name, "TorchScript" in pred.notes[0]) == ("GCN", True)
+    assert torch.equal(pred.logits, model.eval()(data.x, data.edge_index, data.edge_weight))
+    with pytest.raises(gu.InputError, match="TorchScript"):
+        gu.from_model(model, data, embedding="convs.0")
+
+
+def test_dropout_that_stays_on_is_warned_of(data):
+    with warnings.catch_warnings(action="ignore"):
+        traced = torch.jit.trace(nn.Sequential(nn.Dropout(), nn.Linear(120, 4)), data.x, check_trace=False)
+    for model in (Handwritten(finish=F.dropout), traced):
+        state = torch.get_rng_state()
+        with pytest.warns(gu.CalibrationWarning, match="other scores each time"):
+            gu.from_model(model, data)
+        assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_model_that_writes_to_its_input_leaves_the_data_as_it_was(data):
+    class Writes(Handwritten):
+        def forward(self, data):
+            data.x = super().forward(data.x.mul_(2), data.edge_index)
+            return data.x
+
+    before = data.x.clone()
+    assert torch.equal(gu.from_model(Writes(), data).features, before)
+    assert torch.equal(data.x, before)
+
+
+def test_one_node_type_of_a_heterogeneous_graph(data):
+    class ByType(Handwritten):
+        def forward(self, x_dict, edge_index_dict):
+            return {"paper": super().forward(x_dict["paper"], edge_index_dict["paper", "to", "paper"])}
+
+    graph, model = HeteroData(paper={"x": data.x, "y": data.y, "test_mask": data.test_mask}), ByType().eval()
+    graph["paper", "paper"].edge_index = data.edge_index
+    with pytest.raises(gu.InputError, match="HeteroData"):
+        gu.from_model(model, graph)
+    args = (graph.x_dict, graph.edge_index_dict)
+    assert torch.equal(gu.from_model(model, graph["paper"], args=args, output="paper").logits, model(*args)["paper"])

@@ -1,0 +1,125 @@
+"""What a user's `data` holds: values by name and by role, its labels and its graph."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+from torch_geometric.data import Dataset, HeteroData
+
+from ..arrays import UNLABELLED, as_edges, as_tensor
+from ..data.named_split import attributes
+from ..errors import InputError
+from .signature import GRAPH_ROLES, NAMES, PER_EDGE_ROLES, role_of
+
+
+class Inputs:
+    """A PyG `Data`, a dict or any object with attributes, read in one way."""
+
+    def __init__(self, data: Any) -> None:
+        if isinstance(data, Dataset) and len(data) == 1:
+            data = data[0]
+        if isinstance(data, HeteroData):
+            raise InputError(
+                "data is a HeteroData; pass the nodes that the model classifies, as in from_model(model, "
+                "data['paper'], args=(data.x_dict, data.edge_index_dict), output='paper')"
+            )
+        if isinstance(data, Dataset | Tensor | np.ndarray | list | tuple | str):
+            raise InputError(f"data must be one graph, as a PyG Data or a dict; got {type(data).__name__}")
+        self.data = data
+        self.held = {name: value for name, value in attributes(data).items() if not callable(value)}
+
+    def get(self, name: str) -> Any:
+        """The value of that name, which may be a property such as `num_nodes`; or None."""
+        if name in self.held or isinstance(self.data, Mapping):
+            return self.held.get(name)
+        value = getattr(self.data, name, None)
+        return None if callable(value) else value
+
+    def names(self, *roles: str) -> list[str]:
+        """The names under which `data` holds an array of one of these roles, the most usual first."""
+        found: list[str] = []
+        for role in roles:
+            usual = NAMES[role].split()
+            found += [name for name in usual if name in self.held or (name == usual[0] and self.get(name) is not None)]
+            found += [name for name in self.held if role_of(name) == role and name not in found]
+        return [name for name in found if self._fits_its_role(name)]
+
+    def _fits_its_role(self, name: str) -> bool:
+        """A short name, such as `weight` or `a`, may stand for something else."""
+        value = self.get(name)
+        if role_of(name) in PER_EDGE_ROLES:
+            return name in self.per_edge()
+        if role_of(name) == "adjacency":
+            return is_sparse(value) or getattr(value, "ndim", 0) > 1
+        return is_sparse(value) or hasattr(value, "__len__")
+
+    def per_edge(self) -> list[str]:
+        """The names of the tensors with one row for each edge."""
+        edges = self.names("edges")
+        shape = getattr(self.get(edges[0]), "shape", ()) if edges else ()
+        count = shape[-1] if shape else None
+        found = []
+        for name, value in self.held.items():
+            if not isinstance(value, Tensor) or role_of(name) in GRAPH_ROLES or value.ndim == 0:
+                continue
+            by_name = name.startswith("edge_") and role_of(name) in PER_EDGE_ROLES
+            if by_name or (len(value) == count and count != self.nodes()):
+                found.append(name)
+        return found
+
+    def nodes(self) -> int | None:
+        """The number of nodes, if labels or features show it."""
+        for name in self.names("features"):
+            shape = getattr(self.get(name), "shape", ())
+            if len(shape) == 2:
+                return int(shape[0])
+        labels = self.names("labels")
+        return len(self.get(labels[0])) if labels else None
+
+    def labels(self, notes: list[str]) -> Tensor | None:
+        """One class a node. NaN, or a one-hot row without a 1, marks an unlabelled node."""
+        names = self.names("labels")
+        if not names:
+            notes.append("The data has no labels y, so every node is unlabelled.")
+            return None
+        if names[0] != "y":
+            notes.append(f"The labels were taken from data.{names[0]}.")
+        labels = as_tensor(names[0], self.get(names[0]))
+        if labels.ndim == 2 and min(labels.shape) > 1:
+            if not ((labels == 0) | (labels == 1)).all() or labels.sum(1).max() > 1:
+                raise InputError(f"{names[0]} has shape {tuple(labels.shape)}; each node must have one class")
+            notes.append(f"data.{names[0]} was read as one-hot rows.")
+            return torch.where(labels.sum(1) == 1, labels.int().argmax(1), UNLABELLED)
+        labels = labels.flatten()
+        return torch.where(labels.isnan(), UNLABELLED, labels) if labels.is_floating_point() else labels
+
+
+def is_sparse(value: Any) -> bool:
+    """A sparse matrix of PyTorch, of SciPy or of the package torch_sparse."""
+    if isinstance(value, Tensor):
+        return value.layout != torch.strided
+    return sp.issparse(value) or hasattr(value, "sparse_sizes")
+
+
+def is_edge_list(value: Any) -> bool:
+    dense = isinstance(value, Tensor) and not is_sparse(value)
+    return dense and value.ndim == 2 and len(value) == 2 and value.dtype in (torch.int32, torch.int64)
+
+
+def edges_in(value: Any, nodes: int, *, dense: bool) -> Tensor | None:
+    """The (2, E) edges of an edge list or of an (N, N) adjacency, which may be dense if `dense`. Else None."""
+    if is_edge_list(value):
+        return as_edges(value.as_tensor() if hasattr(value, "as_tensor") else value, nodes)  # PyG has an EdgeIndex
+    if hasattr(value, "sparse_sizes"):
+        return torch.stack(value.coo()[:2]).cpu() if tuple(value.sparse_sizes()) == (nodes, nodes) else None
+    shape = tuple(getattr(value, "shape", ()))
+    if is_sparse(value) and shape == (nodes, nodes):
+        return as_edges(value, nodes)
+    if is_sparse(value) and shape[:2] == (nodes, nodes):  # a vector of attributes for each edge
+        return value.detach().cpu().to_sparse_coo().coalesce().indices()[:2]
+    if dense and shape in ((nodes, nodes), (1, nodes, nodes)):
+        return as_tensor("the adjacency", value).reshape(nodes, nodes).nonzero().T
+    return None
