@@ -64,7 +64,7 @@ def _scores(old: Scores | None, fields: Fields, copy: bool, notes: list[str]) ->
     return Scores("probs", _owned(probs, copy), floor or TINY)
 
 
-def _labels(value: Any, scores: Scores, notes: list[str]) -> Tensor:
+def _labels(value: Any, scores: Scores) -> Tensor:
     nodes, classes = scores.given.shape
     if value is None:
         return torch.full([nodes], UNLABELLED)
@@ -72,12 +72,17 @@ def _labels(value: Any, scores: Scores, notes: list[str]) -> Tensor:
     if given.shape[:1] != (nodes,):
         shapes = f"{scores.kind} has shape {(nodes, classes)} and labels has shape {tuple(given.shape)}"
         raise InputError(f"{shapes}; both need one row a node")
-    labels = as_labels(given, nodes, classes)
-    if classes == 2 and (labels == -1).any() and (labels == 1).any() and not (labels == 0).any():
-        if nodes > FEW_ROWS:
-            raise InputError(f"{SIGNED}. If -1 means the negative class, pass labels > 0")
-        notes.append(f"The {SIGNED}, so those rows are not scored.")
-    return labels
+    return as_labels(given, nodes, classes)
+
+
+def check_signs(rows: Rows) -> list[str]:
+    """Refuse a user's labels that look like -1 and +1 for two classes. With few rows, give a note."""
+    labels = rows.labels
+    if len(rows.class_names) > 2 or (labels == 0).any() or labels.min() == labels.max():
+        return []
+    if len(labels) > FEW_ROWS:
+        raise InputError(f"{SIGNED}. If -1 means the negative class, pass labels > 0")
+    return [f"The {SIGNED}, so those rows are not scored."]
 
 
 def checked_rows(old: Rows | None, fields: Fields, copy: bool) -> tuple[Rows, list[str]]:
@@ -99,7 +104,7 @@ def checked_rows(old: Rows | None, fields: Fields, copy: bool) -> tuple[Rows, li
     }
     new: Fields = {"scores": scores}
     if "labels" in fields:
-        new["labels"] = _owned(_labels(fields["labels"], scores, notes), copy)
+        new["labels"] = _owned(_labels(fields["labels"], scores), copy)
     for name, check in checks.items():
         if name in fields:
             new[name] = None if fields[name] is None else check(fields[name])

@@ -15,7 +15,7 @@ from . import storage
 from .arrays import UNLABELLED, ArrayLike
 from .context import Context
 from .errors import InputError, check_choice
-from .parts import CONTEXT_FIELDS, ROW_FIELDS, checked_context, checked_rows
+from .parts import CONTEXT_FIELDS, ROW_FIELDS, check_signs, checked_context, checked_rows
 from .rows import Rows
 from .sparse import compact
 from .split import PARTS, Split
@@ -109,11 +109,13 @@ class Predictions:
         self._assign(fields, copy=copy)
 
     @torch.inference_mode(False)  # tensors that are made in that mode do not count their changes
-    def _assign(self, fields: dict[str, Any], *, copy: bool) -> None:
+    def _assign(self, fields: dict[str, Any], *, copy: bool, from_user: bool = True) -> None:
         """Check the fields and take them. After an error, nothing has changed."""
         for field in fields:
             check_choice("a field's name", field, (*ROW_FIELDS, *CONTEXT_FIELDS, *REMARKS))
         rows, found = checked_rows(getattr(self, "rows", None), fields, copy)
+        if from_user and "labels" in fields:
+            found += check_signs(rows)
         self.context = checked_context(getattr(self, "context", None), fields, len(rows.labels), copy)
         self.rows = rows
 
@@ -123,6 +125,8 @@ class Predictions:
         self.reading = {str(topic): str(text) for topic, text in (remarks["reading"] or {}).items()}
         self.name = None if remarks["name"] is None else str(remarks["name"])
         self.calibrated_by = None if remarks["calibrated_by"] is None else str(remarks["calibrated_by"])
+        if "calibrated_by" not in fields and ("logits" in fields or "probs" in fields):
+            self.calibrated_by = None
         if "reading" not in fields:  # what was said of the old edges or split is no longer true
             for field, topic in (("edge_index", "edges"), ("split", "parts"), ("features", "features")):
                 if field in fields:
@@ -138,10 +142,11 @@ class Predictions:
         [[0.88, 0.12]]
         """
         result = copying.copy(self)
-        result._assign({"labels": self.labels} | fields, copy=True)
-        if result.rows.scores is self.rows.scores:
-            with torch.inference_mode(False):
-                result.rows = dataclasses.replace(result.rows, scores=copying.deepcopy(self.rows.scores))
+        result._assign(fields, copy=True)
+        shared = [name for name in ("scores", "labels") if getattr(result.rows, name) is getattr(self.rows, name)]
+        with torch.inference_mode(False):
+            copies = {name: copying.deepcopy(getattr(self.rows, name)) for name in shared}
+        result.rows = dataclasses.replace(result.rows, **copies)
         return result
 
     def mask(self, part: str = "test") -> Tensor:
@@ -190,9 +195,9 @@ def check_predictions(pred: object) -> None:
 
 
 def changed(pred: Predictions, **fields: Any) -> Predictions:
-    """`replace` for the package's own use: it copies no array."""
+    """`replace` for the package's own use: it copies no array, and trusts that a label of -1 means unlabelled."""
     result = copying.copy(pred)
-    result._assign(fields, copy=False)
+    result._assign(fields, copy=False, from_user=False)
     return result
 
 

@@ -45,6 +45,13 @@ def pred(graph):
 
 
 @pytest.fixture(scope="session")
+def weak(pred):
+    """That model with noise in its logits, so that the graph and the features have much to add."""
+    noise = torch.from_numpy(np.random.default_rng(0).normal(size=pred.logits.shape)).float()
+    return pred.replace(logits=(pred.logits + pred.logits.std() * noise) / 2)
+
+
+@pytest.fixture(scope="session")
 def remake():
     """Checked predictions like the given ones, with some inputs replaced."""
 

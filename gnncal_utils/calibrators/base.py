@@ -1,11 +1,9 @@
-"""The contract that every calibrator keeps, and the one place where labels are hidden."""
+"""The contract that every calibrator keeps."""
 
-import dataclasses
-import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -13,149 +11,205 @@ from torch import Tensor
 
 from .. import storage
 from ..arrays import UNLABELLED
-from ..errors import CalibrationWarning, InputError, check_integer, check_number
-from ..predictions import Predictions, changed, check_predictions, indices
+from ..errors import InputError
+from ..predictions import Predictions, changed, check_predictions
 from ..sparse import pick_device
-from ..split import Split
-from ..tools.streams import generator
+from .cautions import check_inputs, in_words, match_classes, warn, warn_if_worse, warn_of_absent_classes
+from .inputs import OPTIONAL, Inputs, offered, usual_lead
+from .labelled import Labelled
+from .options import check_options, whole
 from .temperature import fit_temperature, obstacle
 
 State = dict[str, Tensor]
-FOLDS = 5
+MOST_FOR_CHECK = 30_000  # validation nodes on which a finished fit is checked
 
 
-class Labelled(NamedTuple):
-    """Nodes whose labels a fit may use."""
+@dataclass(frozen=True)
+class Record:
+    """What the data of a fit was like."""
 
-    nodes: np.ndarray
-    labels: Tensor
-
-    @classmethod
-    def of(cls, pred: Predictions, part: str) -> "Labelled":
-        return cls(indices(pred.mask(part)), pred.labels[pred.mask(part)])
-
-    def take(self, chosen: np.ndarray) -> "Labelled":
-        return Labelled(self.nodes[chosen], self.labels[chosen])
-
-    def sample(self, most: int, seed: int) -> "Labelled":
-        return self.take(np.sort(generator(seed, 6).permutation(len(self.nodes))[:most]))
-
-    def folds(self, seed: int, count: int = FOLDS) -> Iterator[tuple["Labelled", "Labelled"]]:
-        """Pairs of nodes to fit on and nodes held out."""
-        dealt = generator(seed, 5).permutation(len(self.nodes)) % count
-        for fold in range(min(count, len(self.nodes))):
-            yield self.take(dealt != fold), self.take(dealt == fold)
-
-
-def cautious_choice(losses: np.ndarray) -> int:
-    """The best row of held-out losses (candidate, node), after each pays one standard error of its gain over row 0."""
-    gains = losses - losses[0]
-    return int(np.argmin(gains.mean(1) + gains.std(1) / gains.shape[1] ** 0.5))
-
-
-def without_labels(pred: Predictions) -> Predictions:
-    """`pred` with the labels of training nodes only. Its training nodes are the labelled ones."""
-    train = pred.mask("train")
-    hidden = changed(pred, split=Split(train))
-    hidden.rows = dataclasses.replace(hidden.rows, labels=torch.where(train, pred.labels, UNLABELLED))
-    return hidden
-
-
-def check_width(name: str, given: Tensor | None, width: int) -> None:
-    if given is None or given.shape[1] != width:
-        found = "none" if given is None else f"{given.shape[1]} columns"
-        raise InputError(f"the calibrator was fitted with {name} of {width} columns, but the predictions have {found}")
+    inputs: dict[str, int] = field(default_factory=dict)  # the optional inputs that it had, with their widths
+    lead: float = 1.0  # see `usual_lead`
+    calibrated_by: str | None = None  # the calibrator that had made its scores
 
 
 def _break_ties(logits: Tensor, predicted: Tensor) -> Tensor:
     """Give the predicted class back its lead where rounding has taken it."""
-    top, own = logits.amax(1), logits.gather(1, predicted[:, None])[:, 0]
+    top = logits.amax(1)
+    own = logits.gather(1, predicted[:, None])[:, 0]
     step = 1e-5 * top.abs().clamp(min=1)
     lost = (logits.softmax(1).argmax(1) != predicted) & (top - own <= step)
     return logits.index_put((lost.nonzero()[:, 0], predicted[lost]), (top + step)[lost])
+
+
+def _with_classes_in(order: list[int], pred: Predictions) -> Predictions:
+    new_number = torch.from_numpy(np.append(np.argsort(order), UNLABELLED))  # the label -1 picks the last entry
+    return changed(pred, logits=pred.logits[:, order], labels=new_number[pred.labels])
 
 
 @dataclass(kw_only=True)
 class Calibrator(ABC):
     """A map from `Predictions` to better calibrated ones, fitted on the validation nodes.
 
-    A subclass lists its options as fields and writes `_fit` and `_logits`. It is handed predictions
-    that hold the training labels alone; the validation labels reach `_fit` as an argument.
+    A fit keeps all that it learns in `state`, and applying it learns nothing. So a node's result depends only on
+    that node and on what the graph connects it to.
+
+    A subclass lists its options as fields, declares its inputs, and writes `_fit` and `_logits`.
     """
 
     name: ClassVar[str]
+    summary: ClassVar[str] = "adjusts the confidences"  # completes the sentence "It ..." in a report
     preserves_class: ClassVar[bool]
-    seed: int = 0
+    needs: ClassVar[tuple[str, ...]] = ()  # of edges, features, embedding and train: those it cannot do without
+    uses: ClassVar[tuple[str, ...]] = ()  # those it reads where they are given
+    seed: int = whole(0, low=0)
     device: str = "auto"
 
     def __post_init__(self) -> None:
-        for option in fields(self):
-            value = getattr(self, option.name)
-            if option.type is int:
-                check_integer(option.name, value, 0 if option.name == "seed" else 1, 2**32 - 1)
-            elif option.type is float or (option.type == float | None and value is not None):
-                check_number(option.name, value, 0, 1 if option.name == "dropout" else float("inf"))
+        check_options(self)
         pick_device(self.device)
         self.state: State = {}
         self.class_names: list[str] = []
+        self.record = Record()
 
-    def _inputs(self, pred: Predictions) -> Any:
-        """Whatever `_fit` and `_logits` need of the predictions, computed once."""
-        return pred
+    @property
+    def moves_intercept(self) -> bool:
+        """Can it make a class more likely everywhere? Then a model that is mostly wrong may still be mended."""
+        return False
+
+    def _learn(self, inputs: Inputs) -> State:
+        """Statistics of all the nodes of the fit, such as centroids. No validation label is in reach."""
+        return {}
+
+    def _prepare(self, inputs: Inputs, state: State) -> Any:
+        """What `_fit` and `_logits` read of the nodes, computed once. `state` holds what `_learn` gave."""
+        return inputs
 
     @abstractmethod
-    def _fit(self, inputs: Any, val: Labelled) -> State: ...
+    def _fit(self, prepared: Any, val: Labelled) -> State:
+        """What is learned from the validation labels."""
 
     @abstractmethod
-    def _logits(self, inputs: Any, state: State, nodes: np.ndarray) -> Tensor: ...
+    def _logits(self, prepared: Any, state: State, nodes: np.ndarray) -> Tensor:
+        """The calibrated logits of `nodes`."""
+
+    def _relies_on(self, state: State, given: Collection[str]) -> Collection[str]:
+        """The optional inputs without which this fit cannot be applied. New data has those that are `given`."""
+        return self.needs
+
+    def _notes(self, given: Collection[str]) -> list[str]:
+        """What to say when the fit is applied to data that has the `given` optional inputs."""
+        return []
 
     def fit(self, pred: Predictions) -> Self:
-        """Fit on the validation nodes. Test labels are never seen."""
+        """Fit on the validation nodes, and return the calibrator. Test labels are never seen.
+
+        A `CalibrationWarning` says when no fit is possible, and when the fit raises the validation nodes' NLL.
+        """
         check_predictions(pred)
-        val = Labelled.of(pred, "val")
-        if not len(val.nodes):
+        labelled = Labelled.of(pred, "val")
+        if not len(labelled.nodes):
             raise InputError(
                 "calibration needs labelled validation nodes; mark them with val in the split column, "
                 "with val_mask, or with Split(train, val, test)"
             )
-        inputs, logits = self._inputs(without_labels(pred)), pred.logits[val.nodes]
-        if cause := obstacle(logits, val.labels):
+        given = self._given(pred)
+        for name in self.needs:
+            if name not in given:
+                raise InputError(f"{self.name} needs {OPTIONAL[name][0]}; {OPTIONAL[name][1]}")
+        if pred.calibrated_by:
+            warn(f"these predictions are already calibrated, by {pred.calibrated_by}, and are now calibrated again")
+        record = Record(given, usual_lead(pred.logits[labelled.nodes]), pred.calibrated_by)
+        inputs = Inputs.of(pred, given, record.lead)
+        val = inputs.possible(labelled)
+        if impossible := len(labelled.nodes) - len(val.nodes):
+            problem = f"the model rules out the label of {impossible:,} of {len(labelled.nodes):,} validation nodes"
+            if not len(val.nodes):
+                raise InputError(f"{problem}, so there is nothing to fit on; check the labels and the masks")
+            warn(f"{problem}. No calibrator can mend that, so they are left out of the fit")
+        self.state = self._checked_fit(inputs, val, pred.class_names)
+        self.class_names = list(pred.class_names)
+        self.record = record
+        return self
+
+    def _given(self, pred: Predictions) -> dict[str, int]:
+        return {name: width for name, width in offered(pred).items() if name in self.needs + self.uses}
+
+    def _checked_fit(self, inputs: Inputs, val: Labelled, class_names: list[str]) -> State:
+        logits = inputs.exact(val.nodes)
+        if cause := obstacle(logits, val.labels, intercept=self.moves_intercept):
             temperature = max(1, fit_temperature(logits, val.labels, 100))
             outcome = "are left as they are" if temperature == 1 else f"are only softened (T = {temperature:.3g})"
-            warnings.warn(
-                f"{self.name} cannot be fitted: {cause}. Confidences {outcome}", CalibrationWarning, stacklevel=2
-            )
-            self.state = {"fallback": torch.tensor(float(temperature))}
-        else:
-            self.state = {name: value.detach().cpu() for name, value in self._fit(inputs, val).items()}
-        self.class_names = pred.class_names
-        return self
+            warn(f"{self.name} cannot be fitted: {cause}. Confidences {outcome}")
+            return {"fallback": torch.tensor(float(temperature))}
+        if not self.preserves_class:
+            warn_of_absent_classes(self.name, inputs, val, class_names)
+        learned = self._learn(inputs)
+        prepared = self._prepare(inputs, learned)
+        state = {name: value.detach().cpu() for name, value in (learned | self._fit(prepared, val)).items()}
+        checked = val.sample(MOST_FOR_CHECK, self.seed)
+        with torch.no_grad():
+            after = inputs.bar(self._logits(prepared, state, checked.nodes), checked.nodes)
+        warn_if_worse(self.name, inputs.exact(checked.nodes), after, checked.labels)
+        return state
 
     def _check_fitted(self) -> None:
         if not self.state:
             raise InputError(f"{self.name} is not fitted yet; call fit(pred) first")
 
     def transform(self, pred: Predictions) -> Predictions:
-        """New predictions for all nodes. Only the labels of training nodes are seen."""
+        """New predictions for all nodes, of this graph or another. Only the labels of training nodes are seen.
+
+        Their `notes` say if an input was left out.
+        """
         check_predictions(pred)
         self._check_fitted()
-        ours, theirs = self.class_names, pred.class_names
-        unnamed = [str(label) for label in range(len(ours))]
-        if len(ours) != len(theirs) or (ours != theirs and unnamed not in (ours, theirs)):
-            raise InputError(f"{self.name} was fitted on the classes {ours}, but the predictions have {theirs}")
-        if "fallback" in self.state:
-            logits = pred.logits / self.state["fallback"]
+        order = match_classes(self.name, self.class_names, pred.class_names)
+        if pred.calibrated_by not in (None, self.record.calibrated_by):
+            warn(
+                f"these predictions are already calibrated, by {pred.calibrated_by}, so {self.name} corrects them "
+                "twice. Apply it to the model's own output"
+            )
+        if order == sorted(order):
+            logits, notes = self._apply(pred)
         else:
+            logits, notes = self._apply(_with_classes_in(order, pred))
+            logits = logits[:, np.argsort(order)]
+        if self.preserves_class:
+            logits = _break_ties(logits, pred.probs.argmax(1))
+        maker = pred.calibrated_by if torch.equal(logits, pred.logits) else self.name
+        return changed(pred, logits=logits, notes=[*pred.notes, *notes], calibrated_by=maker)
+
+    def _apply(self, pred: Predictions) -> tuple[Tensor, list[str]]:
+        """The calibrated logits of all nodes, and notes on the inputs."""
+        if "fallback" in self.state:
+            inputs = Inputs.of(pred, (), self.record.lead)
+            logits = inputs.logits / self.state["fallback"]
+            notes = []
+        else:
+            inputs, notes = self._new_inputs(pred)
             with torch.no_grad():
-                logits = self._logits(self._inputs(without_labels(pred)), self.state, np.arange(len(pred.logits)))
+                logits = self._logits(self._prepare(inputs, self.state), self.state, inputs.everyone)
         logits = logits.to("cpu", pred.logits.dtype)
-        if not logits.isfinite().all():
+        if inputs.ruled_out is not None:
+            logits = torch.where(inputs.ruled_out, pred.logits, logits)
+        if not logits.amax(1).isfinite().all():
             raise InputError(f"{self.name} gave values that are not finite; the inputs are far from those of its fit")
-        return changed(pred, logits=_break_ties(logits, pred.probs.argmax(1)) if self.preserves_class else logits)
+        return logits, notes
+
+    def _new_inputs(self, pred: Predictions) -> tuple[Inputs, list[str]]:
+        """The inputs that both the fit and `pred` have, and notes on any others."""
+        given = self._given(pred)
+        shared = [name for name in given if name in self.record.inputs]
+        check_inputs(self.name, self._relies_on(self.state, shared), self.record.inputs, given)
+        notes = self._notes(shared)
+        if unused := set(given) - set(shared) - {"train"}:
+            notes.append(f"{self.name} was fitted without {in_words(unused)}, and so does without here too.")
+        return Inputs.of(pred, shared, self.record.lead), notes
 
     def save(self, path: storage.PathLike) -> None:
         """Write options and fitted values to an `.npz` file, which `load_calibrator` reads."""
         self._check_fitted()
         options = {option.name: getattr(self, option.name) for option in fields(self) if option.name != "device"}
-        meta = {"name": self.name, "options": options, "class_names": self.class_names}
+        meta = {"name": self.name, "options": options, "class_names": self.class_names, "record": asdict(self.record)}
         storage.save(path, "calibrator", meta, {f"state_{name}": value for name, value in self.state.items()})

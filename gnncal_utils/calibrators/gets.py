@@ -1,4 +1,12 @@
-"""GETS, graph ensemble temperature scaling (Zhuang et al. 2025)."""
+"""GETS, graph ensemble temperature scaling (Zhuang et al. 2025).
+
+An expert is a two-layer GCN. There are seven, one for each non-empty subset of three inputs: the logits (z), a
+projection of the features (x), and a vector for the node's degree (d). A gate gives each node's shares π of the
+experts, whose outputs o scale its logits class by class: z ⊙ softplus(Σ_e π_e o_e).
+
+All experts run as one wide GCN. Each feature projection is multiplied into the layer after it, which is the same
+function at less cost.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,141 +16,156 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..errors import InputError, check_integer
 from ..graph import degrees, propagation, receptive_field
-from ..predictions import Predictions, graph_of
-from ..sparse import Operator, compact, pick_device
+from ..sparse import Operator, pick_device
 from ..tools.features import Features, normalized
 from ..tools.loop import Weights
 from ..tools.noise import Noise, dropout
-from .base import Labelled, State, check_width
-from .learned import Learned, Network
+from . import options
+from .base import State
+from .inputs import Inputs, needed
+from .labelled import Labelled
+from .learned import Learned, Loss, Network, barred, fit_weights, nll_loss
 
-EXPERTS = 7  # one for each non-empty subset of the three inputs
-USERS = {name: [expert for expert in range(EXPERTS) if (expert + 1) >> bit & 1] for bit, name in enumerate("zxd")}
+EXPERTS = 7
+READERS = {"z": [0, 2, 4, 6], "x": [1, 2, 5, 6], "d": [3, 4, 5, 6]}  # the four experts that read each input
+GATE = 4  # the gate's feature projection follows those of the four experts
+
+Gate = Callable[[Weights, Noise | None], tuple[Tensor, Tensor]]
+Experts = Callable[[Weights, Noise | None, Tensor], Tensor]
 
 
-def _spread(values: Tensor) -> Tensor:
+def _unevenness(values: Tensor) -> Tensor:
+    """The squared coefficient of variation."""
     return values.var() / (values.mean().square() + 1e-10)
 
 
 @dataclass(kw_only=True)
 class GETS(Learned):
-    """Seven small GCNs over logits (z), features (x) and degree (d) give a factor for each class.
+    """Seven small GCNs over logits, features and degree give a factor for each class.
 
-    A noisy gate mixes the `top` experts, and `balance` weighs the loss that spreads their use. Each
-    feature projection is multiplied into the layer after it, which is the same function at less cost.
+    A noisy gate mixes the `top` experts, and `balance` weighs the loss that spreads their use.
     """
 
-    name, preserves_class = "gets", False
-    lr: float = 1e-3
-    max_epochs: int = 1000
-    patience: int = 50
-    dropout: float = 0.5
-    top: int = 2
-    feature_width: int = 16
-    degree_width: int = 16
-    hidden: int = 16
-    balance: float = 1.0
+    name = "gets"
+    summary = "scales each class's logit by a mixture of small GCNs on logits, features and degree"
+    preserves_class = False
+    needs = ("features", "edges")
+    lr: float = options.number(1e-3)
+    max_epochs: int = options.whole(1000)
+    patience: int = options.whole(50)
+    dropout: float = options.number(0.5, below=1)
+    top: int = options.whole(2, high=EXPERTS - 1)
+    feature_width: int = options.whole(16)
+    degree_width: int = options.whole(16)
+    hidden: int = options.whole(16)
+    balance: float = options.number(1.0)
 
-    def _inputs(self, pred: Predictions) -> Predictions:
-        check_integer("top", self.top, 1, EXPERTS - 1)
-        if pred.features is None:
-            raise InputError("gets needs node features; pass features=")
-        return pred
-
-    def _logits(self, pred: Predictions, state: State, nodes: np.ndarray) -> Tensor:
-        check_width("features", pred.features, state["project"].shape[1])
-        return super()._logits(pred, state, nodes)
-
-    def _weights(self, pred: Predictions, noise: Noise) -> Weights:
-        classes, features = pred.logits.shape[1], torch.as_tensor(pred.features).shape[1]
+    def _initial(self, inputs: Inputs, noise: Noise) -> Weights:
+        classes = inputs.classes
+        columns = needed(inputs.features).shape[1]
         widths = {"z": classes, "x": self.feature_width, "d": self.degree_width}
-        fan_in = [sum(widths[name] for name in USERS if expert in USERS[name]) for expert in range(EXPERTS)]
-        weights = {
-            name: torch.stack(
-                [noise.uniform((6 / (fan_in[e] + self.hidden)) ** 0.5, widths[name], self.hidden) for e in users]
-            )
-            for name, users in USERS.items()
-        }
-        zeros = {"hidden_bias": (EXPERTS * self.hidden,), "output_bias": (EXPERTS, classes)}
-        zeros |= {"gate_x": (self.feature_width, 2 * EXPERTS), "gate_z": (classes, 2 * EXPERTS)}
-        return (
-            weights
-            | {name: self._on_device(np.zeros(shape)) for name, shape in zeros.items()}
-            | {
-                "output": torch.stack([noise.glorot(self.hidden, classes) for _ in range(EXPERTS)]),
-                "project": noise.uniform(
-                    features**-0.5, 5, features, self.feature_width
-                ),  # four experts', and the gate's
-                "project_bias": noise.uniform(features**-0.5, 5, 1, self.feature_width),
-                "degree": noise.normal(4, int(degrees(graph_of(pred, self.name)).max()) + 1, self.degree_width),
-            }
-        )
 
-    def _gate(self, pred: Predictions, nodes: np.ndarray) -> Callable[[Weights, Noise | None], tuple[Tensor, Tensor]]:
-        """Each expert's share of each node, and the balance loss."""
-        x = Features(normalized(compact(torch.as_tensor(pred.features))[nodes]), pick_device(self.device))
-        logits = self._on_device(pred.logits[nodes])
+        def first_layer(name: str, expert: int) -> Tensor:
+            """The rows of an expert's first layer that read one input, with Glorot's bound for the whole layer."""
+            fan_in = sum(widths[each] for each in READERS if expert in READERS[each])
+            return noise.uniform((6 / (fan_in + self.hidden)) ** 0.5, widths[name], self.hidden)
+
+        weights = {name: torch.stack([first_layer(name, expert) for expert in READERS[name]]) for name in READERS}
+        weights["hidden_bias"] = self.tensor(np.zeros(EXPERTS * self.hidden))
+        weights["output_bias"] = self.tensor(np.zeros((EXPERTS, classes)))
+        # The gate gives two numbers for each expert: a score, and the size of its noise.
+        weights["gate_x"] = self.tensor(np.zeros((self.feature_width, 2 * EXPERTS)))
+        weights["gate_z"] = self.tensor(np.zeros((classes, 2 * EXPERTS)))
+        weights["output"] = torch.stack([noise.glorot(self.hidden, classes) for _ in range(EXPERTS)])
+        weights["project"] = noise.uniform(columns**-0.5, GATE + 1, columns, self.feature_width)
+        weights["project_bias"] = noise.uniform(columns**-0.5, GATE + 1, 1, self.feature_width)
+        weights["degree"] = noise.normal(len(READERS["d"]), int(degrees(inputs.edges).max()) + 1, self.degree_width)
+        return weights
+
+    def _features(self, inputs: Inputs, nodes: np.ndarray) -> Features:
+        return Features(normalized(needed(inputs.features)[nodes]), pick_device(self.device))
+
+    def _gate(self, inputs: Inputs, nodes: np.ndarray) -> Gate:
+        """Each expert's share π of each node, and the loss that balances the experts."""
+        x = self._features(inputs, nodes)
+        z = self.tensor(inputs.logits[nodes])
 
         def gate(weights: Weights, noise: Noise | None) -> tuple[Tensor, Tensor]:
-            projected = (
-                x.project(weights["project"][4] @ weights["gate_x"]) + weights["project_bias"][4] @ weights["gate_x"]
-            )
-            clean, width = (projected + logits @ weights["gate_z"]).chunk(2, dim=1)
-            width = F.softplus(width) + 0.01
-            best, chosen = (clean + width * noise.normal(*clean.shape) if noise else clean).topk(self.top + 1)
-            shares = torch.zeros_like(clean).scatter(1, chosen[:, :-1], best[:, :-1].softmax(1))
-            chance = torch.special.ndtr((clean - torch.where(shares > 0, best[:, -1:], best[:, -2:-1])) / width)
-            return shares, _spread(shares.sum(0)) + _spread(chance.sum(0))
+            from_x = x.project(weights["project"][GATE] @ weights["gate_x"])
+            from_x = from_x + weights["project_bias"][GATE] @ weights["gate_x"]
+            scores, spread = (from_x + z @ weights["gate_z"]).chunk(2, dim=1)
+            spread = F.softplus(spread) + 0.01
+            noisy = scores + spread * noise.normal(*scores.shape) if noise else scores
+            best, chosen = noisy.topk(self.top + 1)
+            shares = torch.zeros_like(scores).scatter(1, chosen[:, :-1], best[:, :-1].softmax(1))
+            # An expert is chosen when it beats the last of the others that would be.
+            to_beat = torch.where(shares > 0, best[:, -1:], best[:, -2:-1])
+            chance = torch.special.ndtr((scores - to_beat) / spread)
+            return shares, _unevenness(shares.sum(0)) + _unevenness(chance.sum(0))
 
         return gate
 
-    def _experts(self, pred: Predictions, nodes: np.ndarray) -> Callable[[Weights, Noise | None, Tensor], Tensor]:
+    def _experts(self, inputs: Inputs, nodes: np.ndarray) -> Experts:
         """The calibrated logits, given the experts' shares."""
-        matrix, device = graph_of(pred, self.name), pick_device(self.device)
-        blocks = receptive_field(propagation(matrix), nodes, 2)
-        first, second, inputs = Operator(blocks[0].matrix, device), Operator(blocks[1].matrix, device), blocks[0].inputs
-        x = Features(normalized(compact(torch.as_tensor(pred.features))[inputs]), device)
-        logits, seen = self._on_device(pred.logits[nodes]), self._on_device(pred.logits[inputs])
-        degree = self._on_device(degrees(matrix)[inputs]).long()
-        users = {name: self._on_device(experts) for name, experts in USERS.items()}
+        blocks = receptive_field(propagation(inputs.edges), nodes, 2)
+        first, second = (Operator(block.matrix, pick_device(self.device)) for block in blocks)
+        in_reach = blocks[0].inputs  # the nodes within two hops
+        x = self._features(inputs, in_reach)
+        z = self.tensor(inputs.logits[in_reach])
+        degree = self.tensor(degrees(inputs.edges)[in_reach]).long()
+        logits = self.tensor(inputs.logits[nodes])
+        readers = {name: self.tensor(experts) for name, experts in READERS.items()}
+
+        def widened(name: str, stacked: Tensor) -> Tensor:
+            """From (4, rows, hidden) for an input's readers to (rows, 7 × hidden), with zeros for the other experts."""
+            padded = stacked.new_zeros(EXPERTS, *stacked.shape[1:]).index_copy(0, readers[name], stacked)
+            return padded.transpose(0, 1).flatten(1)
 
         def experts(weights: Weights, noise: Noise | None, shares: Tensor) -> Tensor:
-            def side_by_side(name: str, stacked: Tensor) -> Tensor:
-                """(4, rows, hidden) for the experts that use an input, as (rows, 7 × hidden)."""
-                padded = stacked.new_zeros(EXPERTS, *stacked.shape[1:]).index_copy(0, users[name], stacked)
-                return padded.transpose(0, 1).flatten(1)
-
-            by_degree = side_by_side(
-                "d", weights["degree"].detach() @ weights["d"]
-            )  # never trained by the authors' code
-            total = x.project(side_by_side("x", weights["project"][:4] @ weights["x"]))
-            total = total + torch.addmm(
-                side_by_side("x", weights["project_bias"][:4] @ weights["x"]), seen, side_by_side("z", weights["z"])
-            )
-            total = total + by_degree.index_select(0, degree.clamp(max=len(by_degree) - 1))
-            hidden = second @ dropout((first @ total + weights["hidden_bias"]).relu_(), self.dropout, noise)
-            mixed = (hidden.view(len(logits), EXPERTS, -1) * shares[:, :, None]).flatten(1) @ weights["output"].flatten(
-                0, 1
-            )
+            by_degree = widened("d", weights["degree"].detach() @ weights["d"])  # the authors' code never trains it
+            from_d = by_degree.index_select(0, degree.clamp(max=len(by_degree) - 1))
+            from_x = x.project(widened("x", weights["project"][:GATE] @ weights["x"]))
+            x_bias = widened("x", weights["project_bias"][:GATE] @ weights["x"])
+            total = from_x + torch.addmm(x_bias, z, widened("z", weights["z"])) + from_d
+            hidden = (first @ total + weights["hidden_bias"]).relu_()
+            hidden = second @ dropout(hidden, self.dropout, noise)
+            weighted = hidden.view(len(logits), EXPERTS, -1) * shares[:, :, None]
+            mixed = weighted.flatten(1) @ weights["output"].flatten(0, 1)
             return logits * F.softplus(mixed + shares @ weights["output_bias"])
 
         return experts
 
-    def _network(self, pred: Predictions, nodes: np.ndarray) -> Network:
-        gate, experts = self._gate(pred, nodes), self._experts(pred, nodes)
+    def _network(self, inputs: Inputs, nodes: np.ndarray) -> Network:
+        gate = self._gate(inputs, nodes)
+        experts = self._experts(inputs, nodes)
         return lambda weights, noise: experts(weights, noise, gate(weights, noise)[0])
 
-    def _loss(self, pred: Predictions, part: Labelled) -> Network:
-        gate, experts = self._gate(pred, np.arange(len(pred.logits))), self._experts(pred, part.nodes)
-        nodes, labels = self._on_device(part.nodes), self._on_device(part.labels)
+    def _balanced_loss(self, inputs: Inputs, part: Labelled) -> Loss:
+        """The NLL of `part`, and the balance of the experts over all nodes."""
+        gate = self._gate(inputs, inputs.everyone)
+        experts = self._experts(inputs, part.nodes)
+        bar = barred(self, inputs, part.nodes)
+        nodes = self.tensor(part.nodes)
+        labels = self.tensor(part.labels)
 
         def loss(weights: Weights, noise: Noise | None) -> Tensor:
             shares, imbalance = gate(weights, noise)
-            return (
-                F.cross_entropy(experts(weights, noise, shares.index_select(0, nodes)), labels)
-                + self.balance * imbalance
-            )
+            logits = experts(weights, noise, shares.index_select(0, nodes))
+            return F.cross_entropy(bar(logits), labels) + self.balance * imbalance
 
         return loss
+
+    def _fit(self, inputs: Inputs, val: Labelled) -> State:
+        return fit_weights(
+            self,
+            inputs,
+            val,
+            usual_stop="train",
+            initial=lambda noise: self._initial(inputs, noise),
+            loss_on=lambda part: self._balanced_loss(inputs, part),
+            criterion_on=lambda part: nll_loss(self, inputs, self._network(inputs, part.nodes), part),
+        )
+
+    def _logits(self, inputs: Inputs, state: State, nodes: np.ndarray) -> Tensor:
+        return self._network(inputs, nodes)(self.weights(state), None)

@@ -1,117 +1,140 @@
-"""Calibrators that Adam fits, and the two recipes of those that Hsu et al. compare."""
+"""Fitting a calibrator's weights with Adam."""
 
-from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..errors import InputError, check_choice
-from ..predictions import Predictions, changed
+from ..errors import InputError
 from ..sparse import pick_device
 from ..tools.loop import Weights, minimise
 from ..tools.noise import Noise, dropout
-from .base import Calibrator, Labelled, State
-from .temperature import fit_temperature
+from .base import Calibrator, State
+from .inputs import Inputs
+from .labelled import Labelled
+from .options import number, one_of, whole
+from .temperature import fit_temperature, fit_with_intercepts, obstacle
 
-# From weights, and noise while training, to the logits of fixed nodes or to a loss.
+# From weights to the logits of fixed nodes, or to a loss on them. The noise is None except in a training step.
 Network = Callable[[Weights, Noise | None], Tensor]
-
-
-def perceptron(x: Tensor, weights: Weights, rate: float = 0, noise: Noise | None = None) -> Tensor:
-    """The layers `hidden` and `output`, with ReLU and dropout between them."""
-    hidden = dropout(torch.addmm(weights["hidden_bias"], x, weights["hidden_weight"]).relu_(), rate, noise)
-    return torch.addmm(weights["output_bias"], hidden, weights["output_weight"])
-
-
-@dataclass(kw_only=True)
-class WithRecipe(Calibrator):
-    """`recipe="hsu"` fits as the code of Hsu et al. does; `default` is meant for use."""
-
-    recipe: str = "default"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_choice("recipe", self.recipe, ("default", "hsu"))
+Loss = Network
 
 
 @dataclass(kw_only=True)
 class Learned(Calibrator):
-    """Adam on the validation nodes, stopped on the `train` nodes, on `val` itself, or on a `holdout` third of it."""
+    """The options of the calibrators that Adam fits.
 
-    default_stop: ClassVar[str] = "train"
-    lr: float = 0.01
-    weight_decay: float = 0.0
-    max_epochs: int = 2000
-    patience: int = 100
-    stop: str = "auto"
+    Adam lowers a loss on the validation nodes. `stop` names the nodes that say when to end: the `train` nodes, `val`
+    itself, or a `holdout` third of it. `auto` is the calibrator's usual choice.
+    """
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_choice("stop", self.stop, ("auto", "train", "val", "holdout"))
+    uses = ("train",)
+    lr: float = number(0.01)
+    weight_decay: float = number(0.0)
+    max_epochs: int = whole(2000)
+    patience: int = whole(100)
+    stop: str = one_of("auto", "train", "val", "holdout")
 
-    def _on_device(self, values: Any) -> Tensor:
+    def tensor(self, values: Any) -> Tensor:
+        """On the calibrator's device, with floats as float32."""
         values = torch.as_tensor(values, device=pick_device(self.device))
         return values.float() if values.is_floating_point() else values
 
-    @abstractmethod
-    def _weights(self, pred: Predictions, noise: Noise) -> Weights: ...
+    def weights(self, state: State) -> Weights:
+        return {name: self.tensor(value) for name, value in state.items()}
 
-    @abstractmethod
-    def _network(self, pred: Predictions, nodes: np.ndarray) -> Network:
-        """Do once all that does not depend on the weights, and only for what `nodes` can see."""
 
-    def _criterion(self, pred: Predictions, part: Labelled) -> Network:
-        network, labels = self._network(pred, part.nodes), self._on_device(part.labels)
-        return lambda weights, noise: F.cross_entropy(network(weights, noise), labels)
+def perceptron(x: Tensor, weights: Weights, rate: float = 0, noise: Noise | None = None) -> Tensor:
+    """The layers `hidden` and `output`, with ReLU and dropout between them."""
+    hidden = torch.addmm(weights["hidden_bias"], x, weights["hidden_weight"]).relu_()
+    return torch.addmm(weights["output_bias"], dropout(hidden, rate, noise), weights["output_weight"])
 
-    def _loss(self, pred: Predictions, part: Labelled) -> Network:
-        return self._criterion(pred, part)
 
-    def _stop(self, has_train: bool) -> str:
-        if self.stop != "auto":
-            return self.stop
-        return "holdout" if self.default_stop == "train" and not has_train else self.default_stop
+def barred(options: Learned, inputs: Inputs, nodes: np.ndarray) -> Callable[[Tensor], Tensor]:
+    """`inputs.bar` for fixed nodes, with its mask kept on the device."""
+    if inputs.ruled_out is None:
+        return lambda logits: logits
+    ruled_out = options.tensor(inputs.ruled_out[nodes])
+    return lambda logits: logits.masked_fill(ruled_out, -torch.inf)
 
-    def _fit(self, pred: Predictions, val: Labelled) -> State:
-        train = Labelled.of(pred, "train")
-        stop = self._stop(len(train.nodes) > 0)
-        if stop == "train" and not len(train.nodes):
-            raise InputError(
-                f"{self.name} would stop on the training nodes, and there are none; mark them, or set stop='val'"
-            )
-        val, watched = next(val.folds(self.seed, 3)) if stop == "holdout" else (val, train if stop == "train" else val)
-        noise = Noise(self.seed, pick_device(self.device))
-        weights, loss, criterion = self._weights(pred, noise), self._loss(pred, val), self._criterion(pred, watched)
-        minimise(
-            [{"params": list(weights.values()), "lr": self.lr, "weight_decay": self.weight_decay}],
-            lambda _: loss(weights, noise),
-            lambda: criterion(weights, None),
-            max_epochs=self.max_epochs,
-            patience=self.patience,
+
+def nll_loss(options: Learned, inputs: Inputs, network: Network, part: Labelled) -> Loss:
+    """The NLL of a `network` that gives the logits of the nodes of `part`."""
+    labels = options.tensor(part.labels)
+    bar = barred(options, inputs, part.nodes)
+    return lambda weights, noise: F.cross_entropy(bar(network(weights, noise)), labels)
+
+
+def _divide(options: Learned, inputs: Inputs, val: Labelled, usual_stop: str) -> tuple[Labelled, Labelled]:
+    """The nodes to fit on, and the nodes to stop on."""
+    train = inputs.possible(inputs.train)
+    stop = options.stop
+    if stop == "auto" and getattr(options, "recipe", None) == "hsu":
+        stop = "train"
+    elif stop == "auto":
+        stop = "holdout" if usual_stop == "train" and not len(train.nodes) else usual_stop
+    if stop == "holdout":
+        return next(val.folds(options.seed, 3))
+    if stop == "val":
+        return val, val
+    if not len(train.nodes):
+        raise InputError(
+            f"{options.name} would stop on the training nodes, and there are none; mark them, or set stop='val'"
         )
-        return weights
-
-    def _logits(self, pred: Predictions, state: State, nodes: np.ndarray) -> Tensor:
-        return self._network(pred, nodes)({name: self._on_device(value) for name, value in state.items()}, None)
+    return val, train
 
 
-@dataclass(kw_only=True)
-class LearnedWithRecipe(WithRecipe, Learned):
-    """By default these start from converged temperature scaling. Hsu's recipe stops on the training nodes."""
+def fit_weights(
+    options: Learned,
+    inputs: Inputs,
+    val: Labelled,
+    *,
+    usual_stop: str,
+    initial: Callable[[Noise], Weights],
+    loss_on: Callable[[Labelled], Loss],
+    criterion_on: Callable[[Labelled], Loss] | None = None,
+) -> Weights:
+    """Lower the loss, and return the weights at which the stopping criterion was best. By default that is the loss."""
+    fitting, watched = _divide(options, inputs, val, usual_stop)
+    noise = Noise(options.seed, pick_device(options.device))
+    weights = initial(noise)
+    loss = loss_on(fitting)
+    criterion = (criterion_on or loss_on)(watched)
+    minimise(
+        [{"params": list(weights.values()), "lr": options.lr, "weight_decay": options.weight_decay}],
+        lambda _: loss(weights, noise),
+        lambda: criterion(weights, None),
+        max_epochs=options.max_epochs,
+        patience=options.patience,
+    )
+    return weights
 
-    def _stop(self, has_train: bool) -> str:
-        return "train" if self.recipe == "hsu" and self.stop == "auto" else super()._stop(has_train)
 
-    def _fit(self, pred: Predictions, val: Labelled) -> State:
-        start = 1.0 if self.recipe == "hsu" else fit_temperature(pred.logits[val.nodes], val.labels)
-        return super()._fit(changed(pred, logits=pred.logits / start), val) | {
-            "start": torch.tensor(start, dtype=torch.float64)
-        }
+def warm_start(inputs: Inputs, val: Labelled, recipe: str, *, intercept: bool = False) -> State:
+    """The temperature `start` that the logits are divided by before Adam sees them. Hsu's recipe has none.
 
-    def _logits(self, pred: Predictions, state: State, nodes: np.ndarray) -> Tensor:
-        return super()._logits(changed(pred, logits=pred.logits / float(state["start"])), state, nodes)
+    A model that strongly favours one class looks uninformative to a temperature, which then flattens its logits more
+    than Adam can undo. With `intercept`, such a model also gets a `shift` for each class.
+    """
+    if recipe == "hsu":
+        return {"start": torch.tensor(1.0, dtype=torch.float64)}
+    logits = inputs.exact(val.nodes)
+    alone = fit_temperature(logits, val.labels)
+    blocked = obstacle(logits, val.labels) is not None
+    if intercept and (blocked or alone > 2):
+        temperature, shift = fit_with_intercepts(logits, val.labels)
+        if blocked or alone > 4 * temperature:
+            return {"start": torch.tensor(temperature, dtype=torch.float64), "shift": shift}
+    return {"start": torch.tensor(alone, dtype=torch.float64)}
+
+
+def started(inputs: Inputs, state: State) -> Inputs:
+    """The inputs after `warm_start`."""
+    logits = inputs.logits / float(state["start"])
+    if "shift" in state:
+        logits = logits + state["shift"].to(logits.dtype)
+    return inputs.with_logits(logits)

@@ -6,28 +6,50 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..predictions import Predictions
 from ..tools.loop import Weights
 from ..tools.noise import Noise
-from .learned import LearnedWithRecipe, Network, perceptron
+from . import options
+from .base import State
+from .inputs import Inputs
+from .labelled import Labelled
+from .learned import Learned, Loss, Network, fit_weights, nll_loss, perceptron, started, warm_start
 
 
 @dataclass(kw_only=True)
-class OrderInvariant(LearnedWithRecipe):
+class OrderInvariant(Learned):
     """A small network stretches each gap between the sorted logits, which keeps their whole order."""
 
-    name, preserves_class, default_stop = "oi", True, "holdout"
-    weight_decay: float = 0.01
+    name = "oi"
+    summary = "stretches the gaps between a node's sorted logits"
+    preserves_class = True
+    recipe: str = options.recipe()
+    weight_decay: float = options.number(0.01)
 
-    def _weights(self, pred: Predictions, noise: Noise) -> Weights:
-        classes = pred.logits.shape[1]
-        return noise.linear("hidden", classes, classes) | noise.linear("output", classes, classes)
-
-    def _network(self, pred: Predictions, nodes: np.ndarray) -> Network:
-        rising, order = self._on_device(pred.logits[nodes]).sort(1)
-        gaps, ranks, falling = rising.diff(), order.argsort(1), rising.flip(1)
+    def _network(self, inputs: Inputs, nodes: np.ndarray) -> Network:
+        rising, order = self.tensor(inputs.logits[nodes]).sort(1)
+        falling = rising.flip(1)
+        gaps = rising.diff()
+        ranks = order.argsort(1)
 
         def network(weights: Weights, _: Noise | None) -> Tensor:
-            return F.pad((gaps * F.softplus(perceptron(falling, weights)[:, 1:])).cumsum(1), (1, 0)).gather(1, ranks)
+            stretch = F.softplus(perceptron(falling, weights)[:, 1:])
+            rebuilt = F.pad((gaps * stretch).cumsum(1), (1, 0))  # the lowest logit becomes 0
+            return rebuilt.gather(1, ranks)
 
         return network
+
+    def _fit(self, inputs: Inputs, val: Labelled) -> State:
+        start = warm_start(inputs, val, self.recipe)
+        inputs = started(inputs, start)
+        classes = inputs.classes
+
+        def initial(noise: Noise) -> Weights:
+            return noise.linear("hidden", classes, classes) | noise.linear("output", classes, classes)
+
+        def loss_on(part: Labelled) -> Loss:
+            return nll_loss(self, inputs, self._network(inputs, part.nodes), part)
+
+        return start | fit_weights(self, inputs, val, usual_stop="holdout", initial=initial, loss_on=loss_on)
+
+    def _logits(self, inputs: Inputs, state: State, nodes: np.ndarray) -> Tensor:
+        return self._network(started(inputs, state), nodes)(self.weights(state), None)

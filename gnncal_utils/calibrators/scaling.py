@@ -1,4 +1,4 @@
-"""Temperature scaling and its linear relatives. None looks at the graph."""
+"""Temperature scaling, alone and in a mixture. Neither looks at the graph."""
 
 from dataclasses import dataclass
 
@@ -8,47 +8,70 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from ..arrays import TINY
-from ..predictions import Predictions
 from ..tools.loop import Weights
 from ..tools.noise import Noise
-from .base import Labelled, State
-from .learned import Learned, LearnedWithRecipe, Network, WithRecipe
+from . import options
+from .base import Calibrator, State
+from .inputs import Inputs
+from .labelled import Labelled
+from .learned import Learned, Loss, fit_weights, nll_loss
 from .temperature import fit_temperature
+
+LEAST_TEMPERATURE = 1e-3  # for one that Adam fits
 
 
 @dataclass(kw_only=True)
 class _AdamTemperature(Learned):
     """Hsu's temperature: stopped on the training nodes, so not the one of lowest NLL."""
 
-    name, preserves_class = "ts", True
+    name = "ts"
+    preserves_class = True
 
-    def _weights(self, pred: Predictions, noise: Noise) -> Weights:
-        return {"temperature": self._on_device(1.0)}
+    def _fit(self, inputs: Inputs, val: Labelled) -> State:
+        def initial(_: Noise) -> Weights:
+            return {"temperature": self.tensor(1.0)}
 
-    def _network(self, pred: Predictions, nodes: np.ndarray) -> Network:
-        logits = self._on_device(pred.logits[nodes])
-        return lambda weights, _: logits / weights["temperature"].clamp(min=1e-3)
+        def loss_on(part: Labelled) -> Loss:
+            logits = self.tensor(inputs.logits[part.nodes])
+            return nll_loss(self, inputs, lambda w, _: logits / w["temperature"].clamp(min=LEAST_TEMPERATURE), part)
+
+        fitted = fit_weights(self, inputs, val, usual_stop="train", initial=initial, loss_on=loss_on)
+        return {"temperature": fitted["temperature"].cpu().clamp(min=LEAST_TEMPERATURE)}
+
+    def _logits(self, inputs: Inputs, state: State, nodes: np.ndarray) -> Tensor:
+        return inputs.logits[nodes] / float(state["temperature"])
 
 
 @dataclass(kw_only=True)
-class TemperatureScaling(WithRecipe):
+class TemperatureScaling(Calibrator):
     """z / T (Guo et al. 2017)."""
 
-    name, preserves_class = "ts", True
+    name = "ts"
+    summary = "divides all logits by one number, the temperature"
+    preserves_class = True
+    uses = ("train",)  # Hsu's recipe stops on them
+    recipe: str = options.recipe()
 
     @property
     def temperature(self) -> float:
+        """T. Above 1 it softens the confidences, and below 1 it sharpens them."""
         self._check_fitted()
         return float(self.state["fallback" if "fallback" in self.state else "temperature"])
 
-    def _fit(self, pred: Predictions, val: Labelled) -> State:
+    def _fit(self, inputs: Inputs, val: Labelled) -> State:
         if self.recipe == "hsu":
-            fitted = _AdamTemperature(device=self.device, stop="train")._fit(pred, val)
-            return {"temperature": fitted["temperature"].cpu().clamp(min=1e-3)}
-        return {"temperature": torch.tensor(fit_temperature(pred.logits[val.nodes], val.labels), dtype=torch.float64)}
+            return _AdamTemperature(device=self.device, stop="train")._fit(inputs, val)
+        return {"temperature": torch.tensor(fit_temperature(inputs.exact(val.nodes), val.labels), dtype=torch.float64)}
 
-    def _logits(self, pred: Predictions, state: State, nodes: np.ndarray) -> Tensor:
-        return pred.logits[nodes] / float(state["temperature"])
+    def _logits(self, inputs: Inputs, state: State, nodes: np.ndarray) -> Tensor:
+        return inputs.logits[nodes] / float(state["temperature"])
+
+
+def _three_distributions(logits: Tensor, temperature: Tensor) -> list[Tensor]:
+    """The scaled, the original and the uniform one."""
+    logits = logits.double()
+    allowed = logits.isfinite().double()
+    return [(logits / temperature).softmax(1), logits.softmax(1), allowed.div_(allowed.sum(1, keepdim=True))]
 
 
 @dataclass(kw_only=True)
@@ -56,22 +79,14 @@ class EnsembleScaling(TemperatureScaling):
     """A mixture of the scaled, the original and the uniform distribution (Zhang et al. 2020)."""
 
     name = "ets"
+    summary = "mixes the model's probabilities with sharpened or softened ones, and with equal ones"
 
-    @staticmethod
-    def _parts(logits: Tensor, state: State) -> list[Tensor]:
-        logits = logits.double()
-        return [
-            (logits / state["temperature"]).softmax(1),
-            logits.softmax(1),
-            torch.full_like(logits, 1 / logits.shape[1]),
-        ]
-
-    def _fit(self, pred: Predictions, val: Labelled) -> State:
-        state = super()._fit(pred, val)
-        parts = self._parts(pred.logits[val.nodes], state)
-        given = np.hstack([part.gather(1, val.labels[:, None]).numpy() for part in parts])
+    def _fit(self, inputs: Inputs, val: Labelled) -> State:
+        state = super()._fit(inputs, val)
+        parts = _three_distributions(inputs.exact(val.nodes), state["temperature"])
+        of_label = np.hstack([part.gather(1, val.labels[:, None]).numpy() for part in parts])
         result = minimize(
-            lambda shares: -np.log(np.maximum(given @ shares, TINY)).mean(),
+            lambda shares: -np.log(np.maximum(of_label @ shares, TINY)).mean(),
             [1.0, 0.0, 0.0],
             method="SLSQP",
             bounds=[(0, 1)] * 3,
@@ -80,55 +95,10 @@ class EnsembleScaling(TemperatureScaling):
         )
         return state | {"shares": torch.from_numpy(result.x.clip(0, 1))}
 
-    def _logits(self, pred: Predictions, state: State, nodes: np.ndarray) -> Tensor:
-        parts, shares = self._parts(pred.logits[nodes], state), state["shares"]
-        return (
-            (parts[0].mul_(shares[0]).add_(parts[1].mul_(shares[1])).add_(parts[2].mul_(shares[2])))
-            .clamp_(min=TINY)
-            .log_()
-        )
-
-
-@dataclass(kw_only=True)
-class VectorScaling(LearnedWithRecipe):
-    """w ⊙ z + b (Guo et al. 2017). The code of Hsu et al. never trains b."""
-
-    name, preserves_class, default_stop = "vs", False, "val"
-
-    def _weights(self, pred: Predictions, noise: Noise) -> Weights:
-        classes = pred.logits.shape[1]
-        return {"scale": self._on_device(np.ones(classes)), "bias": self._on_device(np.zeros(classes))}
-
-    def _network(self, pred: Predictions, nodes: np.ndarray) -> Network:
-        logits = self._on_device(pred.logits[nodes])
-        if self.recipe == "hsu":
-            return lambda weights, _: logits * weights["scale"]
-        return lambda weights, _: logits * weights["scale"] + weights["bias"]
-
-
-@dataclass(kw_only=True)
-class Dirichlet(LearnedWithRecipe):
-    """W log p + b, with `penalty` on the off-diagonal and on b (ODIR; Kull et al. 2019)."""
-
-    name, preserves_class, default_stop = "dirichlet", False, "val"
-    penalty: float = 10.0
-
-    def _weights(self, pred: Predictions, noise: Noise) -> Weights:
-        classes = pred.logits.shape[1]
-        if self.recipe == "hsu":
-            return noise.linear("map", classes, classes)
-        return {"map_weight": self._on_device(np.eye(classes)), "map_bias": self._on_device(np.zeros(classes))}
-
-    def _network(self, pred: Predictions, nodes: np.ndarray) -> Network:
-        log_probs = self._on_device(pred.logits[nodes].log_softmax(1))
-        return lambda weights, _: torch.addmm(weights["map_bias"], log_probs, weights["map_weight"])
-
-    def _criterion(self, pred: Predictions, part: Labelled) -> Network:
-        nll, classes = super()._criterion(pred, part), pred.logits.shape[1]
-        off_diagonal = self._on_device((1 - np.eye(classes)) / (classes * (classes - 1)))
-
-        def criterion(weights: Weights, noise: Noise | None) -> Tensor:
-            size = (weights["map_weight"].square() * off_diagonal).sum() + weights["map_bias"].square().mean()
-            return nll(weights, noise) + self.penalty * size
-
-        return criterion
+    def _logits(self, inputs: Inputs, state: State, nodes: np.ndarray) -> Tensor:
+        scaled, original, uniform = _three_distributions(inputs.exact(nodes), state["temperature"])
+        shares = state["shares"]
+        mixture = scaled.mul_(shares[0])  # in place, since each part may be gigabytes
+        mixture += original.mul_(shares[1])
+        mixture += uniform.mul_(shares[2])
+        return mixture.clamp_(min=TINY).log_()

@@ -1,60 +1,62 @@
-"""Our two calibrators: a few ridge-penalised weights on the support for each class."""
+"""`support_ts` and `support_stack`: a few ridge-penalised weights on the supports of `evidence.py`."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.special import log_softmax
 from torch import Tensor
 
-from ..errors import InputError, check_positive
-from ..predictions import Predictions
-from .base import Calibrator, Labelled, State, cautious_choice
-from .evidence import Evidence, gather_evidence
+from . import options
+from .base import Calibrator, State
+from .design import Design
+from .evidence import Evidence, gather_evidence, learn_evidence
+from .inputs import Inputs
+from .labelled import Labelled, cautious_choice
 from .temperature import fit_temperature
+from .upgrade import relearned_evidence
 
 PENALTIES = (1e6, 500, 150, 50, 15)  # on the summed NLL; the first leaves plain temperature scaling
-MOST_FOR_CHOICE, MOST_FOR_FIT = 2000, 30_000  # validation nodes; a dozen weights need no more
+MOST_FOR_CHOICE = 2000  # validation nodes
+MOST_FOR_FIT = 30_000  # a dozen weights need no more
+ROWS_AT_ONCE = 20_000
+TERM_OF = {"edges": "term_degree", "features": "term_centroid", "train": "term_class_share"}  # shows that a fit had it
 
 
-class Design(NamedTuple):
-    """The calibrated logits are exp(scaling · a) · logits + shifting · b, for weights (a, b)."""
+def _lead_over_rivals(support: Tensor, logits: Tensor) -> Tensor:
+    """The predicted class's support minus the mean of its rivals', weighted by their probabilities."""
+    predicted = logits.argmax(1, keepdim=True)
+    rivals = logits.scatter(1, predicted, -torch.inf).softmax(1).nan_to_num()  # all may be ruled out
+    return (support * (F.one_hot(predicted[:, 0], logits.shape[1]) - rivals)).sum(-1)
 
-    logits: np.ndarray  # (n, K)
-    scaling: np.ndarray  # (n, A)
-    shifting: np.ndarray  # (n, K, B)
 
-    def take(self, rows: np.ndarray) -> "Design":
-        return Design(*(part[rows] for part in self))
+def _ridge(design: Design, strength: float) -> np.ndarray:
+    """The penalty matrix. The overall temperature is nearly free, and the shifts' common level costs a tenth."""
+    scales = design.scaling.shape[1]
+    shifts = design.shifting.shape[2]
+    penalty = strength * np.eye(design.size)
+    penalty[scales:, scales:] -= 0.9 * strength / max(shifts, 1)
+    penalty[0, 0] = 0.1
+    return penalty
 
-    def apply(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The scaled logits, and the log-probabilities after the shift."""
-        a, b = np.split(weights, [self.scaling.shape[1]])
-        scaled = np.exp(np.clip(self.scaling @ a, -10, 10))[:, None] * self.logits
-        return scaled, log_softmax(scaled + self.shifting @ b, axis=1)
 
-    def fit(self, labels: np.ndarray, penalty: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Fisher scoring with step halving, from `weights`."""
-        truth = np.eye(self.logits.shape[1])[labels]
-
-        def evaluate(trial: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-            scaled, log_probs = self.apply(trial)
-            return trial @ penalty @ trial / 2 - (log_probs * truth).sum(), scaled, np.exp(log_probs)
-
-        loss, scaled, probs = evaluate(weights)
-        for _ in range(50):
-            slopes = np.concatenate([scaled[:, :, None] * self.scaling[:, None], self.shifting], axis=2)
-            slopes = (slopes - probs[:, None] @ slopes).reshape(-1, len(weights))
-            gradient = (probs - truth).ravel() @ slopes + penalty @ weights
-            step = np.linalg.solve((slopes.T * probs.ravel()) @ slopes + penalty, gradient)
-            while gradient @ step > 1e-3 and not (trial := evaluate(weights - step))[0] < loss:
-                step /= 2
-            if not gradient @ step > 1e-3:
-                break
-            weights, (loss, scaled, probs) = weights - step, trial
-        return weights
+def _choose_penalty(design: Design, labels: Tensor, seed: int) -> float:
+    """By cross-validation. Each fit starts from that of the next stronger penalty."""
+    rows = Labelled(np.arange(len(labels)), labels).sample(MOST_FOR_CHOICE, seed)
+    losses = []
+    for fitting, held in rows.folds(seed):
+        to_fit = design.take(fitting.nodes)
+        to_judge = design.take(held.nodes)
+        weights = np.zeros(design.size)
+        by_penalty = []
+        for strength in PENALTIES:
+            weights = to_fit.fit(fitting.labels.numpy(), _ridge(design, strength), weights)
+            _, log_probs = to_judge.apply(weights)
+            by_penalty.append(-log_probs[np.arange(len(held.nodes)), held.labels.numpy()])
+        losses.append(by_penalty)
+    return PENALTIES[cautious_choice(np.hstack(losses))]
 
 
 @dataclass(kw_only=True)
@@ -64,78 +66,75 @@ class SupportTemperature(Calibrator):
     Without `penalty`, the ridge penalty is chosen by cross-validation on the validation nodes.
     """
 
-    name, preserves_class = "support_ts", True
+    name = "support_ts"
+    summary = "raises a node's confidence where its neighbours and features support its class, and lowers it elsewhere"
+    preserves_class = True
+    uses = ("edges", "features", "train")
     shifts: ClassVar[bool] = False
-    penalty: float | None = None
+    penalty: float | None = options.positive_or_none()
 
-    def _inputs(self, pred: Predictions) -> Evidence:
-        return gather_evidence(pred)
+    def _relies_on(self, state: State, given: Collection[str]) -> Collection[str]:
+        return [name for name, term in TERM_OF.items() if term in state]
 
-    def _design(self, evidence: Evidence, state: State, nodes: np.ndarray, *, measure: bool = False) -> Design:
-        """Standardised terms. Their centres and spreads are kept in `state`; `measure` puts them there."""
-        logits = evidence.logits[nodes].double() / state["temperature"]
-        predicted = logits.argmax(1, keepdim=True)
-        contrast = F.one_hot(predicted[:, 0], logits.shape[1]) - logits.scatter(1, predicted, -torch.inf).softmax(1)
-        terms = {name: values[nodes].double() for name, values in (evidence.by_node | evidence.by_class).items()}
-        for name in evidence.by_class:
-            terms[name] = (
-                terms[name] - terms[name].mean(1, keepdim=True) if self.shifts else (terms[name] * contrast).sum(1)
-            )
-        if measure:
-            state |= {f"term_{name}": torch.stack([t.mean(), t.std(correction=0) + 1e-6]) for name, t in terms.items()}
-        used = sorted(key.removeprefix("term_") for key in state if key.startswith("term_"))
-        if missing := [name for name in used if name not in terms]:
-            raise InputError(
-                f"{self.name} was fitted with {', '.join(missing)}; give the same edges, features and split"
-            )
-        standard = [(terms[name] - state[f"term_{name}"][0]) / state[f"term_{name}"][1] for name in used]
-        scaling = [torch.ones_like(logits[:, 0]), *(term.clamp(-4, 4) for term in standard if term.ndim == 1)]
-        shifting = [logits[:, :, None][:, :, :0], *(term[:, :, None] for term in standard if term.ndim == 2)]
+    def _learn(self, inputs: Inputs) -> State:
+        return learn_evidence(inputs)
+
+    def _prepare(self, inputs: Inputs, state: State) -> Evidence:
+        return gather_evidence(inputs, state) if "sharpness" in state else relearned_evidence(inputs)
+
+    def _terms(self, evidence: Evidence, temperature: Tensor, nodes: np.ndarray) -> dict[str, Tensor]:
+        """What gets a weight. A term of shape (n,) scales the node's logits, and one of shape (n, K) shifts them."""
+        terms = {name: values[nodes].double() for name, values in evidence.by_node.items()}
+        if not evidence.by_class:
+            return terms
+        supports = torch.stack([values[nodes] for values in evidence.by_class.values()]).double()
+        if self.shifts:
+            supports -= supports.mean(-1, keepdim=True)
+        else:
+            supports = _lead_over_rivals(supports, evidence.inputs.exact(nodes).double() / temperature)
+        return terms | dict(zip(evidence.by_class, supports, strict=True))
+
+    def _design(self, evidence: Evidence, state: State, nodes: np.ndarray) -> Design:
+        """The terms, standardised by the mean and spread that they had on the validation nodes of the fit."""
+        inputs = evidence.inputs
+        logits = inputs.logits[nodes].double() / state["temperature"]
+        scaling = [np.ones(len(nodes))]
+        shifting = [np.empty((*logits.shape, 0))]
+        for name, term in sorted(self._terms(evidence, state["temperature"], nodes).items()):
+            mean, spread = state[f"term_{name}"]
+            standard = ((term - mean) / spread).numpy()
+            if term.ndim == 1:
+                scaling.append(standard.clip(-4, 4))
+            else:
+                shifting.append(standard[:, :, None])
         centred = logits - logits.mean(1, keepdim=True)
-        return Design(centred.numpy(), torch.stack(scaling, dim=1).numpy(), torch.cat(shifting, dim=2).numpy())
-
-    @staticmethod
-    def _ridge(design: Design, strength: float) -> np.ndarray:
-        """The overall temperature is nearly free, and the shifts' common level costs a tenth."""
-        scales, shifts = design.scaling.shape[1], design.shifting.shape[2]
-        penalty = strength * np.eye(scales + shifts)
-        penalty[scales:, scales:] -= 0.9 * strength / max(shifts, 1)
-        penalty[0, 0] = 0.1
-        return penalty
-
-    def _choose(self, design: Design, labels: Tensor) -> float:
-        losses = []
-        for fitting, held in (
-            Labelled(np.arange(len(labels)), labels).sample(MOST_FOR_CHOICE, self.seed).folds(self.seed)
-        ):
-            part, weights, scores = design.take(fitting.nodes), np.zeros(len(self._ridge(design, 1))), []
-            for strength in PENALTIES:
-                weights = part.fit(fitting.labels.numpy(), self._ridge(design, strength), weights)
-                scores.append(
-                    -design.take(held.nodes).apply(weights)[1][np.arange(len(held.nodes)), held.labels.numpy()]
-                )
-            losses.append(scores)
-        return PENALTIES[cautious_choice(np.hstack(losses))]
+        ruled_out = None if inputs.ruled_out is None else inputs.ruled_out.numpy()[nodes]
+        return Design(centred.numpy(), np.stack(scaling, axis=1), np.concatenate(shifting, axis=2), ruled_out)
 
     def _fit(self, evidence: Evidence, val: Labelled) -> State:
         val = val.sample(MOST_FOR_FIT, self.seed)
-        state = {
-            "temperature": torch.tensor(fit_temperature(evidence.logits[val.nodes], val.labels), dtype=torch.float64)
-        }
-        design = self._design(evidence, state, val.nodes, measure=True)
-        strength = self._choose(design, val.labels) if self.penalty is None else check_positive("penalty", self.penalty)
-        penalty = self._ridge(design, strength)
-        weights = design.fit(val.labels.numpy(), penalty, np.zeros(len(penalty)))
+        temperature = torch.tensor(fit_temperature(evidence.inputs.exact(val.nodes), val.labels), dtype=torch.float64)
+        state = {"temperature": temperature}
+        for name, term in self._terms(evidence, temperature, val.nodes).items():
+            state[f"term_{name}"] = torch.stack([term.mean(), term.std(correction=0) + 1e-6])
+        design = self._design(evidence, state, val.nodes)
+        strength = self.penalty or _choose_penalty(design, val.labels, self.seed)
+        weights = design.fit(val.labels.numpy(), _ridge(design, strength), np.zeros(design.size))
         return state | {"weights": torch.from_numpy(weights), "penalty": torch.tensor(float(strength))}
 
     def _logits(self, evidence: Evidence, state: State, nodes: np.ndarray) -> Tensor:
-        parts = np.array_split(nodes, 1 + len(nodes) // 20_000)
-        log_probs = (self._design(evidence, state, part).apply(state["weights"].numpy())[1] for part in parts)
-        return torch.cat([torch.from_numpy(part).to(evidence.logits.dtype) for part in log_probs])
+        parts = []
+        for part in np.array_split(nodes, 1 + len(nodes) // ROWS_AT_ONCE):
+            _, log_probs = self._design(evidence, state, part).apply(state["weights"].numpy())
+            parts.append(torch.from_numpy(log_probs).to(evidence.inputs.logits.dtype))
+        return torch.cat(parts)
 
 
 @dataclass(kw_only=True)
 class SupportStack(SupportTemperature):
     """Each class's support is added to its logit, so the predicted class may change."""
 
-    name, preserves_class, shifts = "support_stack", False, True
+    name = "support_stack"
+    summary = "adds to each class's logit the support that it has from the neighbours and the features"
+    preserves_class = False
+    shifts = True

@@ -117,6 +117,81 @@ def test_saved_calibrators_give_the_same_output_in_a_new_process(pred, tmp_path)
     np.testing.assert_allclose(np.load(tmp_path / "out.npy"), torch.stack(expected), atol=1e-6)
 
 
+def beside_a_stranger(pred):
+    """The graph, shuffled, after an unrelated component with other scores, features, degrees and class shares."""
+    rng = np.random.default_rng(0)
+    added, nodes = 700, len(pred.labels)
+    order = torch.from_numpy(rng.permutation(nodes))
+    place = added + order.argsort()
+
+    def joined(own, new):
+        return torch.cat([torch.as_tensor(new).to(own.dtype), own[order]])
+
+    larger = gu.Predictions(
+        logits=joined(pred.logits, rng.normal(size=(added, 4)) * 9 + [6, 0, 0, 0]),
+        labels=joined(pred.labels, np.zeros(added)),
+        split=gu.Split(joined(pred.split.train, rng.random(added) < 0.5)),
+        edge_index=torch.cat([torch.from_numpy(rng.integers(added, size=(2, 30_000))), place[pred.edge_index]], 1),
+        features=joined(pred.features, rng.random((added, pred.features.shape[1])) * 3),
+        embedding=joined(pred.embedding, rng.normal(size=(added, 16)) * 20),
+    )
+    return larger, place
+
+
+def test_classes_are_matched_by_name(make, pred):
+    calibrator, order = make().fit(pred.replace(class_names="abcd")), [2, 0, 3, 1]
+    labels = torch.tensor(order).argsort()[pred.labels]
+    shuffled = pred.replace(logits=pred.logits[:, order], labels=labels, class_names="cadb")
+    torch.testing.assert_close(calibrator.transform(shuffled).probs, calibrator.transform(pred).probs[:, order])
+
+
+def test_an_unrelated_component_and_a_new_numbering_change_nothing(make, weak):
+    pred = weak
+    calibrator = make().fit(pred)
+    larger, place = beside_a_stranger(pred)
+    torch.testing.assert_close(
+        calibrator.transform(larger).probs[place], calibrator.transform(pred).probs, atol=1e-4, rtol=0
+    )
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, kind in gu.CALIBRATORS.items() if "features" in kind.needs + kind.uses]
+)
+def test_other_feature_widths_are_refused_and_the_sparse_form_is_the_same(name, weak):
+    pred = weak
+    calibrator = short(name).fit(pred)
+    with pytest.raises(gu.InputError, match="features of 120 columns, but these predictions have 5"):
+        calibrator.transform(pred.replace(features=pred.features[:, :5]))
+    sparse = calibrator.transform(pred.replace(features=pred.features.to_sparse()))
+    torch.testing.assert_close(sparse.probs, calibrator.transform(pred).probs)
+
+
+def test_a_fit_warns_exactly_when_it_raises_the_validation_nll(make, pred):
+    scaled = gu.make_calibrator("ts").fit(pred).transform(pred)
+    sharp = pred.replace(logits=2 * scaled.logits)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        calibrator = make().fit(sharp)
+    raised = gu.nll(*calibrator.transform(sharp).scored("val")) > 1.0001 * gu.nll(*sharp.scored("val"))
+    assert raised == any("raises the NLL" in str(warning.message) for warning in caught)
+
+
+@pytest.mark.filterwarnings("ignore:.*raises the NLL")
+def test_every_kind_of_mask_gives_probability_zero_and_the_same_result(make, pred):
+    rng = np.random.default_rng(0)
+    masked = torch.from_numpy(rng.random(pred.logits.shape) < 0.3)
+    masked[torch.arange(len(masked)), pred.labels] = False
+    results = []
+    for value in (-torch.inf, torch.finfo(torch.float32).min, -1e4):
+        limited = pred.replace(logits=pred.logits.masked_fill(masked, value))
+        results.append(make().fit(limited).transform(limited))
+        assert (results[-1].probs[masked] == 0).all()
+        assert (results[-1].probs.sum(1) - 1).abs().max() < 1e-5
+        assert torch.equal(results[-1].probs, results[0].probs)
+    if getattr(make(), "recipe", "default") == "default" and make().name not in ("gets", "wats", "simi_mailbox"):
+        assert gu.nll(*results[0].scored()) < gu.nll(*limited.scored())
+
+
 OTHER_VALUES = {
     "lr": 0.05,
     "weight_decay": 0.5,
@@ -167,7 +242,9 @@ def test_misuse_is_named(pred, remake):
         "gats needs the graph": lambda: short("gats").fit(bare),
         "gets needs node features": lambda: short("gets").fit(remake(pred, features=None)),
         "fitted on the classes": lambda: short("ts").fit(pred).transform(narrow),
-        "was fitted with .*centroid": lambda: short("support_ts").fit(pred).transform(bare),
+        "was fitted with the graph, which these predictions lack": lambda: (
+            short("support_ts").fit(pred).transform(bare)
+        ),
         "fitted with an embedding of 16": lambda: short("lore").fit(pred).transform(bare),
         "training nodes": lambda: short("vs", recipe="hsu").fit(remake(pred, split=gu.Split(val=pred.split.val))),
     }

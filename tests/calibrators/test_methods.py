@@ -6,6 +6,7 @@ import torch
 
 import gnncal_utils as gu
 from benchmarks.baselines import PlainCaGCN, PlainGATS
+from gnncal_utils.calibrators.inputs import Inputs
 from gnncal_utils.data.synthetic import synthetic_graph
 
 
@@ -47,8 +48,9 @@ def test_cagcn_equals_pyg_on_all_nodes(pred):
 @pytest.mark.parametrize("name", ["gats", "cagcn", "gets"])
 def test_a_fit_on_few_nodes_sees_what_the_whole_graph_gives(name, pred):
     calibrator, nodes = gu.make_calibrator(name, max_epochs=5).fit(pred), np.arange(0, 900, 37)
+    inputs = Inputs.of(pred, ("edges", "features", "train"), 1.0)
     torch.testing.assert_close(
-        calibrator._logits(pred, calibrator.state, nodes).cpu(), calibrator.transform(pred).logits[nodes]
+        calibrator._logits(inputs, calibrator.state, nodes).cpu(), calibrator.transform(pred).logits[nodes]
     )
 
 

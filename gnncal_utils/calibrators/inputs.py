@@ -1,0 +1,142 @@
+"""What a calibrator is handed. This is the one place where labels are hidden."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from ..predictions import Predictions
+from ..sparse import compact
+from ..tools.features import Matrix
+from .labelled import Labelled
+
+# The optional inputs, each with its name in a message and the way to give it.
+OPTIONAL = {
+    "edges": ("the graph", "pass edge_index= (on the command line, --edges FILE)"),
+    "features": ("node features", "pass features= (on the command line, --features FILE)"),
+    "embedding": ("an embedding", "pass embedding= (in a table, columns emb_0, emb_1, ...)"),
+    "train": ("training labels", "mark labelled training nodes in the split"),
+}
+Value = TypeVar("Value")
+NOBODY = Labelled(np.empty(0, dtype=np.int64), torch.empty(0, dtype=torch.long))
+
+# Models rule a class out with a logit such as -1e4, -1e9 or -inf. A logit counts as such a mask when it lies a
+# thousand usual leads below its row's largest. That distance is kept within these bounds.
+MASK_LEADS = 1000
+MASK_BOUNDS = (5e3, 1e8)
+
+
+def needed(value: Value | None) -> Value:
+    """An input that the calibrator lists in `needs`, and which is therefore there."""
+    if value is None:
+        raise TypeError("a calibrator reads an input that its `needs` does not list")
+    return value
+
+
+def offered(pred: Predictions) -> dict[str, int]:
+    """The optional inputs that `pred` has, each with its number of columns (0 where that does not apply)."""
+    found = {}
+    if pred.edge_index is not None:
+        found["edges"] = 0
+    for name in ("features", "embedding"):
+        if getattr(pred, name) is not None:
+            found[name] = getattr(pred, name).shape[1]
+    if pred.mask("train").any():
+        found["train"] = 0
+    return found
+
+
+def usual_lead(logits: Tensor) -> float:
+    """The lower quartile of the distance between a row's two largest logits, leaving out ties and masks."""
+    largest = logits.double().topk(2).values.numpy()
+    leads = largest[:, 0] - largest[:, 1]
+    leads = leads[(leads > 0) & (leads < MASK_BOUNDS[1])]
+    modest = leads[leads < MASK_BOUNDS[0]]
+    if 10 * len(modest) >= len(leads):  # otherwise the model's logits are simply huge
+        leads = modest
+    return float(np.quantile(leads, 0.25)) if len(leads) else 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """The scores of all N nodes, and those optional inputs that the calibrator declared and the user gave.
+
+    `logits` are finite. Where `ruled_out` is set, the model gave the class probability 0, and the logit is a
+    stand-in just below the row's others, which a network can read. `exact` and `bar` put -inf there.
+    """
+
+    logits: Tensor  # (N, K)
+    probs: Tensor  # (N, K)
+    ruled_out: Tensor | None = None  # (N, K) booleans, or None where no class is ruled out
+    edges: sp.csr_array | None = None  # the symmetric adjacency matrix
+    features: Matrix | None = None  # (N, F)
+    embedding: Tensor | None = None  # (N, D)
+    train: Labelled = NOBODY
+
+    @classmethod
+    def of(cls, pred: Predictions, names: Collection[str], lead: float) -> "Inputs":
+        """The scores, and the optional inputs in `names`. `lead` is the `usual_lead` of the fit."""
+        logits = pred.logits
+        ruled_out = None
+        lowest_allowed = logits.amax(1, keepdim=True) - float(np.clip(MASK_LEADS * lead, *MASK_BOUNDS))
+        if (logits.amin(1, keepdim=True) < lowest_allowed).any():
+            ruled_out = logits < lowest_allowed
+            least = logits.masked_fill(ruled_out, torch.inf).amin(1, keepdim=True)
+            logits = torch.where(ruled_out, least - lead, logits)
+        return cls(
+            logits,
+            pred.probs,
+            ruled_out,
+            edges=pred.context.adjacency if "edges" in names else None,
+            features=compact(pred.features) if "features" in names and pred.features is not None else None,
+            embedding=pred.embedding if "embedding" in names else None,
+            train=Labelled.of(pred, "train") if "train" in names else NOBODY,
+        )
+
+    @property
+    def classes(self) -> int:
+        return self.logits.shape[1]
+
+    @property
+    def everyone(self) -> np.ndarray:
+        """All node numbers."""
+        return np.arange(len(self.logits))
+
+    @property
+    def train_mask(self) -> Tensor:
+        mask = torch.zeros(len(self.logits), dtype=torch.bool)
+        mask[self.train.nodes] = True
+        return mask
+
+    @property
+    def given(self) -> set[str]:
+        """The names of the optional inputs that are here."""
+        names = {name for name in ("edges", "features", "embedding") if getattr(self, name) is not None}
+        return names | {"train"} if len(self.train.nodes) else names
+
+    def only(self, names: Collection[str]) -> "Inputs":
+        """Without the optional inputs that `names` lacks."""
+        return Inputs(self.logits, self.probs, self.ruled_out, **{name: getattr(self, name) for name in names})
+
+    def bar(self, logits: Tensor, nodes: np.ndarray) -> Tensor:
+        """New `logits` of `nodes`, with -inf for the classes that are ruled out."""
+        if self.ruled_out is None:
+            return logits
+        return logits.masked_fill(self.ruled_out[nodes].to(logits.device), -torch.inf)
+
+    def exact(self, nodes: np.ndarray) -> Tensor:
+        """The model's logits of `nodes`, with -inf for the classes that are ruled out."""
+        return self.bar(self.logits[nodes], nodes)
+
+    def possible(self, part: Labelled) -> Labelled:
+        """Without the nodes whose own label is ruled out. No calibrator can change their infinite loss."""
+        if self.ruled_out is None:
+            return part
+        return part.take(~self.ruled_out.numpy()[part.nodes, part.labels.numpy()])
+
+    def with_logits(self, logits: Tensor) -> "Inputs":
+        return replace(self, logits=logits, probs=self.bar(logits, self.everyone).softmax(1))

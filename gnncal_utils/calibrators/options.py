@@ -1,0 +1,43 @@
+"""A calibrator's options are dataclass fields, and each declares the values that it takes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import field, fields
+from typing import Any
+
+from ..errors import check_choice, check_integer, check_number, check_positive
+
+
+def _option(default: Any, check: Callable[[str, Any], object]) -> Any:
+    return field(default=default, metadata={"check": check})
+
+
+def whole(default: int, low: int = 1, high: int = 2**32 - 1) -> Any:
+    """A whole number from `low` to `high`."""
+    return _option(default, lambda name, value: check_integer(name, value, low, high))
+
+
+def number(default: float, low: float = 0, below: float = math.inf) -> Any:
+    """A number in [low, below)."""
+    return _option(default, lambda name, value: check_number(name, value, low, below))
+
+
+def positive_or_none() -> Any:
+    """A number above 0. By default it is None, and the fit chooses it."""
+    return _option(None, lambda name, value: value is None or check_positive(name, value))
+
+
+def one_of(*choices: str) -> Any:
+    """One of these texts, by default the first."""
+    return _option(choices[0], lambda name, value: check_choice(name, value, choices))
+
+
+def recipe() -> Any:
+    """`hsu` fits as the code of Hsu et al. does; `default` is meant for use."""
+    return one_of("default", "hsu")
+
+
+def check_options(calibrator: Any) -> None:
+    for option in fields(calibrator):
+        if "check" in option.metadata:
+            option.metadata["check"](option.name, getattr(calibrator, option.name))
