@@ -46,9 +46,10 @@ def pred(graph):
 
 @pytest.fixture(scope="session")
 def weak(pred):
-    """That model with noise in its logits, so that the graph and the features have much to add."""
-    noise = torch.from_numpy(np.random.default_rng(0).normal(size=pred.logits.shape)).float()
-    return pred.replace(logits=(pred.logits + pred.logits.std() * noise) / 2)
+    """That model beside features that tell the class far better than it does."""
+    features = pred.features.clone()
+    features[torch.arange(len(features)), pred.labels] += 3
+    return pred.replace(features=features)
 
 
 @pytest.fixture(scope="session")

@@ -185,7 +185,7 @@ class Calibrator(ABC):
         if "fallback" in self.state:
             inputs = Inputs.of(pred, (), self.record.lead)
             logits = inputs.logits / self.state["fallback"]
-            notes = []
+            notes: list[str] = []
         else:
             inputs, notes = self._new_inputs(pred)
             with torch.no_grad():
