@@ -50,9 +50,9 @@ def test_a_class_that_validation_lacks_is_named(name, pred):
 @pytest.mark.parametrize("name", ["wats", "gets"])
 def test_a_fit_that_sharpens_an_over_confident_model_warns(name, real_graph):
     cora = real_graph("cora")
-    pred = gu.train(cora, gu.kfold_split(cora), gu.TrainConfig(max_epochs=200), device="cpu")
+    pred = gu.train(cora, gu.public_split(cora), device="cpu")
     with pytest.warns(gu.CalibrationWarning, match="raises the NLL of the validation nodes") as caught:
-        gu.make_calibrator(name, max_epochs=150, lr=0.01).fit(pred.replace(logits=6 * pred.logits))
+        gu.make_calibrator(name, max_epochs=60).fit(pred.replace(logits=6 * pred.logits))
     assert caught[0].filename == __file__
 
 
