@@ -1,7 +1,7 @@
 """The ways to call a model on `data`, the likeliest first."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from inspect import Parameter
 from itertools import islice, product
 from typing import Any
@@ -11,54 +11,21 @@ from torch import nn
 
 from ..data.named_split import split_names
 from ..errors import InputError
+from .call import Argument, Call, given_argument
 from .inputs import Inputs
-from .signature import GRAPH_ROLES, PER_EDGE_ROLES, VARIABLE, class_name, parameters_of, role_of
+from .signature import GRAPH_ROLES, PER_EDGE_ROLES, VARIABLE, parameters_of, role_of, texts_in_forward
 
 MOST_CALLS = 16
 HINT = "pass its arguments as you do in training, as in args=(data.x, data.edge_index), or by name with kwargs={...}"
 
 
-@dataclass(frozen=True, eq=False)
-class Argument:
-    """The `value` for the parameter `name`. `source` says where it is from, as in `data.x`."""
-
-    name: str
-    source: str
-    value: Any
-    by_name: bool = False
-    given: bool = False  # by the user
-
-
-Call = list[Argument]
 Choices = list[Argument | None]  # None leaves the parameter out
-
-
-def describe(model: nn.Module, call: Call) -> str:
-    return f"{class_name(model)}({', '.join(f'{argument.name}={argument.source}' for argument in call)})"
 
 
 def _repeats(call: Call) -> bool:
     """Whether a guess passes one array twice."""
     sources = [argument.source for argument in call if argument.source.startswith("data.") and not argument.given]
     return len(set(sources)) < len(sources)
-
-
-def _given(name: str, value: Any, inputs: Inputs, by_name: bool) -> Argument:
-    sources = [f"data.{key}" for key, held in inputs.held.items() if held is value]
-    if value is inputs.data:
-        sources = ["data"]
-    elif value is None or isinstance(value, bool | int | float):
-        sources = [repr(value)]
-    return Argument(name, sources[0] if sources else f"<your {type(value).__name__}>", value, by_name, given=True)
-
-
-def given_call(model: nn.Module, inputs: Inputs, args: Any, kwargs: Mapping[str, Any]) -> Call:
-    """The call that the user spelt out."""
-    values = args if isinstance(args, Sequence) else [args]
-    names = [parameter.name for parameter in parameters_of(model) if parameter.kind <= Parameter.POSITIONAL_OR_KEYWORD]
-    names += [f"args[{place}]" for place in range(len(names), len(values))]
-    call = [_given(name, value, inputs, False) for name, value in zip(names, values, strict=False)]
-    return call + [_given(name, value, inputs, True) for name, value in kwargs.items()]
 
 
 class Planner:
@@ -134,7 +101,7 @@ class Planner:
 
     def _choices(self, name: str) -> Choices:
         if name in self.kwargs:
-            return [_given(name, self.kwargs[name], self.inputs, False)]
+            return [given_argument(name, self.kwargs[name], self.inputs, False)]
         if name in self.withheld or name in self.ignored:
             return [None]
         choices = self._by_role(name)
@@ -163,15 +130,19 @@ class Planner:
             if not any(choice and choice.name in self.kwargs for choice in choices):
                 yield [choice and replace(choice, by_name=by_name) for choice in choices]
         if Parameter.VAR_KEYWORD in self.variable and not self._takes("whole"):
-            for key in self.inputs.per_edge():
-                if key not in self.named and key not in self.kwargs:
+            mentioned = [key for key in self.inputs.held if key in texts_in_forward(self.model)]  # kwargs.get("pos")
+            passed = {*self.named, *self.kwargs, *self.inputs.names("features", *GRAPH_ROLES)}
+            for key in dict.fromkeys(self.inputs.per_edge() + mentioned):
+                if key not in passed and key not in self.withheld:
                     yield [Argument(key, f"data.{key}", self.inputs.get(key), True), None]
 
     def calls(self) -> list[Call]:
         """A later call is tried only if the earlier ones fail."""
         names = [parameter.name for parameter in self.parameters]
         choices = [*map(self._choices, names), *self._variable_choices()]
-        extra = [_given(name, value, self.inputs, True) for name, value in self.kwargs.items() if name not in names]
+        extra = [
+            given_argument(name, value, self.inputs, True) for name, value in self.kwargs.items() if name not in names
+        ]
         calls = [self._call(chosen) + extra for chosen in islice(product(*choices), MOST_CALLS)]
         calls = [call for call in calls if not _repeats(call)]
         if not calls:
@@ -208,10 +179,12 @@ class Planner:
         """Calls that training may have made instead, such as with `data.edge_attr` as the optional `edge_weight`."""
         filled = {argument.name for argument in call} | self.ignored | self.withheld
         empty = [item.name for item in self.parameters if item.default is None and item.name not in filled]
-        places = [name for name in empty if role_of(name) in ("weights", "attributes")] or empty[:1]
+        places = [name for name in empty if role_of(name) in ("weights", "attributes")]
+        places = places or [name for name in empty[:1] if name not in ("batch", "size", "mask")]
         for key in self.unused(call):
-            if role_of(key) in ("weights", "attributes"):
+            value = self.inputs.get(key)
+            if key in self.inputs.per_edge() and value.is_floating_point():
                 for name in places:
-                    yield [*call, Argument(name, f"data.{key}", self.inputs.get(key), True)]
+                    yield [*call, Argument(name, f"data.{key}", value, by_name=True)]
                 if Parameter.VAR_POSITIONAL in self.variable:
-                    yield [*call, Argument(key, f"data.{key}", self.inputs.get(key))]
+                    yield [*call, Argument("last argument", f"data.{key}", value)]

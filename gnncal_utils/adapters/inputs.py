@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Dataset, HeteroData
 
-from ..arrays import UNLABELLED, as_edges, as_tensor
+from ..arrays import UNLABELLED, as_tensor
 from ..data.named_split import attributes
 from ..errors import InputError
 from .signature import GRAPH_ROLES, NAMES, PER_EDGE_ROLES, role_of
@@ -88,6 +88,8 @@ class Inputs:
         if names[0] != "y":
             notes.append(f"The labels were taken from data.{names[0]}.")
         labels = as_tensor(names[0], self.get(names[0]))
+        if not labels.numel():
+            raise InputError(f"{names[0]} is empty; give one label a node, with -1 for unlabelled nodes, or none")
         if labels.ndim == 2 and min(labels.shape) > 1:
             if not ((labels == 0) | (labels == 1)).all() or labels.sum(1).max() > 1:
                 raise InputError(f"{names[0]} has shape {tuple(labels.shape)}; each node must have one class")
@@ -102,24 +104,3 @@ def is_sparse(value: Any) -> bool:
     if isinstance(value, Tensor):
         return value.layout != torch.strided
     return sp.issparse(value) or hasattr(value, "sparse_sizes")
-
-
-def is_edge_list(value: Any) -> bool:
-    dense = isinstance(value, Tensor) and not is_sparse(value)
-    return dense and value.ndim == 2 and len(value) == 2 and value.dtype in (torch.int32, torch.int64)
-
-
-def edges_in(value: Any, nodes: int, *, dense: bool) -> Tensor | None:
-    """The (2, E) edges of an edge list or of an (N, N) adjacency, which may be dense if `dense`. Else None."""
-    if is_edge_list(value):
-        return as_edges(value.as_tensor() if hasattr(value, "as_tensor") else value, nodes)  # PyG has an EdgeIndex
-    if hasattr(value, "sparse_sizes"):
-        return torch.stack(value.coo()[:2]).cpu() if tuple(value.sparse_sizes()) == (nodes, nodes) else None
-    shape = tuple(getattr(value, "shape", ()))
-    if is_sparse(value) and shape == (nodes, nodes):
-        return as_edges(value, nodes)
-    if is_sparse(value) and shape[:2] == (nodes, nodes):  # a vector of attributes for each edge
-        return value.detach().cpu().to_sparse_coo().coalesce().indices()[:2]
-    if dense and shape in ((nodes, nodes), (1, nodes, nodes)):
-        return as_tensor("the adjacency", value).reshape(nodes, nodes).nonzero().T
-    return None

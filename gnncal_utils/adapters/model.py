@@ -7,18 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..arrays import ArrayLike, as_edges, as_features
-from ..data.named_split import PART_OF_WORD, split_from, split_names, words_of
+from ..arrays import ArrayLike
 from ..errors import CalibrationWarning, InputError, check_choice
-from ..graph import adjacency
 from ..predictions import Predictions, changed
 from ..split import Split
-from .arguments import Call, describe
-from .inputs import Inputs, edges_in, is_edge_list
+from .call import describe
+from .graph import find_edges, find_features, find_split
+from .inputs import Inputs
 from .outputs import check_scores, spare_columns, unmasked
 from .running import Pass
 from .scoring import Scorer
-from .signature import GRAPH_ROLES, class_name, role_of, unwrapped
+from .signature import class_name, unwrapped
 
 
 def _embedding_module(model: nn.Module, embedding: str | nn.Module | None) -> nn.Module | None:
@@ -49,63 +48,12 @@ def _embedding(scorer: Scorer, result: Pass, scores: Tensor) -> tuple[Tensor, st
     return hidden, "the logits, with masked ones raised to the lowest other" if masked else "the logits"
 
 
-def _edges(inputs: Inputs, call: Call, nodes: int, notes: list[str]) -> tuple[Tensor | None, str]:
-    """The graph, and where it is from. An edge list goes before a matrix, which may be a power of the adjacency."""
-    held = [(f"data.{key}", inputs.get(key)) for key in inputs.names(*GRAPH_ROLES)]
-    given = []
-    for argument in call:
-        of_features = "features" in (role_of(argument.name), role_of(argument.source.removeprefix("data.")))
-        if not of_features and not (argument is call[0] and role_of(argument.name) is None):
-            source = argument.source if argument.source.startswith("data.") else f"the argument {argument.name}"
-            given.append((source, argument.value))
-    found = {}
-    for source, value in [*given, *held]:
-        edges = edges_in(value, nodes, dense=True)
-        if edges is None and source == "data.edge_index":
-            edges = as_edges(value, nodes)
-        if edges is not None:
-            found[source] = edges.flip(0) if source.endswith("adj_t") else edges
-    if not found:
-        return None, "none"
-    passed = [source for source, _ in given if source in found]
-    lists = [source for source, value in [*given, *held] if is_edge_list(value)]
-    source = "data.edge_index" if "data.edge_index" in passed else [*lists, *found][0]
-    matrix = adjacency(found[source], nodes) if len(found) > 1 else None
-    for other in found:
-        if other != source and (adjacency(found[other], nodes) != matrix).nnz:
-            notes.append(f"The graph is that of {source}; {other} has other edges.")
-    return found[source], f"{found[source].shape[1]:,} pairs from {source}"
-
-
-def _features(inputs: Inputs, nodes: int, notes: list[str]) -> tuple[Tensor | None, str]:
-    for key in inputs.names("features")[:1]:
-        value = inputs.get(key)
-        try:
-            features = as_features(value[0] if getattr(value, "shape", ())[:-1] == (1, nodes) else value, nodes)
-            return features, f"{features.shape[1]:,} columns from data.{key}"
-        except InputError as error:
-            notes.append(f"data.{key} was not kept as the features ({error}).")
-    return None, "none"
-
-
-def _split(inputs: Inputs, split: Split | None, nodes: int, notes: list[str]) -> tuple[Split | None, str]:
-    if split is not None:
-        return split, "given as split="
-    if names := split_names(inputs.held):
-        return split_from(inputs.held, nodes), f"from {', '.join(f'data.{name}' for name in names)}"
-    near = [f"data.{key}" for key in inputs.held if set(words_of(key)) & {*PART_OF_WORD, "split", "splits"}]
-    if inputs.names("labels"):
-        unread = f" ({', '.join(near)} could not be read as one)" if near else ""
-        notes.append(f"The data holds no split{unread}, so training nodes are scored too. Pass split=Split(...).")
-    return None, "none"
-
-
 def from_model(
     model: nn.Module,
     data: Any,
     *,
     embedding: str | nn.Module | None = None,
-    split: Split | None = None,
+    split: Split | Mapping[str, ArrayLike] | None = None,
     returns: str | None = None,
     args: Sequence[Any] | None = None,
     kwargs: Mapping[str, Any] | None = None,
@@ -126,7 +74,7 @@ def from_model(
             `val_mask` or `idx_val` are optional. The graph is `edge_index`, or an adjacency such as `adj_t`.
         embedding: the module (or its name) whose output is the embedding. By default the embedding is the
             input of the last layer, or the logits when there is no hidden layer.
-        split: in place of the one in `data`.
+        split: a `Split`, or a dict of parts such as OGB's, in place of the one in `data`.
         returns: `logits` or `probs`. Needed only when the output looks like probabilities.
         args: all positional arguments of `forward`. Nothing is then taken from `data` for the call.
         kwargs: arguments of `forward` by name. Without `args`, the others are still taken from `data`.
@@ -167,7 +115,7 @@ def from_model(
     scorer = Scorer(unwrapped(model), inputs, _embedding_module(model, embedding), classes, output, notes)
     call, result = scorer.result(args, kwargs or {})
     place, scores = scorer.scores(result)
-    check_scores(scores, inputs.nodes(), returns)
+    check_scores(scores, inputs.nodes(), returns, notes)
     reading = {"model": describe(scorer.model, call) + ("" if place is None else f"[{place!r}]")}
     if place is not None and output is None:
         notes.append(
@@ -177,9 +125,9 @@ def from_model(
     nodes = len(scores)
     hidden, hidden_text = _embedding(scorer, result, scores)
     reading["embedding"] = f"{hidden.numel() // nodes:,} columns: {hidden_text}"
-    split, reading["parts"] = _split(inputs, split, nodes, notes)
-    edges, reading["edges"] = _edges(inputs, call, nodes, notes)
-    features, reading["features"] = _features(inputs, nodes, notes)
+    split, reading["parts"] = find_split(inputs, split, nodes, notes)
+    edges, reading["edges"] = find_edges(inputs, call, nodes, notes)
+    features, reading["features"] = find_features(inputs, call, nodes, notes)
     pred = Predictions(
         labels=labels,
         logits=None if returns == "probs" else scores,

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from itertools import permutations
 from typing import Any
 
 import torch
@@ -41,6 +42,14 @@ def _width(scores: Tensor) -> int:
     return 1 if scores.ndim == 1 else scores.shape[1]
 
 
+def _logits_of_pair(pair: dict[Any, Tensor]) -> Any:
+    """The place of the logits, if the other tensor is their softmax or its logarithm. Else None."""
+    for logits, other in permutations(pair):
+        if any(same_scores(form(pair[logits], -1), pair[other]) for form in (torch.softmax, torch.log_softmax)):
+            return logits
+    return None
+
+
 def find_scores(output: Any, nodes: int | None, classes: int | None, key: int | str | None) -> tuple[Any, Tensor]:
     """The place of the scores in `output` (None if it is a tensor), and the scores. `key` is the user's choice."""
     if isinstance(output, Tensor):
@@ -66,12 +75,14 @@ def find_scores(output: Any, nodes: int | None, classes: int | None, key: int | 
     if len(found) > 1 and classes:
         widths = (1, 2) if classes <= 2 else (classes,)
         found = {place: part for place, part in found.items() if _width(part) in widths}
+    if len(found) == 2 and (logits := _logits_of_pair(found)) is not None:
+        return logits, found[logits]
     if len(found) != 1:
         raise InputError(f"{returned}; say which holds the class scores with output=, as in output=0")
     return found.popitem()
 
 
-def check_scores(scores: Tensor, nodes: int | None, returns: str | None) -> None:
+def check_scores(scores: Tensor, nodes: int | None, returns: str | None, notes: list[str]) -> None:
     if scores.ndim not in (1, 2) or not scores.numel() or nodes not in (None, len(scores)):
         wanted = "one row a node" if nodes is None else f"one row for each of the {nodes} nodes"
         raise InputError(
@@ -83,6 +94,8 @@ def check_scores(scores: Tensor, nodes: int | None, returns: str | None) -> None
     in_range = rows.min() >= 0 and rows.max() <= 1
     if returns is None and in_range and (rows.shape[1] == 1 or (rows.sum(1) - 1).abs().max() < 0.01):
         raise InputError("the model's output looks like probabilities; say returns='probs', or returns='logits'")
+    if returns is None and in_range:
+        notes.append("All scores lie between 0 and 1, as after a sigmoid, yet were taken as logits.")
 
 
 def spare_columns(probs: Tensor, labels: Tensor) -> tuple[str, bool] | None:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.nn import Linear, MessagePassing
 
-from .arguments import Call
+from .call import Call
 from .inputs import is_sparse
 
 # Where PyG's layers keep the first graph that they saw, if made with cached=True.

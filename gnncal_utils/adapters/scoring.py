@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
-from .arguments import HINT, Call, Planner, describe, given_call
+from .arguments import HINT, Planner
+from .call import Call, describe, given_call
 from .inputs import Inputs
 from .outputs import find_scores, same_scores
 from .running import Pass, filled_caches, run
-from .signature import role_of
+from .signature import PER_EDGE_ROLES, role_of
 
 STALE = (
     "A layer with cached=True still holds other edges, weights or features than those of data. These scores were "
@@ -64,7 +65,7 @@ class Scorer:
 
     def _note_guesses(self, planner: Planner, first: Call, call: Call) -> None:
         for argument in call:
-            key = argument.source.removeprefix("data.")
+            key = argument.key
             plain = key in (argument.name, "data") or role_of(key) == role_of(argument.name) == "features"
             if not plain and not argument.given:
                 self.notes.append(f"The parameter {argument.name} of forward was given {argument.source}.")
@@ -83,19 +84,24 @@ class Scorer:
         if not call:
             self.notes.append("The model takes no arguments. The graph that it holds was taken to be that of data.")
 
-    def _refuse_rivals(self, planner: Planner, call: Call, scores: Tensor) -> None:
+    def _check_rivals(self, planner: Planner, call: Call, scores: Tensor) -> None:
+        """Refuse to choose where weights could be meant. Other values for each edge, such as times, get a warning."""
         for rival in planner.rivals(call):
             other = self._other_scores(rival, fresh=True)
-            if other is not None and not same_scores(scores, other):
-                sources = ", ".join(argument.source for argument in call)
-                added = rival[-1]
-                option = f"args=({sources}, {added.source})"
-                if added.by_name:
-                    option = f"kwargs={{'{added.name}': {added.source}}}"
-                raise InputError(
-                    f"the model gives other scores with {added.source} as its {added.name} than without; "
-                    f"say how it was trained, with {option} or with args=({sources})"
-                )
+            if other is None or other.shape != scores.shape or same_scores(scores, other):
+                continue
+            added = rival[-1]
+            without = ", ".join(argument.source for argument in call)
+            option = (
+                f"kwargs={{'{added.name}': {added.source}}}" if added.by_name else f"args=({without}, {added.source})"
+            )
+            problem = (
+                f"model gives other scores with {added.source} as its {added.name} than without; "
+                f"say how it was trained, with {option} or with args=({without})"
+            )
+            if role_of(added.key) in PER_EDGE_ROLES:
+                raise InputError(f"the {problem}")
+            self.doubts.append(f"The {problem}. It ran without.")
 
     def result(self, args: Any, kwargs: Mapping[str, Any]) -> tuple[Call, Pass]:
         """The call that was made, and its pass."""
@@ -103,7 +109,7 @@ class Scorer:
             planner = Planner(self.model, self.inputs, kwargs)
             calls = planner.calls()
             call, result = self._first_that_works(planner, calls)
-            self._refuse_rivals(planner, call, self.scores(result)[1])
+            self._check_rivals(planner, call, self.scores(result)[1])
             self._note_guesses(planner, calls[0], call)
         else:
             call = given_call(self.model, self.inputs, args, kwargs)

@@ -69,3 +69,9 @@ def parameters_of(model: nn.Module) -> list[Parameter]:
         if takes_keywords and any(role_of(parameter.name) in GRAPH_ROLES for parameter in inner):
             return inner
     return parameters
+
+
+def texts_in_forward(model: nn.Module) -> set[str]:
+    """The strings in the code of `forward`, which hold the keys that it looks for in `**kwargs`."""
+    code = getattr(inspect.unwrap(model.forward), "__code__", None)
+    return {constant for constant in code.co_consts if isinstance(constant, str)} if code else set()

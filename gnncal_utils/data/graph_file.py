@@ -45,9 +45,9 @@ def _check_dense_size(features: sp.csr_array) -> None:
         raise InputError(f"too large: it claims {features.shape[1]:,} feature columns for {features.nnz:,} values")
 
 
-def to_arrays(graph: Any) -> storage.Arrays:
+def to_arrays(graph: Any, *, split: bool = True) -> storage.Arrays:
     x, edges, labels = graph_parts(graph)
-    masks = {name: mask.numpy() for name, mask in _masks(graph, len(labels)).items()}
+    masks = {name: mask.numpy() for name, mask in _masks(graph, len(labels)).items()} if split else {}
     matrices = storage.pack_csr("adj", adjacency(edges, len(labels))) | storage.pack_csr("attr", scipy_csr(x))
     return {**matrices, "labels": labels.numpy(), **masks}
 

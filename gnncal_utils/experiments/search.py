@@ -39,10 +39,24 @@ def search_options(
     by: str = "train",
     **fixed: Any,
 ) -> pd.DataFrame:
-    """Each combination of `grid` as a dict in `options`, with its mean `nll` over `runs`, best first.
+    """Fit a calibrator with each combination of options, and rank the combinations. No test label is used.
 
-    `by="train"` judges on the training nodes, as Hsu et al. do; `by="cv"` on held-out thirds of the
-    validation nodes. `gats`, `dirichlet` and `oi` have default grids. `fixed` options go to every fit.
+    Args:
+        name: the calibrator.
+        runs: one `Predictions` or several, with labelled validation nodes.
+        grid: the values to try, by option. `gats`, `dirichlet` and `oi` have default grids, after Hsu et al. (2022).
+        by: `train` judges a fit on the training nodes, as Hsu et al. do; `cv` on held-out thirds of the
+            validation nodes.
+        fixed: options that go to every fit.
+
+    Returns:
+        A row for each combination, best first: the dict `options`, and its mean `nll` over the runs.
+
+    >>> graph = gu.load_graph("synthetic")
+    >>> pred = gu.train(graph, gu.public_split(graph), gu.TrainConfig(max_epochs=20))
+    >>> table = gu.experiments.search_options("rbs", pred, {"bins": [2, 3]})
+    >>> list(table), len(table)
+    (['options', 'nll'], 2)
     """
     check_choice("by", by, ("train", "cv"))
     if grid is None and name not in GRIDS:

@@ -58,12 +58,33 @@ def _for(table: dict[str, Any], dataset: str) -> Any:
 
 
 def hsu_config(dataset: str, backbone: str = "gcn") -> TrainConfig:
-    """The backbone of Hsu et al.: normalised features and their joint stopping rule."""
+    """The backbone of Hsu et al. (2022): normalised features and their joint stopping rule.
+
+    Args:
+        dataset: a name in the catalogue. A graph that the authors did not use gets Cora's settings.
+        backbone: `gcn` or `gat`.
+
+    Returns:
+        A `TrainConfig` for `train`.
+
+    >>> gu.experiments.hsu_config("photo").weight_decay
+    0.0
+    """
     return TrainConfig(backbone, stop="hsu", weight_decay=0 if dataset in _NO_DECAY else 5e-4)
 
 
 def scar_config(dataset: str) -> TrainConfig:
-    """SCAR's GCN, with both of its parts."""
+    """SCAR's GCN, with both of its parts: less weight decay on the last layer, and a move towards class centroids.
+
+    Args:
+        dataset: a name in the catalogue. A graph that the authors did not use gets Cora's settings.
+
+    Returns:
+        A `TrainConfig` for `train`.
+
+    >>> gu.experiments.scar_config("cora").output_weight_decay
+    0.0001
+    """
     chosen = dict(zip(_SCAR_NAMES, _for(_SCAR, dataset), strict=True))
     return TrainConfig(
         **chosen, input_dropout=chosen["dropout"], init="scar", normalize=dataset != "corafull", patience=2000
@@ -71,7 +92,19 @@ def scar_config(dataset: str) -> TrainConfig:
 
 
 def au_ls_config(dataset: str) -> TrainConfig:
-    """AU-LS as the authors of SCAR implement it; its own authors' code is not public."""
+    """A GCN with AU-LS, a label smoothing that changes over the epochs and may be negative.
+
+    It is as the authors of SCAR implement it; its own authors' code is not public.
+
+    Args:
+        dataset: a name in the catalogue. A graph that the authors did not use gets Cora's settings.
+
+    Returns:
+        A `TrainConfig` for `train`.
+
+    >>> gu.experiments.au_ls_config("cora").smoothing
+    -0.5
+    """
     smoothing, boost = _for(_AU_LS, dataset)
     return TrainConfig(
         hidden=16,
@@ -87,8 +120,21 @@ def au_ls_config(dataset: str) -> TrainConfig:
 
 
 def tuned_options(method: str, dataset: str, backbone: str = "gcn") -> dict[str, Any]:
-    """The authors' options of a calibrator for that graph and backbone, for `make_calibrator`."""
-    column, corafull = int(backbone == "gat"), dataset == "corafull"
+    """The options that a calibrator's authors chose for that graph and backbone.
+
+    Args:
+        method: the calibrator's name.
+        dataset: a name in the catalogue. A graph that the authors did not use gets Cora's settings.
+        backbone: `gcn` or `gat`.
+
+    Returns:
+        Options for `make_calibrator`; none for a calibrator that was not tuned.
+
+    >>> gu.experiments.tuned_options("gats", "pubmed", "gat")
+    {'weight_decay': 0.2, 't0': 1.0}
+    """
+    column = 1 if backbone == "gat" else 0
+    corafull = dataset == "corafull"
     gats, dirichlet, oi = (pair[column] for pair in _for(_HSU, dataset))
     options: dict[str, dict[str, Any]] = {
         "gats": {"weight_decay": gats, "t0": 1.5 if corafull else 1.0},

@@ -60,8 +60,23 @@ def save_run(key: str, run: Run) -> None:
 def stored_train(
     graph: Any, split: Split, config: TrainConfig | None = None, *, seed: int = 0, device: str = "auto"
 ) -> Predictions:
-    """Like `train`, but a run that is in the store under `GNNCAL_CACHE` is not trained again."""
-    arrays, config = to_arrays(graph), config or TrainConfig()
+    """Like `train`, but a run that is in the store under `GNNCAL_CACHE` is not trained again.
+
+    A run is found by the graph's content (not its name), the split, the configuration, the seed and the kind of device.
+
+    Args:
+        graph, split, config, seed, device: as in `train`.
+
+    Returns:
+        `Predictions` for all nodes, equal to those of `train`.
+
+    >>> graph = gu.load_graph("synthetic")
+    >>> arguments = graph, gu.public_split(graph), gu.TrainConfig(max_epochs=2)
+    >>> torch.equal(gu.experiments.stored_train(*arguments).logits, gu.experiments.stored_train(*arguments).logits)
+    True
+    """
+    arrays = to_arrays(graph, split=False)
+    config = config or TrainConfig()
     key = run_key(graph_digest(arrays), sized(split, len(arrays["labels"])), config, seed, pick_device(device).type)
     if (run := load_run(key)) is None:
         run = Trainer(graph, split, config, seed, device).run()

@@ -25,6 +25,12 @@ class TrainConfig:
         output_lr, output_weight_decay: the last layer's own values (SCAR, part 1).
         centroid_mix: SCAR's α and β (part 2), for the neighbours of training nodes and for the rest.
         smoothing, smoothing_boost: AU-LS's ε and γ; epoch t smooths labels by ε + γ / (1 + t).
+
+    The defaults are the GCN of Kipf and Welling (2017), with 64 hidden units. A value out of range is an `InputError`.
+
+    >>> config = gu.TrainConfig("gat", hidden=32, heads=4)
+    >>> config.layers, config.weight_decay
+    (2, 0.0005)
     """
 
     backbone: str = "gcn"

@@ -46,7 +46,9 @@ class Trainer:
         if not isinstance(config, TrainConfig):
             raise InputError(f"config must be a TrainConfig; got {type(config).__name__}")
         x, edges, labels = graph_parts(graph)
-        self.config, self.split, self.device = config, sized(split, len(labels)), pick_device(device)
+        self.config = config
+        self.split = sized(split, len(labels))
+        self.device = pick_device(device)
         self.adjacency = adjacency(edges, len(labels))
         self.matrix = (propagation if config.backbone == "gcn" else with_loops)(self.adjacency)
         self.x = normalized(compact(x)) if config.normalize else compact(x)
@@ -57,8 +59,10 @@ class Trainer:
         train, val = (indices(part & (labels >= 0)) for part in (self.split.train, self.split.val))
         if not len(train) or not len(val):
             raise InputError(f"training needs labelled training and validation nodes; got {len(train)} and {len(val)}")
-        self.train_labels, self.val_labels = labels[train].to(self.device), labels[val].to(self.device)
-        self.on_train, self.on_val = self.network(train), self.network(val)
+        self.train_labels = labels[train].to(self.device)
+        self.val_labels = labels[val].to(self.device)
+        self.on_train = self.network(train)
+        self.on_val = self.network(val)
         self._shared: tuple[Features, Tensor] | None = None
         self._known: tuple[Tensor, ...] = ()
         if isinstance(self.on_train, GCN) and isinstance(self.on_val, GCN):
@@ -84,8 +88,11 @@ class Trainer:
             self._train_rows = len(on_train.inputs)
 
     def network(self, targets: np.ndarray) -> Any:
-        config, gcn = self.config, self.config.backbone == "gcn"
-        input_rate = (0 if gcn else config.dropout) if config.input_dropout is None else config.input_dropout
+        config = self.config
+        gcn = config.backbone == "gcn"
+        input_rate = config.input_dropout
+        if input_rate is None:
+            input_rate = 0 if gcn else config.dropout
         options: dict[str, Any] = {"layers": config.layers, "rate": config.dropout, "input_rate": input_rate}
         if gcn:
             return GCN(self.matrix, self.x, targets, device=self.device, **options)
@@ -112,7 +119,8 @@ class Trainer:
         return nll if self.config.stop == "nll" else torch.stack([nll, (logits.argmax(1) != self.val_labels).sum()])
 
     def fit(self) -> int:
-        config, last = self.config, self.config.layers - 1
+        config = self.config
+        last = config.layers - 1
         output = [f"weight{last}", f"bias{last}"] if config.backbone == "gcn" else [f"weight{last}"]
         rest = {"lr": config.lr, "weight_decay": config.weight_decay}
         own = {name: value for name in rest if (value := getattr(config, f"output_{name}")) is not None}
@@ -125,9 +133,11 @@ class Trainer:
     def _mix_centroids(self, network: Any, logits: Tensor, hidden: Tensor) -> Tensor:
         """SCAR's part 2: move each node towards the last layer's column for its predicted class."""
         last = self.config.layers - 1
-        weight, bias = self.weights[f"weight{last}"], self.weights[f"bias{last}"]
+        weight = self.weights[f"weight{last}"]
+        bias = self.weights[f"bias{last}"]
         share = torch.tensor([0, *self.config.centroid_mix])[training_role(self.adjacency, self.split.train), None]
-        share, centroid = share.to(self.device), (weight.T @ weight)[logits.argmax(1)]
+        share = share.to(self.device)
+        centroid = (weight.T @ weight)[logits.argmax(1)]
         if isinstance(network, GCN):
             return torch.lerp(logits, centroid + bias, share)
         projected = hidden @ weight if last else network.features.project(weight)
@@ -148,7 +158,23 @@ def train(
 ) -> Predictions:
     """Train a backbone and return its output on all nodes.
 
-    The embedding is the last hidden layer, or the logits of a one-layer model. On a CPU a seed gives
-    the same result every time. Nothing is stored: see `experiments.stored_train` for that.
+    Nothing is stored: see `experiments.stored_train` for that.
+
+    Args:
+        graph: a PyG `Data` with `x` (N, F), `edge_index` (2, E) and `y` (N,). The edges are taken as undirected and
+            unweighted.
+        split: its training nodes fit the weights, and its validation nodes choose the epoch.
+        config: what to train; by default a two-layer GCN.
+        seed: on a CPU, a seed gives the same result every time.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+
+    Returns:
+        `Predictions` with the split, the edges and the features. The embedding is the last hidden layer, or the
+        logits of a one-layer model.
+
+    >>> graph = gu.load_graph("synthetic")
+    >>> pred = gu.train(graph, gu.public_split(graph), gu.TrainConfig(hidden=16, max_epochs=5))
+    >>> pred.logits.shape, pred.embedding.shape
+    (torch.Size([2000, 6]), torch.Size([2000, 16]))
     """
     return Trainer(graph, split, config or TrainConfig(), seed, device).run().predictions(graph, split)

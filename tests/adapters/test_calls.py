@@ -201,6 +201,18 @@ def test_weights_that_training_may_or_may_not_have_used_are_asked_about(forward,
         assert_own(gu.from_model(model, data, args=args), model(*args), data)
 
 
+def test_other_values_for_each_edge_are_warned_of_if_they_could_be_weights(data):
+    data.amount = torch.rand(data.num_edges)
+    with pytest.warns(gu.CalibrationWarning, match=r"data\.amount as its edge_weight.*It ran without"):
+        gu.from_model(pyg.GCN(120, 8, 2, 4), data)
+
+
+def test_what_forward_looks_for_in_kwargs_is_passed(data):
+    data.pos = torch.rand(900, 4)
+    model = model_with(lambda self, x, edge_index, **kwargs: self.net(x, edge_index) + kwargs.get("pos", 0))
+    assert_own(gu.from_model(model, data), model(data.x, data.edge_index, pos=data.pos), data)
+
+
 def test_kwargs_add_to_what_is_found_or_overrule_it(weighted):
     model = model_with(lambda self, x, edge_index, edge_weight=None, *, k: k * self.net(x, edge_index, edge_weight))
     with pytest.raises(gu.InputError, match=r"needs k.*args=.*kwargs="):

@@ -107,12 +107,13 @@ def test_index_lists_and_several_splits(data):
 def test_what_was_read_is_said(data):
     country = ["de", "fr", "it"] * 300
     pred = gu.from_model(GCN(120, 16, 2, 4), data, groups={"country": country}, node_ids=range(1000, 1900))
+    sizes = ", ".join(f"{int(data[part + '_mask'].sum())} {part}" for part in ("train", "val", "test"))
     assert pred.reading == {
         "model": "GCN(x=data.x, edge_index=data.edge_index)",
         "embedding": "16 columns: the input of convs.1",
-        "parts": "from data.train_mask, data.val_mask, data.test_mask",
-        "edges": f"{data.num_edges:,} pairs from data.edge_index",
-        "features": "120 columns from data.x",
+        "parts": f"{sizes}, from data.train_mask, data.val_mask, data.test_mask",
+        "edges": f"{data.num_edges:,} from data.edge_index",
+        "features": "120 from data.x",
     }
     assert (pred.name, pred.notes, pred.node_ids[1], list(pred.groups["country"])) == ("GCN", (), "1001", country)
     assert gu.from_model(Handwritten(), data, name="fraud 3").name == "fraud 3"
@@ -123,8 +124,9 @@ def test_a_split_under_other_names_or_none(data):
     data.train_mask_0 = expected[0]
     assert "data.train_mask_0 could not be read" in gu.from_model(Handwritten(), data).notes[0]
     data.idx_train, data.idx_val, data.idx_test = (mask.nonzero()[:, 0] for mask in expected)
-    split = gu.from_model(Handwritten(), data).split
-    assert all(map(torch.equal, (split.train, split.val, split.test), expected))
+    for given in (None, {"train": data.idx_train, "valid": data.idx_val, "test": data.idx_test}):
+        split = gu.from_model(Handwritten(), data, split=given).split
+        assert all(map(torch.equal, (split.train, split.val, split.test), expected))
 
 
 def test_labels_may_be_absent_partial_or_one_hot(data):
@@ -183,6 +185,8 @@ Result = namedtuple("Result", ["hidden", "logits"])
         lambda z: (z.sum(), z, None, (z, z)),
         lambda z: {"emb": -z, "logits": z},
         lambda z: Result(-z, z),
+        lambda z: (z.log_softmax(1), z),
+        lambda z: (z, z.softmax(1)),
     ],
 )
 def test_the_scores_are_found_among_several_results(data, pack):
