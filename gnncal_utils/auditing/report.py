@@ -1,6 +1,7 @@
-"""An audit's results, as text, JSON and HTML."""
+"""An audit's results, as text, JSON, a page and a table of nodes."""
 
 import json
+import math
 import re
 import textwrap
 from dataclasses import dataclass, field
@@ -11,97 +12,130 @@ import numpy as np
 import pandas as pd
 
 from .. import storage
-from ..calibrators.base import Calibrator
 from ..errors import InputError
+from .nodes import Nodes
+from .results import Results
+from .sections import SECTIONS
+from .sections.advice import advice
+
+JSON_VERSION = 1  # new keys leave it as it is
+IN_JSON = (
+    *("name", "seed", "version", "reading", "tests", "edge_correlation", "reliability", "by_class", "binary"),
+    *("local", "regions", "groups", "recommendation", "comparison", "left_out", "notes"),
+)
+TEXT_WIDTH = 100
+# Control characters, and those that reverse the direction of text: a user's names must not steer a terminal.
+UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    return table.astype(object).where(table.notna(), None).to_dict("records")
+def _plain(value: Any) -> Any:
+    """`value` as JSON can hold it. A table becomes a list of rows, and a number that is not finite becomes None."""
+    if isinstance(value, pd.DataFrame):
+        return _plain(value.drop(columns="nodes", errors="ignore").to_dict("records"))
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.generic):
+        value = value.item()
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _wrapped(line: str) -> str:
+    """A line that starts with spaces is a list's item, and its further lines are indented more."""
+    indent = "    " if line.startswith(" ") else ""
+    line = UNPRINTABLE.sub(" ", line).replace(" %", "\0%")  # a figure stays on one line with its percent sign
+    return textwrap.fill(line, TEXT_WIDTH, subsequent_indent=indent, break_on_hyphens=False).replace("\0", " ")
 
 
 @dataclass(repr=False, eq=False)
-class Report:
-    """What `audit` found. It shows itself in Jupyter, and `print` gives a short version.
+class Report(Results):
+    """What `audit` found. It shows itself in Jupyter, and `print` gives a short version. Shares are fractions.
 
-    `verdict` is the text and `findings` its keywords. `regions` is the table of `worst_regions`, and
-    `calibrator` the recommended one, fitted. `to_dict` has all the numbers.
+    Attributes:
+        verdict: one sentence.
+        findings: the verdict as keywords: `calibrated`, `too_few_nodes`, `over_confident`, `under_confident`
+            or `miscalibrated`, and `locally_miscalibrated`, which may follow one of the last three.
+        advice: what to do, in plain words.
+        calibrator: the recommended calibrator, fitted; None without validation nodes.
+        recommendation: its `method`, whether it `changes_predictions`, the scores `after` it, their `gain`
+            with intervals, and the errors that it `mends` and `leaves`.
+        metrics: accuracy, NLL, Brier score and ECE, beside what a calibrated model would score.
+        tests: for each test behind the verdict, its `p_value`, its `level`, and whether it `rejected`.
+        edge_correlation: how far the errors of neighbours go together; None without edges.
+        reliability, by_class, factors: the tables behind the figures.
+        binary: for two classes, the base rate, the mean prediction, AUROC, recall and a reliability table.
+        local: the local bias with its interval, and the LCE; None without an embedding.
+        map, map_nodes: the map's (M, 2) points and (M,) local errors, and the (M,) rows that they stand for.
+        regions: the table of `worst_regions`, with some ids of each region as `examples`.
+        groups: the same for every group of `Predictions.groups`, with or without an error.
+        comparison: with `against`, the other model's `name` and the table of `compare` as `metrics`.
+        name, seed, version, reading: what was audited, by which gnncal, and how much was read.
+        left_out: the sections that the input did not allow, each with what would allow it.
+        notes: what was guessed or ignored, and the warnings of the audit.
+
+    >>> report = gu.audit(gu.Predictions(probs=[0.9, 0.1] * 100, labels=[1, 0, 0, 1] * 50))
+    >>> report.findings
+    ['over_confident']
+    >>> report.to_dict()["accuracy"]
+    0.5
+    >>> report.save("audit.html")
     """
 
-    verdict: str = ""
-    findings: list[str] = field(default_factory=list)
-    metrics: dict[str, Any] = field(default_factory=dict)
-    reliability: pd.DataFrame = field(default_factory=pd.DataFrame)
-    local: dict[str, Any] | None = None
-    map: tuple[np.ndarray, np.ndarray] | None = None
-    regions: pd.DataFrame = field(default_factory=pd.DataFrame)
-    factors: dict[str, pd.DataFrame] = field(default_factory=dict)
-    recommendation: dict[str, Any] | None = None
-    calibrator: Calibrator | None = None
-    left_out: dict[str, str] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    _nodes: Nodes | None = field(default=None, kw_only=True)
+
+    @property
+    def advice(self) -> str:
+        """What to do, in plain words."""
+        return " ".join(advice(self))
+
+    def node_table(self) -> pd.DataFrame:
+        """A row for every node, in the order of the input. It is computed when asked for.
+
+        The columns are `node` (your id, or else the row's number), `part`, whether the node was `scored`,
+        its `label`, its `predicted` class, its `confidence`, and whether it is `correct`. `local_error` is a
+        scored node's value on the map, where positive is over-confident; it is NaN for the others.
+
+        `regions` names those of `Report.regions` that the node lies in, joined by "; ". Regions need no label,
+        so nodes that were not scored lie in them too. With an embedding, `cluster` numbers its cluster.
+
+        >>> ids = [f"paper {number}" for number in range(100)]
+        >>> table = gu.audit(gu.Predictions(probs=[0.9] * 100, labels=[0, 1] * 50, node_ids=ids)).node_table()
+        >>> table.loc[0, ["node", "regions"]].tolist()
+        ['paper 0', 'predicted class 1']
+        """
+        if self._nodes is None:
+            raise InputError("this report was not made by audit(), so it does not know the nodes")
+        return self._nodes.table(self)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values, ready for JSON. Errors are fractions."""
-        return {
-            "format_version": storage.FORMAT_VERSION,
-            "verdict": self.verdict,
-            "findings": self.findings,
-            **self.metrics,
-            "reliability": _records(self.reliability),
-            "local": self.local,
-            "regions": _records(self.regions.drop(columns="nodes")),
-            "factors": {name: _records(curve.reset_index()) for name, curve in self.factors.items()},
-            "recommendation": self.recommendation,
-            "left_out": self.left_out,
-            "notes": self.notes,
-        }
+        """All the numbers as plain values, ready for JSON. docs/auditing.md lists the keys."""
+        values = {"format_version": JSON_VERSION, "verdict": self.verdict, "findings": self.findings}
+        values |= {"advice": self.advice, **self.metrics}
+        values |= {name: getattr(self, name) for name in IN_JSON}
+        values["factors"] = {name: curve.reset_index() for name, curve in self.factors.items()}
+        return _plain(values | self.more)
 
     def to_json(self) -> str:
+        """`to_dict` as JSON text."""
         return json.dumps(self.to_dict(), indent=2, allow_nan=False)
 
     def save(self, path: storage.PathLike) -> None:
-        """Write `.json`, or one self-contained `.html` page."""
+        """Write `.json`, or one self-contained `.html` page, as the name's ending says."""
         suffix = Path(path).suffix.lower()
         if suffix not in (".json", ".html", ".htm"):
             raise InputError(f"{path}: a report is saved as .html or .json")
-        storage.write_text(path, self.to_json() if suffix == ".json" else self._html(page=True))
+        storage.write_text(path, self.to_json() if suffix == ".json" else self._html(whole=True))
 
-    def _html(self, *, page: bool) -> str:
-        from .page import render  # only a report that is shown pays for Matplotlib
+    def _html(self, *, whole: bool) -> str:
+        from .page import render  # only a report that is shown pays for Jinja
 
-        return render(self, page=page)
+        title = f"Calibration audit of {self.name}" if self.name else "Calibration audit"
+        return render(title, [block for section in SECTIONS for block in section.page(self)], whole=whole)
 
     def _repr_html_(self) -> str:
-        return self._html(page=False)
-
-    def _advice(self) -> str:
-        if self.recommendation is None:
-            return ""
-        method, after = self.recommendation["method"], self.recommendation["after"]
-        basis = f"by cross-validation on {self.recommendation['validation_nodes']:,} validation nodes"
-        if method == "none":
-            return f"Change nothing: {basis}, no calibrator gains more than its noise."
-        return (
-            f"Use {method}, chosen {basis}. It keeps every predicted class. On the scored nodes, ECE goes from "
-            f"{100 * self.metrics['ece']:.1f} % to {100 * after['ece']:.1f} % "
-            f"and NLL from {self.metrics['nll']:.3f} to {after['nll']:.3f}."
-        )
+        return self._html(whole=False)
 
     def __repr__(self) -> str:
-        m = self.metrics
-        lines = [
-            self.verdict,
-            "",
-            f"accuracy {100 * m['accuracy']:.1f} %   NLL {m['nll']:.3f}   Brier {m['brier']:.3f}   "
-            f"ECE {100 * m['ece']:.2f} % (floor {100 * m['ece_floor']:.2f} %, p = {m['ece_p_value']:.3f})",
-        ]
-        if len(self.regions):
-            lines += ["", "Worst regions (nodes, confidence, accuracy):"]
-            for row in self.regions.head(3).itertuples():
-                lines.append(f"  {row.region}: {row.size:,}, {100 * row.confidence:.0f} %, {100 * row.accuracy:.0f} %")
-        lines += ["", *filter(None, [self._advice()])]
-        lines += [f"Left out: {part}. {mend}" for part, mend in self.left_out.items()] + [
-            f"Note: {note}" for note in self.notes
-        ]
-        printable = (re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", line) for line in lines)  # names must not steer a terminal
-        return "\n".join(textwrap.fill(line, 100, break_on_hyphens=False) for line in printable)
+        paragraphs = ("\n".join(map(_wrapped, section.text(self))) for section in SECTIONS)
+        return "\n\n".join(filter(None, paragraphs))

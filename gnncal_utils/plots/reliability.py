@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from .style import BAND, BLUE, GREY, SKY
+
+TALLEST_BAR = 18  # in points of accuracy
 
 
 def _frame(ax: Axes) -> Axes:
@@ -14,23 +17,66 @@ def _frame(ax: Axes) -> Axes:
     return ax
 
 
+def _counts(table: pd.DataFrame, ax: Axes) -> None:
+    """A bar for each bin that has nodes. Bins of equal width get it at their centre, so that no two labels touch."""
+    filled = (table["count"] > 0).to_numpy()
+    counts = table["count"].to_numpy()[filled]
+    places = 100 * table["confidence"].to_numpy()[filled]
+    width = 100 / len(table)
+    centres = width * (np.flatnonzero(filled) + 0.5)
+    if np.all(np.abs(places - centres) <= 0.501 * width):
+        places = centres
+    bars = ax.bar(places, TALLEST_BAR * counts / counts.max(), width=0.8 * width, color=BAND, label="nodes")
+    size = "small" if len(table) <= 15 else "x-small"
+    ax.bar_label(bars, [f"{count:,}" for count in counts], fontsize=size, color=GREY, rotation=90, padding=2)
+
+
 def reliability(table: pd.DataFrame, ax: Axes) -> Axes:
-    """A table from `gnncal_utils.reliability`: accuracy with its interval, over bars that give the counts."""
-    filled = table[table["count"] > 0]
-    x, y, low, high = (100 * filled[column] for column in ("confidence", "accuracy", "low", "high"))
-    bars = ax.bar(x, 18 * filled["count"] / filled["count"].max(), width=60 / len(table), color=BAND, label="nodes")
-    ax.bar_label(bars, [f"{count:,}" for count in filled["count"]], fontsize=6.5, color=GREY, rotation=90, padding=1)
+    """Draw each bin's accuracy and its interval against its confidence, over bars that count the nodes.
+
+    Points above the diagonal are under-confident, and points below it over-confident.
+
+    Args:
+        table: the result of `gnncal_utils.reliability`.
+        ax: the axes to draw on, which are returned.
+
+    >>> from matplotlib.figure import Figure
+    >>> table = gu.reliability([0.55, 0.95, 0.95], [1, 1, 0])
+    >>> [count.get_text() for count in gu.plots.reliability(table, Figure().subplots()).texts]
+    ['1', '2']
+    """
+    _counts(table, ax)
+    filled = 100 * table[table["count"] > 0]
+    whiskers = [filled["accuracy"] - filled["low"], filled["high"] - filled["accuracy"]]
     ax.errorbar(
-        x, y, [y - low, high - y], color=BLUE, marker="o", markersize=3.5, elinewidth=0.8, label="95 % interval"
+        filled["confidence"],
+        filled["accuracy"],
+        whiskers,
+        color=BLUE,
+        marker="o",
+        markersize=3.5,
+        elinewidth=0.8,
+        label="95 % interval",
     )
     return _frame(ax)
 
 
 def reliability_runs(tables: Sequence[pd.DataFrame], ax: Axes) -> Axes:
-    """Each run thinly, and the mean ± one standard deviation over the runs in which a bin has nodes."""
+    """Draw each run thinly, and the mean ± one standard deviation over the runs in which a bin has nodes.
+
+    Args:
+        tables: a result of `gnncal_utils.reliability` for each run, all with the same bins.
+        ax: the axes to draw on, which are returned.
+
+    >>> from matplotlib.figure import Figure
+    >>> runs = [gu.reliability([0.6, 0.9], labels) for labels in ([1, 1], [0, 1])]
+    >>> gu.plots.reliability_runs(runs, Figure().subplots()).get_ylabel()
+    'accuracy (%)'
+    """
     for table in tables:
         ax.plot(100 * table["confidence"], 100 * table["accuracy"], color=SKY, linewidth=0.6, alpha=0.7)
     bins = (100 * pd.concat(tables)[["confidence", "accuracy"]]).groupby(level=0)
-    mean, spread = bins.mean(), bins.std(ddof=0)["accuracy"]
+    mean = bins.mean()
+    spread = bins.std(ddof=0)["accuracy"]
     ax.errorbar(mean["confidence"], mean["accuracy"], spread, color=BLUE, marker="o", markersize=3.5, elinewidth=0.8)
     return _frame(ax)

@@ -4,8 +4,14 @@ from typing import Any
 
 from cycler import cycler
 
-BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
-GREY, BAND = "#666666", "#DADADA"
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+RED = "#D55E00"
+PINK = "#CC79A7"
+SKY = "#56B4E9"
+GREY = "#666666"
+BAND = "#DADADA"
 
 # For `matplotlib.rc_context`, or for `rcParams.update` in a notebook.
 STYLE: dict[Any, Any] = {

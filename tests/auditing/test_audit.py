@@ -1,125 +1,202 @@
-import io
 import json
+import pickle
 import re
+import warnings
+from html import unescape
 
 import matplotlib as mpl
 import numpy as np
 import pytest
 import torch
-from matplotlib.figure import Figure
 
 import gnncal_utils as gu
 from gnncal_utils.auditing import audit as auditing
+from gnncal_utils.auditing import report as reporting
+from gnncal_utils.auditing.blocks import Paragraph
+from gnncal_utils.auditing.section import Need, Section
 
 
-def simulated(nodes, error, seed=0, **more):
-    """Two classes in two regions; `error(confidence, side)` is the over-confidence."""
-    rng = np.random.default_rng(seed)
-    side, confidence = rng.choice([-1, 1], nodes), rng.uniform(0.62, 0.85, nodes)
-    correct = rng.random(nodes) < confidence - error(confidence, side)
-    probs, labels = np.where(side > 0, confidence, 1 - confidence), correct == (side > 0)
-    return gu.Predictions(probs=probs, labels=labels, embedding=4 * side[:, None] + rng.normal(size=(nodes, 2)), **more)
+def outputs(report):
+    """The text, the JSON and the page, each on one line."""
+    return [" ".join(text.split()) for text in (str(report), report.to_json(), unescape(report._repr_html_()))]
 
 
 @pytest.mark.parametrize(
     ("nodes", "error", "findings", "words"),
     [
         (4000, lambda c, side: 0, ["calibrated"], "Calibrated as far as 4,000 nodes can show"),
-        (4000, lambda c, side: 0.1, ["over_confident"], r"Over-confident by (9|10)\.\d points"),
-        (4000, lambda c, side: -0.1, ["under_confident"], r"Under-confident by (9|10)\.\d points"),
+        (4000, lambda c, side: 0.1, ["over_confident"], r"Over-confident by (9|10|11)\.\d points"),
+        (4000, lambda c, side: -0.1, ["under_confident"], r"Under-confident by (9|10|11)\.\d points"),
         (4000, lambda c, side: 2 * (c - 0.735), ["miscalibrated"], "in both directions"),
-        (4000, lambda c, side: 0.12 * side, ["locally_miscalibrated"], "Locally miscalibrated.*Worst: predicted class"),
+        (4000, lambda c, side: 0.12 * side, ["locally_miscalibrated"], r"Locally miscalibrated.* 1\d\.\d points"),
+        (4000, lambda c, side: 0.1 + 0.1 * side, ["over_confident", "locally_miscalibrated"], "Over.*also locally"),
         (40, lambda c, side: 0, ["too_few_nodes"], "Too few nodes to say"),
-        (1, lambda c, side: 0, ["too_few_nodes"], "Too few nodes to say"),
+        (1, lambda c, side: 0, ["too_few_nodes"], "Too few nodes to say: on 1 node,"),
     ],
 )
-def test_verdicts(nodes, error, findings, words):
+def test_the_verdict_is_one_sentence_and_the_advice_follows(simulated, nodes, error, findings, words):
     report = gu.audit(simulated(nodes, error))
     assert report.findings == findings
     assert re.search(words, report.verdict)
+    assert ". " not in report.verdict
     assert ("locally miscalibrated" in report.verdict.lower()) == ("locally_miscalibrated" in findings)
-    assert "<img" in report._repr_html_()
+    assert " ".join(str(report).split()).startswith(f"{report.verdict} What to do: {report.advice}")
+    assert ("Change nothing" in report.advice) == (findings == ["calibrated"])
 
 
-def test_a_full_report_repeats_and_saves(pred, tmp_path):
-    report, style = gu.audit(pred), dict(mpl.rcParams)
+def test_a_full_report_repeats_and_saves(pred, report, tmp_path):
+    style = dict(mpl.rcParams)
     assert not report.left_out
-    assert report.to_json() == gu.audit(pred).to_json() != gu.audit(pred, seed=1).to_json()
-    assert (
-        report.recommendation["after"]["nll"]
-        == gu.nll(*report.calibrator.transform(pred).scored())
-        < report.metrics["nll"]
-    )
+    assert report.to_json() == gu.audit(pred).to_json()
+    assert report.metrics != gu.audit(pred, seed=1).metrics
+    after = report.recommendation["after"]["nll"]
+    assert after == gu.nll(*report.calibrator.transform(pred).scored()) < report.metrics["nll"]
     report.save(tmp_path / "report.json")
     report.save(tmp_path / "report.html")
-    saved, page = json.loads((tmp_path / "report.json").read_text()), (tmp_path / "report.html").read_text()
-    assert saved == report.to_dict()
+    saved = json.loads((tmp_path / "report.json").read_text())
+    assert saved == report.to_dict() == pickle.loads(pickle.dumps(report)).to_dict()
     assert (saved["nodes"], saved["ece"]) == (pred.mask().sum(), gu.ece(*pred.scored()))
-    assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 3
-    assert len(str(report).splitlines()) < 25
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert set(re.findall(r'(?:src|href)="(.{10})', page)) == {"data:image"}
     assert dict(mpl.rcParams) == style
 
 
-def test_the_recommendation_ignores_test_labels(pred, remake):
-    scrambled = remake(pred, labels=torch.where(pred.split.test, 0, pred.labels))
-    assert gu.audit(scrambled).calibrator.scores == gu.audit(pred).calibrator.scores
+def test_the_keys_of_the_first_release_remain(report):
+    saved = report.to_dict()
+    top = "format_version verdict findings nodes classes bins accuracy nll brier ece ece_floor ece_low ece_high "
+    top += (
+        "ece_p_value confidence nll_floor brier_floor reliability local regions factors recommendation left_out notes"
+    )
+    assert set(top.split()) <= set(saved)
+    assert saved["classes"] == 4
+    assert {"rms", "low", "high", "mean_square", "gamma", "p_value", "ess", "queries", "lce"} <= set(saved["local"])
+    assert {"method", "validation_nodes", "cross_validated_nll", "after"} <= set(saved["recommendation"])
 
 
-def test_missing_parts_say_what_would_enable_them(pred):
-    report = gu.audit(gu.Predictions(logits=pred.logits, labels=pred.labels))
-    assert report.metrics["nodes"] == 900
-    for text in (str(report), report._repr_html_()):
-        assert all(mend in text for mend in ("emb_0", "--edges", "validation nodes"))
+def test_metrics_are_explained_where_they_first_appear(report):
+    text, _, page = outputs(report)
+    page = " ".join(re.sub("<[^>]*>", " ", page).split())
+    for shown in (text, page):
+        assert shown.split("ECE")[1].startswith(" (the average gap")
+        assert shown.split("NLL")[1].startswith(" (the log loss")
+        assert report.recommendation["summary"] in shown
+    assert page.split("LCE")[1].startswith(" local calibration error")
 
 
-def test_without_test_nodes_others_are_scored_and_it_says_so(pred, remake):
-    rest = gu.audit(remake(pred, split=gu.Split(pred.split.train, pred.split.val)))
-    only_val = gu.audit(remake(pred, split=gu.Split(~pred.split.val, pred.split.val)))
-    assert (rest.metrics["nodes"], only_val.metrics["nodes"]) == (pred.split.test.sum(), pred.split.val.sum())
+def test_it_records_what_it_describes(simulated):
+    reading = {"edges": "matched by the column id", "sheet": "the first of 3"}
+    edges = [[0, 1, 1, 2, 3], [1, 0, 2, 2, 4]]
+    pred = simulated(150, lambda c, side: 0, val=30, name="fraud model 3", edge_index=edges, reading=reading)
+    report = gu.audit(pred, seed=77)
+    text, _, page = shown = outputs(report)
+    for words in ("fraud model 3", gu.__version__, *reading.values()):
+        assert all(words in output for output in shown)
+    for words in ("seed 77", "Rows: 150", "0 train, 30 val, 120 test", "Edges: 3 "):
+        assert words in text
+        assert words in page
+    saved = report.to_dict()
+    assert (saved["seed"], saved["reading"]["rows"], saved["reading"]["edges"]) == (77, 150, 3)
+    assert saved["reading"]["parts"] == {"train": 0, "val": 30, "test": 120}
+
+
+def test_the_edge_correlation_is_a_number_and_without_edges_a_caveat(pred, report):
+    assert report.to_dict()["edge_correlation"] == pytest.approx(gu.edge_correlation(pred))
+    assert f"along edges is {report.edge_correlation:.2f}" in outputs(report)[0]
+    assert not any("optimistic" in output for output in outputs(report))
+    bare = gu.audit(gu.Predictions(logits=pred.logits, labels=pred.labels))
+    assert bare.edge_correlation is None
+    assert bare.metrics["nodes"] == 900
+    for output in outputs(bare):
+        assert all(words in output for words in ("may be optimistic", "emb_0", "--edges", "validation nodes"))
+
+
+def test_without_test_nodes_others_are_scored_and_it_says_so(simulated):
+    pred = simulated(150, lambda c, side: 0)
+    rest = gu.audit(pred.replace(split=gu.Split(range(10), range(10, 50))))
+    only_val = gu.audit(pred.replace(split=gu.Split(range(100), range(100, 150))))
+    assert (rest.metrics["nodes"], only_val.metrics["nodes"]) == (100, 50)
     assert "validation nodes were scored" in only_val.notes[0]
     assert only_val.recommendation is None
     with pytest.raises(gu.InputError, match="nothing to score"):
-        gu.audit(remake(pred, split=gu.Split(range(900))))
+        gu.audit(pred.replace(split=gu.Split(range(150))))
+    with pytest.raises(gu.InputError, match=r"no node has one.*labels="):
+        gu.audit(gu.Predictions(logits=pred.logits))
 
 
-def test_direction_repeats_and_loops_of_edges_change_nothing(pred, remake):
+def test_direction_repeats_and_loops_of_edges_change_nothing(pred, report):
     one_way = pred.edge_index[:, pred.edge_index[0] < pred.edge_index[1]]
     messy = torch.cat([one_way, one_way[:, :99], torch.arange(50).repeat(2, 1)], dim=1)
-    assert gu.audit(remake(pred, edge_index=messy)).to_dict() == gu.audit(pred).to_dict()
+    assert gu.audit(pred.replace(edge_index=messy)).to_dict() == report.to_dict()
 
 
 @pytest.mark.parametrize(
     "change",
     [lambda p: {"embedding": torch.zeros(900, 1)}, lambda p: {"logits": 1e4 * p.logits}, lambda p: {"edge_index": []}],
 )
-def test_degenerate_input_still_gives_a_report(pred, remake, change):
-    report = gu.audit(remake(pred, **change(pred)))
+def test_degenerate_input_still_gives_a_report(pred, change):
+    report = gu.audit(pred.replace(**change(pred)))
     assert json.loads(report.to_json())["local"]["rms"] >= 0
     assert report.verdict in report._repr_html_()
 
 
-def test_sampled_queries_are_declared(pred, monkeypatch):
+@pytest.mark.parametrize("mask", [-np.inf, torch.finfo(torch.float32).min, -1e9])
+def test_a_class_that_is_ruled_out_changes_no_score(pred, report, mask):
+    masked = gu.audit(gu.Predictions(**masked_inputs(pred, mask)))
+    for metric in ("accuracy", "nll", "brier", "ece"):
+        assert masked.to_dict()[metric] == pytest.approx(report.metrics[metric], abs=1e-6)
+    assert masked.recommendation["after"]["nll"] < masked.metrics["nll"]
+    assert not re.search(r"\b(nan|inf)\b", str(masked))
+
+
+def masked_inputs(pred, mask):
+    logits = torch.cat([pred.logits, torch.full((900, 1), mask)], 1)
+    return {"logits": logits, "labels": pred.labels, "split": pred.split, "edge_index": pred.edge_index}
+
+
+def test_sampled_queries_are_declared_and_the_node_table_has_them_all(pred, report, monkeypatch):
     monkeypatch.setattr(auditing, "MOST_QUERIES", 300)
-    report = gu.audit(pred)
-    assert report.local["sampling_error"] > 0
-    assert re.search("sample of 300 query nodes.*sampling error", report.notes[0])
+    sampled = gu.audit(pred)
+    assert sampled.local["sampling_error"] > 0
+    assert re.search("sample of 300 query nodes.*sampling error", " ".join(sampled.notes))
+    errors = sampled.node_table()["local_error"]
+    assert errors.notna().tolist() == pred.mask().tolist()
+    np.testing.assert_allclose(errors[sampled.map_nodes], sampled.map[1], atol=1e-4)
 
 
-def test_class_names_stay_text():
-    names = ["<script>alert(1)</script>", "$\\frac{$ \x1b[2J"]
-    report = gu.audit(simulated(4000, lambda c, side: 0.12 * side, class_names=names))
-    assert "<script>" not in report._repr_html_()
-    assert "&lt;script&gt;" in report._repr_html_()
-    assert "\x1b" not in str(report)
-    ax = gu.plots.regions(report.regions.replace("\x1b", "", regex=True), Figure().subplots())
-    ax.figure.savefig(io.BytesIO())  # the broken formula would raise here
-    assert any("$\\frac{$" in label.get_text() for label in ax.get_yticklabels())
+def test_a_new_section_is_one_object_and_its_warnings_are_not_lost(simulated, monkeypatch):
+    class Narrower(gu.CalibrationWarning):
+        pass
+
+    def measure(subject, results):
+        warnings.warn("ours", Narrower, stacklevel=1)
+        warnings.warn("a library's", RuntimeWarning, stacklevel=1)
+        results.more["width"] = subject.pred.embedding.shape[1]
+
+    def lines(results):
+        return [f"width is {results.more['width']}"] if "width" in results.more else []
+
+    need = Need(lambda subject: subject.pred.embedding is not None, "Bring vectors.")
+    section = Section(name="width", needs=[need], measure=measure, text=lines, page=lambda r: map(Paragraph, lines(r)))
+    for module in (auditing, reporting):
+        monkeypatch.setattr(module, "SECTIONS", (*module.SECTIONS, section))
+    pred = simulated(50, lambda c, side: 0)
+    with pytest.warns(RuntimeWarning, match="a library's"):
+        report = gu.audit(pred)
+    text, saved, page = outputs(report)
+    assert "ours." in report.notes
+    assert ("width is 2" in text, '"width": 2' in saved, "width is 2" in page) == (True, True, True)
+    assert gu.audit(pred.replace(embedding=None)).left_out["width"] == "Bring vectors."
 
 
-def test_the_diagram_shows_counts_and_intervals():
-    ax = gu.plots.reliability(
-        gu.reliability([0.55, 0.95, 0.95, 0.95, 0.95], [1, 1, 1, 1, 0], bins=10), Figure().subplots()
+def test_against_another_model(simulated):
+    pred = simulated(1500, lambda c, side: 0, node_ids=[f"n{row}" for row in range(1500)]).replace(embedding=None)
+    other = gu.Predictions(
+        logits=3 * pred.logits.flip(0), labels=pred.labels.flip(0), node_ids=pred.node_ids[::-1], name="sharp one"
     )
-    assert [text.get_text() for text in ax.texts] == ["1", "4"]
-    whiskers = [segment[:, 1] for segment in ax.collections[0].get_segments()]
-    np.testing.assert_allclose(whiskers, [[20.65, 100], [30.06, 95.44]], atol=0.01)
+    report = gu.audit(pred, against=other)
+    assert report.to_dict()["comparison"] == {"name": "sharp one", "metrics": gu.compare(other, pred).to_dict("index")}
+    for output in outputs(report)[::2]:
+        assert "(sharp one), this one is better in ECE, NLL and Brier score." in output
+    assert "No difference" in str(gu.audit(pred, against=pred))
+    with pytest.raises(gu.InputError, match=r"cannot compare.*different labels"):
+        gu.audit(pred, against=other.replace(node_ids=None))

@@ -1,0 +1,91 @@
+"""The table of nodes, which is built only when it is asked for."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from ..metrics.bias import local_bias
+from ..predictions import Predictions, indices
+from ..split import PARTS
+from ..tools.streams import generator
+from .results import Results
+from .subject import Subject
+
+MOST_TOGETHER = 50_000  # nodes whose distances are all computed; the cost grows with the square
+
+
+def node_names(pred: Predictions, rows: np.ndarray) -> np.ndarray:
+    """The user's ids of these rows, or else their numbers."""
+    return rows if pred.node_ids is None else pred.node_ids[rows]
+
+
+class Nodes:
+    """What the table needs of the predictions. Later changes to the scores or labels do not reach it."""
+
+    def __init__(self, subject: Subject) -> None:
+        pred = subject.pred
+        confidence, predicted = pred.probs.max(1)
+        self.confidence = confidence.double().numpy()
+        self.predicted = predicted.numpy()
+        self.labels = pred.labels.numpy().copy()
+        self.class_names = list(pred.class_names)
+        self.ids = pred.node_ids
+        self.split = subject.given.split
+        self.scored = indices(pred.mask())
+        self.regions = subject.checks.checker.regions.of_nodes
+        self.options = {"bins": subject.bins, "seed": subject.seed, "device": subject.device}
+        # Where the audit sampled its queries, the other nodes' local errors are still to be computed.
+        sampled = pred.embedding is not None and subject.scored > subject.queries
+        self.inputs = (*pred.scored(), pred.embedding[pred.mask()]) if sampled else None
+
+    def _local_errors(self, results: Results) -> np.ndarray:
+        errors = np.full(len(self.labels), np.nan)
+        if results.local is None or results.map is None:
+            return errors
+        if self.inputs is None:
+            errors[results.map_nodes] = results.map[1]
+            return errors
+        count = math.ceil(len(self.scored) / MOST_TOGETHER)
+        width = {"gamma": results.local["gamma"]} if count == 1 else {"ess": results.local["ess"]}
+        dealt = generator(results.seed, 31).permutation(len(self.scored)) % count
+        for share in range(count):
+            inputs = (values[dealt == share] for values in self.inputs)
+            errors[self.scored[dealt == share]] = local_bias(*inputs, draws=2, **width, **self.options).per_node
+        return errors
+
+    def _parts(self) -> np.ndarray:
+        parts = np.full(len(self.labels), "", dtype=object)
+        if self.split is not None:
+            for part in PARTS:
+                parts[getattr(self.split, part).numpy()] = part
+        return parts
+
+    def _regions(self, results: Results) -> np.ndarray:
+        """For each node, the names of the found regions that it lies in."""
+        names = np.full(len(self.labels), "", dtype=object)
+        for _, regions in self.regions.items():
+            inside = regions.isin(results.regions["region"]).to_numpy()
+            separators = np.where(names[inside] == "", "", "; ").astype(object)
+            names[inside] += separators + regions[inside].to_numpy(dtype=object)
+        return names
+
+    def table(self, results: Results) -> pd.DataFrame:
+        rows = np.arange(len(self.labels))
+        class_names = np.array([*self.class_names, None], dtype=object)  # label -1 picks the last
+        correct = pd.array(self.predicted == self.labels, dtype="boolean")
+        correct[self.labels < 0] = pd.NA
+        columns = {
+            "node": rows if self.ids is None else self.ids.astype(object),
+            "part": self._parts(),
+            "scored": np.isin(rows, self.scored),
+            "label": class_names[self.labels],
+            "predicted": class_names[self.predicted],
+            "confidence": self.confidence,
+            "correct": correct,
+            "local_error": self._local_errors(results),
+            "regions": self._regions(results),
+        }
+        if "cluster" in self.regions:
+            columns["cluster"] = self.regions["cluster"].cat.codes.astype(np.int64)
+        return pd.DataFrame(columns)

@@ -1,0 +1,44 @@
+"""The numbers of an audit. Sections fill them in, and `Report` presents them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..calibrators.base import Calibrator
+
+
+@dataclass(repr=False, eq=False)
+class Results:
+    """`Report` documents the fields. A section that needs no field of its own writes into `more`."""
+
+    verdict: str = ""
+    findings: list[str] = field(default_factory=list)
+    metrics: dict[str, Any] = field(default_factory=dict)
+    reliability: pd.DataFrame = field(default_factory=pd.DataFrame)
+    local: dict[str, Any] | None = None
+    map: tuple[np.ndarray, np.ndarray] | None = None
+    regions: pd.DataFrame = field(default_factory=pd.DataFrame)
+    factors: dict[str, pd.DataFrame] = field(default_factory=dict)
+    recommendation: dict[str, Any] | None = None
+    calibrator: Calibrator | None = None
+    left_out: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    name: str | None = None
+    seed: int = 0
+    version: str = ""
+    reading: dict[str, Any] = field(default_factory=dict)
+    tests: dict[str, dict[str, Any]] = field(default_factory=dict)
+    edge_correlation: float | None = None
+    by_class: pd.DataFrame = field(default_factory=pd.DataFrame)
+    binary: dict[str, Any] | None = None
+    groups: pd.DataFrame = field(default_factory=pd.DataFrame)
+    map_nodes: np.ndarray | None = None
+    comparison: dict[str, Any] | None = None
+    more: dict[str, Any] = field(default_factory=dict)
+
+    def rejected(self, test: str) -> bool:
+        """Whether this one of the verdict's tests was made, and found an error."""
+        return test in self.tests and self.tests[test]["rejected"]

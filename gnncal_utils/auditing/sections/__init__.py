@@ -1,0 +1,31 @@
+"""The sections of an audit, in the order in which they are shown. A new one is a file here, and a line below."""
+
+from . import (
+    advice,
+    binary,
+    classes,
+    comparison,
+    factors,
+    groups,
+    local,
+    overall,
+    reading,
+    recommendation,
+    regions,
+    remarks,
+)
+
+SECTIONS = (
+    advice.SECTION,
+    comparison.SECTION,
+    reading.SECTION,
+    overall.SECTION,
+    binary.SECTION,
+    classes.SECTION,
+    local.SECTION,
+    regions.SECTION,
+    groups.SECTION,
+    factors.SECTION,
+    recommendation.SECTION,
+    remarks.SECTION,
+)

@@ -1,0 +1,177 @@
+"""The report's opening: the verdict, and what to do about it. It measures nothing, and words the others' results."""
+
+from typing import Any
+
+from ..blocks import Block, Code, Heading, Paragraph, Verdict
+from ..choice import labels_needed
+from ..results import Results
+from ..section import Section
+from ..verdict import rate_is_off
+from ..wording import METRICS, change, counted, listed, percent, points
+from .comparison import interval
+
+ERRORS = {"overall": "the overall error", "classes": "the error in the classes", "local": "the local error"}
+ENOUGH_TO_SCORE = 500  # nodes on which chance alone gives an ECE of a few points
+LOW_RECALL = 0.1
+LOCAL_ADVICE = (
+    "Until the model itself improves, do not rely on a single node's confidence where the error is local: "
+    "report.node_table(), or --nodes FILE.csv, shows which nodes those are."
+)
+
+
+def _is_faulty(results: Results) -> bool:
+    return not {"calibrated", "too_few_nodes"} & set(results.findings)
+
+
+def _more_labels(results: Results, have: int) -> str:
+    needed = labels_needed(results.metrics["classes"])
+    more = f" ({needed - have:,} more)" if have else ""
+    return (
+        f"Label about {needed:,} nodes{more}, picked at random, mark them as validation nodes (val), and audit again."
+    )
+
+
+def _too_few(results: Results, have: int) -> bool:
+    return have < labels_needed(results.metrics["classes"])
+
+
+def _without_calibrator(results: Results) -> list[str]:
+    """There are no validation nodes, or they showed no gain from any calibrator."""
+    recommendation = results.recommendation
+    if "too_few_nodes" in results.findings:
+        return []
+    if not _is_faulty(results):
+        return ["Change nothing: on nodes like these, the confidences can be read as probabilities."]
+    if recommendation is None:
+        text = f"Recalibrate, which needs labelled nodes that are not scored. {_more_labels(results, 0)}"
+        if results.metrics["nodes"] >= 2 * labels_needed(results.metrics["classes"]):
+            text += " Some of the scored nodes would do."
+        if results.binary and results.rejected("classes") and rate_is_off(results.by_class.iloc[1]):
+            text += (
+                " As the mean probability is off, expect a calibrator that shifts it (it moves the intercept), "
+                "such as vs, which changes predictions."
+            )
+        return [text, LOCAL_ADVICE] if "locally_miscalibrated" in results.findings else [text]
+    have = recommendation["validation_nodes"]
+    if _too_few(results, have):
+        text = f"Too few validation nodes to choose a calibrator: there {'is' if have == 1 else 'are'} {have:,}. "
+        return [text + _more_labels(results, have), *_remains(recommendation, "Until then, there remains")]
+    text = f"No calibrator helps: on the {have:,} validation nodes, none gains more than chance would."
+    if {"overall", "classes"} & set(recommendation["leaves"]):
+        text += " Check that they were drawn like the scored nodes; if they were, the error is too small to learn."
+    return [text, *_remains(recommendation, "There remains")]
+
+
+def _remains(recommendation: dict[str, Any], opening: str) -> list[str]:
+    leaves = recommendation["leaves"]
+    if not leaves:
+        return []
+    text = f"{opening} {'; and '.join(leaves.values())}."
+    return [f"{text} {LOCAL_ADVICE}" if "local" in leaves else text]
+
+
+def _instruction(results: Results, recommendation: dict[str, Any]) -> str:
+    method = recommendation["method"]
+    have = recommendation["validation_nodes"]
+    if recommendation["gain"]["nll"]["low"] > 0:
+        opening = (
+            f"Do not recalibrate yet: the validation nodes favour the method {method}, but it harms the scored nodes."
+        )
+    elif _is_faulty(results):
+        opening = f"Recalibrate with the method {method}."
+    elif "too_few_nodes" in results.findings:
+        opening = f"The validation nodes favour recalibrating with the method {method}."
+    else:
+        opening = f"Nothing needs mending, but the method {method} may improve the probabilities further."
+    text = f"{opening} It {recommendation['summary']}, and was chosen on {counted(have, 'validation node')}."
+    if _too_few(results, have):
+        text += f" Those are too few to choose reliably. {_more_labels(results, have)}"
+    if not recommendation["changes_predictions"]:
+        return f"{text} It keeps every predicted class."
+    accuracy = recommendation["gain"]["accuracy"]
+    text += (
+        f" This moves the intercept, and so it changes predictions: {recommendation['changed_predictions']:,} of the "
+        f"scored nodes get another class, and accuracy goes from {percent(accuracy['a'])} to {percent(accuracy['b'])}."
+    )
+    if results.binary and (after := recommendation["binary_after"])["found"] < results.binary["found"]:
+        text += (
+            f" It then finds {after['found']:,} of {after['positives']:,} positives, not {results.binary['found']:,}; "
+            "to flag the same nodes as now, use a threshold below 50 %."
+        )
+    return text
+
+
+def _gain(recommendation: dict[str, Any]) -> str:
+    ece = recommendation["gain"]["ece"]
+    nll = recommendation["gain"]["nll"]
+    text = (
+        f"On the scored nodes, ECE ({METRICS['ece'][1]}) goes from {percent(ece['a'])} to {percent(ece['b'])}. "
+        f"NLL ({METRICS['nll'][1]}) goes from {nll['a']:.3f} to {nll['b']:.3f}, a change of "
+        f"{change('nll', nll['difference'])} (95 % interval {interval('nll', nll)})."
+    )
+    return text if nll["low"] > 0 or nll["high"] < 0 else f"{text} That could be chance."
+
+
+def _outcome(results: Results, recommendation: dict[str, Any]) -> list[str]:
+    """What the calibrator mends and what it leaves, by the tests that were made after it."""
+    sentences = []
+    if mends := [ERRORS[kind] for kind in recommendation["mends"]]:
+        sentences.append(f"It mends {listed(mends)}, as far as the same tests can tell afterwards.")
+    if "local" in recommendation["mends"] and recommendation["local_after"]:
+        sentences.append(f"A local error of up to {points(recommendation['local_after']['high'])} could remain unseen.")
+    if mends and not recommendation["leaves"]:
+        sentences.append("They find no error that remains.")
+    sentences += _remains(recommendation, "It leaves")
+    return [" ".join(sentences)] if sentences else []
+
+
+def _missed_positives(results: Results) -> list[str]:
+    binary = results.binary
+    if binary is None or binary["recall"] is None or binary["recall"] >= LOW_RECALL:
+        return []
+    text = f"The model finds {binary['found']:,} of {counted(binary['positives'], 'positive')}"
+    if binary["auroc"] is not None and binary["auroc"] < 0.55:
+        return [f"{text}, and ranks them no better than guessing would. Calibration cannot mend that."]
+    return [f"{text}: it predicts one only above 50 %. To catch them, flag the nodes of highest probability instead."]
+
+
+def _applies(results: Results) -> bool:
+    return results.recommendation is not None and results.recommendation["method"] != "none"
+
+
+def advice(results: Results) -> list[str]:
+    """What to do, as paragraphs."""
+    paragraphs = []
+    if "too_few_nodes" in results.findings:
+        wanted = max(ENOUGH_TO_SCORE, 2 * results.metrics["nodes"])
+        paragraphs.append(f"Label more test nodes, about {wanted:,} in all, and audit again.")
+    if results.recommendation and _applies(results):
+        paragraphs += [_instruction(results, results.recommendation), _gain(results.recommendation)]
+        paragraphs += _outcome(results, results.recommendation)
+    else:
+        paragraphs += _without_calibrator(results)
+    return paragraphs + _missed_positives(results)
+
+
+def _commands(results: Results) -> list[str]:
+    if results.recommendation is None or not _applies(results) or results.recommendation["gain"]["nll"]["low"] > 0:
+        return []
+    flags = " --method vs" if results.recommendation["changes_predictions"] else ""
+    flags += f" --seed {results.seed}" if results.seed else ""
+    return [
+        "In Python: better = report.calibrator.transform(pred)",
+        f"From a file, with the same inputs: gnncal calibrate FILE{flags} --out calibrated.csv",
+    ]
+
+
+def _page(results: Results) -> list[Block]:
+    blocks: list[Block] = [Verdict(results.verdict, results.findings[0]), Heading("What to do")]
+    blocks += map(Paragraph, advice(results))
+    return [*blocks, Code(commands)] if (commands := _commands(results)) else blocks
+
+
+def _text(results: Results) -> list[str]:
+    return [results.verdict, "", "What to do:", *advice(results), *(f"  {line}" for line in _commands(results))]
+
+
+SECTION = Section(name="advice", page=_page, text=_text)

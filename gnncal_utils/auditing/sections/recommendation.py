@@ -1,0 +1,89 @@
+"""The recommended calibrator, and what the scored nodes look like after it. `advice` puts that into words."""
+
+from typing import Any
+
+from ...calibrators.registry import CALIBRATORS
+from ...metrics.checks import Checks
+from ...metrics.classes import binary_scores
+from ...metrics.comparison import compare
+from ...predictions import Predictions
+from ..blocks import Aside, Block, Heading
+from ..choice import choose
+from ..results import Results
+from ..section import Need, Section
+from ..subject import Subject
+from ..verdict import class_error, region_error
+from ..wording import percent, points
+from .comparison import HOW, differences_table
+from .overall import outcomes_of, scores
+
+
+def _errors(checks: Checks) -> dict[str, str]:
+    """The kinds of error that the tests found, each with its size in words."""
+    errors = {}
+    if checks.rejected["overall"]:
+        test = checks.overall
+        errors["overall"] = f"an overall error: ECE is {percent(test.observed)}, where {percent(test.floor)} is noise"
+    if checks.rejected["classes"]:
+        errors["classes"] = f"an error in the classes: {class_error(checks.classes)}"
+    if checks.local is not None and checks.rejected["local"]:
+        errors["local"] = f"a local error: similar nodes share errors of about {points(checks.local.rms)}"
+    elif checks.locally_miscalibrated:
+        errors["local"] = f"a local error: {region_error(checks.regions.query('beyond_global').iloc[0])}"
+    return errors
+
+
+def _effect(subject: Subject, calibrated: Predictions) -> dict[str, Any]:
+    """What a calibrator does to the scored nodes. They are tested again, so that no mending is taken on trust."""
+    pred = subject.pred
+    changes = calibrated.scored()[0].argmax(1) != pred.scored()[0].argmax(1)
+    checks = subject.checks if calibrated is pred else subject.checks_after(calibrated)
+    left = _errors(checks)
+    effect = {
+        "after": scores(calibrated, subject.bins),
+        "changed_predictions": int(changes.sum()),
+        "gain": None,
+        "mends": [kind for kind in _errors(subject.checks) if kind not in left],
+        "leaves": left,
+        "tests_after": outcomes_of(checks),
+        "local_after": checks.local and {name: getattr(checks.local, name) for name in ("rms", "low", "high")},
+        "binary_after": binary_scores(*calibrated.scored()) if len(pred.class_names) == 2 else None,
+    }
+    if calibrated is not pred:
+        effect["gain"] = compare(pred, calibrated, bins=subject.bins, seed=subject.seed).to_dict("index")
+    return effect
+
+
+def _measure(subject: Subject, results: Results) -> None:
+    pred = subject.pred
+    calibrator, auto = choose(pred, subject.seed, subject.device)
+    method = auto.chosen if calibrator is auto else calibrator.name
+    results.calibrator = calibrator
+    results.recommendation = {
+        "method": method,
+        "summary": CALIBRATORS[method].summary if method in CALIBRATORS else None,
+        "changes_predictions": not calibrator.preserves_class,
+        "validation_nodes": int(pred.mask("val").sum()),
+        "cross_validated_nll": auto.scores,
+        **_effect(subject, pred if method == "none" else calibrator.transform(pred)),
+    }
+
+
+def _page(results: Results) -> list[Block]:
+    if results.recommendation is None or results.recommendation["gain"] is None:
+        return []
+    table = differences_table(results.recommendation["gain"], "Before", "After")
+    return [Heading(f"Before and after {results.recommendation['method']}"), table, Aside(HOW)]
+
+
+SECTION = Section(
+    name="recommended calibrator",
+    needs=[
+        Need(
+            lambda subject: bool(subject.pred.mask("val").any()),
+            "Mark validation nodes in the split (val), apart from the test nodes.",
+        )
+    ],
+    measure=_measure,
+    page=_page,
+)

@@ -1,0 +1,77 @@
+"""What is audited: the predictions with the nodes to score, the options, and the tests that several sections use."""
+
+from functools import cached_property
+
+from ..arrays import UNLABELLED
+from ..errors import InputError, check_integer, check_number
+from ..metrics.checks import Checker, Checks, run_checks
+from ..predictions import Predictions, changed, check_predictions
+from ..sparse import pick_device
+from ..split import Split
+
+
+def _with_test_nodes(pred: Predictions) -> Predictions:
+    """Predictions whose test nodes are the ones to score, with a note if those were not marked as such."""
+    labelled = pred.labels != UNLABELLED
+    if not labelled.any():
+        raise InputError(
+            "an audit checks predictions against true labels, and no node has one; "
+            "pass labels= (in a file, a column named label, or --label COLUMN)"
+        )
+    if pred.split is None:
+        note = "There is no split, so every labelled node was scored. Training nodes flatter a model."
+        return changed(pred, notes=[*pred.notes, note])
+    if pred.mask().any():
+        return pred
+    train = pred.mask("train")
+    val = pred.mask("val")
+    if (rest := labelled & ~train & ~val).any():
+        note = "No labelled node is marked test, so the labelled nodes outside train and val were scored."
+        return changed(pred, split=Split(train, val, rest), notes=[*pred.notes, note])
+    if not val.any():
+        raise InputError("there is nothing to score: no node outside the training set has a label")
+    note = "No labelled node is marked test, so the validation nodes were scored."
+    return changed(pred, split=Split(train, None, val), notes=[*pred.notes, note])
+
+
+class Subject:
+    """`given` is the caller's input. In `pred`, the test nodes are the ones to score. The rest is as in `audit`."""
+
+    def __init__(
+        self,
+        pred: Predictions,
+        *,
+        against: Predictions | None,
+        bins: int,
+        ess: float,
+        queries: int,
+        seed: int,
+        device: str,
+    ) -> None:
+        check_predictions(pred)
+        if against is not None:
+            check_predictions(against)
+        pick_device(device)
+        self.given = pred
+        self.pred = _with_test_nodes(pred)
+        self.against = against
+        self.bins = check_integer("bins", bins, 1, 10**6)
+        self.ess = check_number("ess", ess, 1)
+        self.queries = queries
+        self.seed = check_integer("seed", seed, 0, 2**32 - 1)
+        self.device = device
+        self.scored = int(self.pred.mask().sum())
+
+    @cached_property
+    def checks(self) -> Checks:
+        """The tests behind the verdict."""
+        return self._run_checks(self.pred, None)
+
+    def checks_after(self, calibrated: Predictions) -> Checks:
+        """The same tests for recalibrated predictions, with the same clusters and random draws."""
+        return self._run_checks(calibrated, self.checks.checker)
+
+    def _run_checks(self, pred: Predictions, like: Checker | None) -> Checks:
+        return run_checks(
+            pred, bins=self.bins, ess=self.ess, queries=self.queries, seed=self.seed, device=self.device, like=like
+        )

@@ -1,0 +1,109 @@
+"""The verdict and the advice agree with each other, and with what the advice then does."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+
+import gnncal_utils as gu
+
+
+def test_a_class_weighted_model_is_miscalibrated_and_its_intercept_is_moved(weighted):
+    report = gu.audit(weighted)
+    assert report.metrics["ece"] < 1e-9
+    assert report.findings[0] == "miscalibrated"
+    assert "class 1 is 37.5 % for a true rate of 10.0 %" in report.verdict
+    binary = report.to_dict()["binary"]
+    assert [binary[name] for name in ("base_rate", "mean_probability", "recall")] == pytest.approx([0.1, 0.375, 0.5])
+    assert binary["auroc"] == pytest.approx((1 / 2 + 840 / 1080) / 2)
+    assert (report.calibrator.name, report.recommendation["changes_predictions"]) == ("vs", True)
+    assert "changes predictions: 300 of" in report.advice
+    assert "finds 0 of 120 positives, not 60" in report.advice
+    assert "--method vs" in str(report)
+    after = report.calibrator.transform(weighted).probs[:, 1]
+    assert [after[0], after[-1]] == pytest.approx([0.2, 1 / 15], abs=0.01)
+    assert not report.recommendation["leaves"]
+    assert "P(positive)" in report._repr_html_()
+
+
+@pytest.mark.parametrize(("classes", "shift"), [(2, 1.5), (2, -1.5), (4, 1.5)])
+def test_any_shifted_class_is_found_and_mended(draw_labels, classes, shift):
+    logits = torch.randn(3000, classes, generator=torch.Generator().manual_seed(0))
+    labels = draw_labels(logits, 0)
+    logits[:, 1] += shift
+    pred = gu.Predictions(logits=logits, labels=labels, split=gu.Split(None, range(1000), range(1000, 3000)))
+    report = gu.audit(pred)
+    assert report.tests["classes"]["rejected"]
+    assert report.recommendation["method"] == "vs"
+    assert "classes" in report.recommendation["mends"]
+    assert report.recommendation["gain"]["nll"]["high"] < 0
+
+
+def test_without_validation_nodes_the_advice_still_names_the_intercept(weighted):
+    report = gu.audit(weighted.replace(split=None))
+    assert report.calibrator is None
+    assert re.search("Label about.*intercept", report.advice)
+
+
+def test_a_temperature_is_enough_where_no_class_is_favoured(simulated):
+    pred = simulated(3000, lambda c, side: 0.1, val=1000).replace(embedding=None)
+    report = gu.audit(pred)
+    assert torch.equal(report.calibrator.transform(pred).probs.argmax(1), pred.probs.argmax(1))
+    assert "keeps every predicted class" in report.advice
+    gain = gu.compare(pred, report.calibrator.transform(pred)).loc["nll"]
+    assert f"95 % interval {gain['low']:+.3f} to {gain['high']:+.3f}" in report.advice
+
+
+def test_the_recommendation_ignores_test_labels(weighted):
+    scrambled = weighted.replace(labels=torch.where(weighted.split.test, weighted.probs.argmax(1), weighted.labels))
+    first, second = (gu.audit(pred) for pred in (weighted, scrambled))
+    assert first.recommendation["cross_validated_nll"] == second.recommendation["cross_validated_nll"]
+    assert torch.equal(first.calibrator.transform(weighted).probs, second.calibrator.transform(weighted).probs)
+    assert second.advice.startswith("Do not recalibrate yet")
+
+
+def test_a_model_that_finds_no_positive_is_told_so():
+    rng = np.random.default_rng(0)
+    probs = rng.uniform(0.02, 0.4, 3000)
+    report = gu.audit(gu.Predictions(probs=probs, labels=rng.random(3000) < probs))
+    assert report.findings == ["calibrated"]
+    assert f"finds 0 of {report.binary['positives']} positives" in report.advice
+
+
+@pytest.mark.parametrize("val", [1, 10, 25])
+@pytest.mark.parametrize("seed", range(3))
+def test_too_few_validation_nodes_are_named_with_how_many_to_label(simulated, val, seed):
+    report = gu.audit(simulated(1500, lambda c, side: 0.1, val, seed).replace(embedding=None))
+    assert report.findings == ["over_confident"]
+    assert "Change nothing" not in report.advice
+    total, more = map(
+        int, re.search(r"oo few.*to choose.*Label about (\d+) nodes \((\d+) more", report.advice).groups()
+    )
+    assert total - more == val
+
+
+def test_the_advice_says_what_it_mends_and_what_it_leaves(simulated):
+    pred = simulated(5000, lambda c, side: 0.08 + 0.136 * side, val=2000)
+    report = gu.audit(pred)
+    assert "overall" in report.recommendation["mends"]
+    assert list(report.recommendation["leaves"]) == ["local"]
+    left = gu.audit(report.calibrator.transform(pred)).local["rms"]
+    assert re.search(rf"It mends the overall error.*It leaves a local error.* {100 * left:.1f} points", report.advice)
+
+
+def test_a_local_error_that_nothing_mends_is_not_met_with_change_nothing(simulated):
+    report = gu.audit(simulated(4000, lambda c, side: 0.136 * side, val=1000))
+    assert report.findings == ["locally_miscalibrated"]
+    assert re.search(r"(remains|leaves) a local error.* 1\d\.\d points.*node_table", report.advice)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_one_story(simulated, seed):
+    """From no local error to a plain one, beside an overall error or not."""
+    report = gu.audit(simulated(1200, lambda c, side: 0.1 * (seed % 2) + 0.012 * seed * side, seed=seed))
+    local = "locally_miscalibrated" in report.findings
+    assert local == (report.tests["local"]["rejected"] or report.regions["beyond_global"].any())
+    assert ("No local error was found" in str(report)) == (not local)
+    assert (report.findings == ["calibrated"]) == (not any(test["rejected"] for test in report.tests.values()))
+    assert report.regions.empty or report.findings != ["calibrated"]
