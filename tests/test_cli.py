@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -51,6 +52,94 @@ def test_calibrate_keeps_rows_ids_and_names_and_a_saved_calibrator_repeats_it(ou
     assert gu.nll(*after.scored()) < 0.8 * gu.nll(*before.scored())
 
 
+EXTRAS = {
+    "zip": "01234",
+    "day": "03/04/2024",
+    "price": "1.50",
+    "text": 'a, "b"\n# c',
+    "gap": "",
+    "code": "NA",
+    "n": "7",
+}
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.csv.gz", "out.parquet"])
+def test_calibrate_keeps_every_column_and_explains_stale_ones(out):
+    table = pd.read_csv("in.csv", dtype=str, keep_default_na=False).rename(columns={"node": "paper", "label": "topic"})
+    table = table.assign(**EXTRAS, confidence="0.5")
+    table.to_csv("wide.csv", index=False)
+    result = gnncal(f"calibrate wide.csv --id paper --label topic --method ts --out {out}")
+    assert "keeps 'confidence' unchanged" in result.stderr
+    if out.endswith("parquet"):
+        assert pd.read_parquet(out)["n"].dtype.kind == "i"
+        written = pd.read_parquet(out).astype(str).fillna("")
+    else:
+        written = pd.read_csv(out, dtype=str, keep_default_na=False)
+    assert list(written) == [*table, "calibrated_by"]
+    texts = [title for title in table if not title.startswith(("prob_", "emb_"))]
+    assert written[texts].to_numpy().tolist() == table[texts].to_numpy().tolist()
+    before, after = gu.load_predictions("in.csv"), gu.load_predictions(out, label="topic")
+    assert torch.equal(after.embedding, before.embedding)
+    assert torch.allclose(after.probs, gu.make_calibrator("ts").fit(before).transform(before).probs)
+
+
+def test_parquet_keeps_its_types():
+    extras = {"day": pd.Timestamp("2024-03-04"), "small": np.float32(0.1), "formula": "=1+1"}
+    table = pd.read_csv("in.csv", dtype={"node": str}).assign(**extras, tags=[["a", "b"]] * 900)
+    table.to_parquet("in.parquet")
+    for out in ("out.parquet", "out.csv"):
+        assert gnncal(f"calibrate in.parquet --method ts --out {out}").exit_code == 0
+    kept = ["node", "label", "split", *extras, "tags"]
+    pd.testing.assert_frame_equal(pd.read_parquet("out.parquet")[kept], pd.read_parquet("in.parquet")[kept])
+    first = pd.read_csv("out.csv", dtype=str).loc[0, [*extras, "tags"]]
+    assert first.tolist() == ["2024-03-04 00:00:00", "0.1", "'=1+1", "['a', 'b']"]
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.parquet", "out.npz"])
+def test_calibrating_twice_warns(out):
+    assert "warning" not in gnncal(f"calibrate in.csv --method ts --out {out} --save fitted.npz").stderr
+    assert gu.load_predictions(out).name == out
+    assert "warning" in gnncal(f"calibrate {out} --load fitted.npz --out again.csv").stderr
+
+
+def test_a_saved_calibrator_needs_no_labels_and_takes_classes_in_any_order():
+    gnncal("calibrate in.csv --method vs --out out.csv --save fitted.npz")
+    titles = ["node", "prob_z", "prob_x", "prob_w", "prob_y"]
+    pd.read_csv("in.csv", dtype=str)[titles].to_csv("new.csv", index=False)
+    assert gnncal("calibrate new.csv --load fitted.npz --out new_out.csv").exit_code == 0
+    assert np.allclose(pd.read_csv("new_out.csv")[titles], pd.read_csv("out.csv")[titles])
+    assert "--label" in gnncal("audit new.csv").stderr
+    assert "--load" in gnncal("calibrate new.csv --out x.csv").stderr
+
+
+def test_features_reach_the_calibrator(pred):
+    np.save("x.npy", pred.features.to_dense().numpy())
+    line = "calibrate in.csv --edges edges.csv --method support_ts"
+    gnncal(f"{line} --out plain.csv")
+    assert "Features: 120 from x.npy" in gnncal(f"{line} --features x.npy --out out.csv").stdout
+    assert not torch.allclose(gu.load_predictions("out.csv").probs, gu.load_predictions("plain.csv").probs, atol=1e-3)
+
+
+def test_a_saved_calibrator_finds_its_features_by_title(pred):
+    table = pd.DataFrame(pred.features.to_dense().numpy()).add_prefix("word ")
+    for name, columns in (("x", table), ("turned", table.iloc[:, ::-1]), ("other", table.add_suffix("s"))):
+        columns.to_csv(f"{name}.csv", index=False)
+    line = "calibrate in.csv --edges edges.csv --features"
+    gnncal(f"{line} x.csv --method support_ts --out out.csv --save fitted.npz")
+    gnncal(f"{line} turned.csv --load fitted.npz --out again.csv")
+    assert torch.equal(gu.load_predictions("out.csv").probs, gu.load_predictions("again.csv").probs)
+    assert "the table lacks: 'word 0'" in gnncal(f"{line} other.csv --load fitted.npz --out again.csv").stderr
+
+
+def test_a_folder_that_cannot_be_entered(monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr("tempfile.TemporaryFile", refuse)  # permissions do not bind a test that runs as root
+    result = gnncal("calibrate in.csv --out locked/out.csv")
+    assert (result.exit_code, result.stderr) == (2, "error: locked/out.csv: Permission denied\n")
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -62,6 +151,13 @@ def test_calibrate_keeps_rows_ids_and_names_and_a_saved_calibrator_repeats_it(ou
         ("calibrate in.csv --out link.csv", "would overwrite"),
         ("calibrate in.csv --edges edges.csv --out edges.csv", "would overwrite"),
         ("calibrate in.csv --out out.npz --save out.npz", "would overwrite"),
+        pytest.param(f"calibrate in.csv --out {'x' * 300}.csv", "too long", id="long name"),
+        pytest.param(f"calibrate in.csv --out out.csv --save new/{'x' * 300}.npz", "too long", id="long second name"),
+        pytest.param(f"audit {'x' * 300}.csv --html page.html", "too long", id="long input"),
+        ("audit in.csv --group country", "--group country: there is nothing of that name"),
+        ("audit in.csv --id label", "the node id"),
+        ("audit in.csv --split label", "is not one of train"),
+        ("calibrate in.csv --features unsplit.csv --out unsplit.csv", "would overwrite"),
         ("calibrate in.csv --out out.xlsx", "must end in"),
         ("calibrate in.csv --out in.csv/out.csv --method ts", "in.csv/out.csv"),
         ("calibrate in.csv --out out.csv --method gats", "--edges"),

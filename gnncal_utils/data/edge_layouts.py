@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 
@@ -43,8 +44,10 @@ def _named_ends(cells: list[str]) -> list[int]:
     return []
 
 
-def is_edge_header(cells: list[str]) -> bool:
-    return bool(_named_ends(cells))
+def is_edge_header(cells: list[str], nodes: Nodes) -> bool:
+    """In a graph of words, `head,tail` may be an edge."""
+    ends = [cells[place] for place in _named_ends(cells)]
+    return ends == list(HEADERS[0]) or not all(map(nodes.is_node, ends))
 
 
 def _counts(cells: list[str] | np.ndarray) -> bool:
@@ -76,16 +79,17 @@ def _under_header(table: Table) -> Ends:
 
 def _long_rows(file: TextFile, nodes: Nodes) -> Ends | None:
     """An `edge_index` that was saved as it is: sources in one row and targets in the next."""
-    lines = [line for _, line in zip(range(4), re.finditer(r"[^\r\n]*?[^\s,;|][^\r\n]*", file.text), strict=False)]
+    every_line = (match[0].rstrip(DELIMITERS + " ") for match in re.finditer(r"[^\r\n]+", file.text))
+    lines = list(islice(filter(None, every_line), 4))
     if len(lines) not in (2, 3):
         return None
-    delimiter = next((mark for mark in DELIMITERS if mark in lines[-1][0]), " ")
-    rows = [cells_of(line[0].rstrip(DELIMITERS), delimiter) for line in lines]
+    delimiter = next((mark for mark in DELIMITERS if mark in lines[-1]), " ")
+    rows = [cells_of(line, delimiter) for line in lines]
     if len(rows) == 3 and rows[0][0] == "" and _counts(rows[0][1:]):  # pandas' header and index
         rows = [row[1:] for row in rows[1:]]
     elif len(rows) == 3 and len(rows[0]) > 3 and _counts(rows[0]):
         rows = rows[1:]
-    if len(rows) == 2 and is_edge_header([rows[0][0], rows[1][0]]):
+    if len(rows) == 2 and is_edge_header([rows[0][0], rows[1][0]], nodes):
         rows = [row[1:] for row in rows]
     if len(rows) != 2 or len(rows[0]) != len(rows[1]) or len(rows[0]) < 3:
         return None

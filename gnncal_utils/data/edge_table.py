@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from .. import storage
 from ..errors import InputError
 from .edge_layouts import Ends, is_edge_header, table_ends
-from .matrix_files import holds_arrays, read_matrix
+from .matrix_files import as_strings, holds_arrays, read_matrix
 from .node_ids import ABSENT, Nodes
 from .table_files import open_table
 
@@ -53,10 +53,10 @@ def read_edges(path: storage.PathLike, nodes: Nodes) -> tuple[np.ndarray, str]:
         if holds_arrays(path):
             ends = _array_ends(path, nodes)
         else:
-            ends = table_ends(*open_table(path, is_edge_header, nodes.notes), nodes)
+            ends = table_ends(*open_table(path, lambda cells: is_edge_header(cells, nodes), nodes.notes), nodes)
         nodes.notes += [f"In {name}, {remark}." for remark in ends.remarks]
         codes, distinct = pd.factorize(ends.pairs.ravel(), use_na_sentinel=False)
-        texts = np.array([str(text) for text in distinct.tolist()], dtype=object)
+        texts = distinct if distinct.dtype == object else as_strings("edges", distinct)
         key = nodes.choose(texts, "edges") if len(texts) else nodes.key
         rows = key.rows(texts)[codes]
         if (rows == ABSENT).any():
@@ -69,6 +69,8 @@ def read_edges(path: storage.PathLike, nodes: Nodes) -> tuple[np.ndarray, str]:
             place = f"{ends.unit} {ends.numbers[first // 2]}"
             raise InputError(f"{place}: the edge names the unknown node {text[:40]!r}: {known}{hint}")
     edges = rows.reshape(-1, 2)
+    if not len(edges):
+        nodes.notes.append(f"{name} holds no edge.")
     if ends.starts_like_pandas:
         edges = _without_pandas_header(edges, name, nodes.notes)
     return edges.T.copy(), f"{len(edges):,} from {name}, matched by {key}"

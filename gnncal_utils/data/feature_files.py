@@ -1,8 +1,9 @@
 """Node features from a table or a matrix, put in the order of the predictions' rows."""
 
+import re
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,16 @@ from .table_split import mask_columns
 from .text_file import COMMENT_MARKS, Place, TextFile, cells_of
 from .text_table import TRUTHS, Table, is_number, listed
 
+THOUSANDS = re.compile(r"[+-]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?")  # meant as a number, and refused as one
 ENOUGH_LABELS = 30  # with fewer, a feature may equal the labels by chance
+
+
+class Features(NamedTuple):
+    """An (N, F) matrix, how its rows were matched, and the titles of its columns if it was a table."""
+
+    matrix: Any
+    reading: str
+    titles: list[str]
 
 
 def _first_full_row(file: TextFile) -> Place:
@@ -26,6 +36,7 @@ def _first_full_row(file: TextFile) -> Place:
     for delimiter in "\t;|, ":
         records = [place for place in file.records(delimiter) if not place.cells[0].startswith(COMMENT_MARKS)]
         records = records or list(file.records(delimiter))
+        records = [place for place in records if sum(map(bool, place.cells)) > 1] or records
         widths = Counter(len(place.cells) for place in reversed(records)).most_common(1)
         if widths and (widths[0][0] > 1 or delimiter == " "):
             return next(place for place in records if len(place.cells) == widths[0][0])
@@ -44,7 +55,10 @@ def _is_header(file: TextFile, first: Place) -> bool:
 def _read_table(path: storage.PathLike, nodes: Nodes) -> Table:
     def names_ids(cells: list[str]) -> bool:
         titles = [cell for cell in cells if cell]
-        return len(titles) > 1 and any(plain(cell) in ID_NAMES or cell == nodes.key.title for cell in titles)
+        numbers = [cell for cell in cells if is_number(cell)]
+        if numbers != [str(place) for place in range(len(numbers))]:
+            return False
+        return len(titles) > 1 and any(plain(cell) in ID_NAMES or cell == nodes.key.title for cell in titles[:3])
 
     file, header = open_table(path, names_ids, nodes.notes)
     if isinstance(file, Table):
@@ -99,29 +113,39 @@ def _match_table(table: Table, nodes: Nodes, name: str) -> tuple[int | None, np.
     named = _id_columns(table.header, nodes)
     head = table.head()
     rest = [place for place in table.others(named) if not (head.values(place) % 1 > 0).any()]  # ids are no fractions
-    for place in named + rest:
-        if not as_key("", head.texts(place)) or not as_key("", ids := table.texts(place)):
-            continue
-        if is_index(table.header[place]) and Key(len(ids), ids=ids).counts_from(0):
-            continue
-        key = nodes.choose(ids, "features") if place in named or place == 0 else nodes.key
-        if len(set(key.rows(ids)) - {ABSENT}) == key.count:
-            return place, _by_id(ids, key), f"its column {table.title(place)!r} against {key}"
-    for place in named or rest[:1]:
+    distinct = {place: table.texts(place) for place in named + rest if as_key("", head.texts(place))}
+    # A column that only counts the rows says nothing, unless its title says that it holds ids.
+    counting = [place for place in rest if place in distinct and Key(0, ids=distinct[place]).counts_from(0)]
+    candidates = {place: ids for place, ids in distinct.items() if place not in counting}
+
+    def covering(key: Key) -> list[int]:
+        return [place for place, ids in candidates.items() if len(set(key.rows(ids)) - {ABSENT}) == key.count]
+
+    key = nodes.key
+    if candidates and (key.ids is None or not covering(key)):
+        key = nodes.choose(next(iter(candidates.values())), "features")
+    places = covering(key)
+    if len(places) > 1 and places[0] not in named:
+        raise InputError(f"any of {listed(map(table.title, places))} may hold the node ids; name that column node")
+    if places:
+        return places[0], _by_id(candidates[places[0]], key), f"its column {table.title(places[0])!r} against {key}"
+    for place in named or [place for place in rest[:1] if place not in counting]:
         ids = table.texts(place)
-        # A column of ids that lacks some nodes, or repeats them, must not pass for a feature.
-        if named or (nodes.key.ids is not None and len(set(nodes.key.rows(ids))) > max(10, nodes.key.count / 2)):
-            _by_id(ids, nodes.key)
+        # A column of ids that lacks some nodes must not pass for a feature.
+        if named or (key.ids is not None and len(set(key.rows(ids))) > max(10, 0.9 * key.count)):
+            _by_id(ids, key)
     return None, *_by_place(len(table.cells), nodes, name)
 
 
 def _column(table: Table, place: int) -> np.ndarray | None:
-    """The column as numbers, or None for a column of words."""
+    """The column as numbers, or None for a column of words or an empty one."""
+    if table.cells[place].isna().all():
+        return None
     if table.cells[place].dtype.kind not in "iuf":
         texts = pd.Series([str(cell).strip().lower() for cell in table.cells[place].tolist()], dtype=object)
         if texts.isin(TRUTHS).all():
             return texts.map(TRUTHS).to_numpy(np.float64)
-        if np.isnan(table.values(place)).mean() > 0.5:
+        if sum(is_number(text) or bool(THOUSANDS.fullmatch(text)) for text in texts[:1000]) < len(texts[:1000]) / 4:
             return None
     return table.numbers(place)
 
@@ -135,7 +159,7 @@ def _is_labels(values: np.ndarray, labels: np.ndarray) -> bool:
     return known.sum() >= ENOUGH_LABELS and distinct and np.array_equal(values, values[firsts][codes])
 
 
-def _table_features(path: storage.PathLike, nodes: Nodes, labels: np.ndarray) -> tuple[np.ndarray, str]:
+def _table_features(path: storage.PathLike, nodes: Nodes, labels: np.ndarray) -> Features:
     name = Path(path).name
     table = _read_table(path, nodes)
     id_column, order, how = _match_table(table, nodes, name)
@@ -145,6 +169,7 @@ def _table_features(path: storage.PathLike, nodes: Nodes, labels: np.ndarray) ->
     barred |= {place for family in mask_columns(table.header) for place in family}
     barred |= {place for place, title in enumerate(table.header) if is_score(title) or is_index(title)}
     columns = []
+    titles = []
     unused = []
     for place in table.others([] if id_column is None else [id_column]):
         values = None if place in barred else _column(table, place)
@@ -152,29 +177,30 @@ def _table_features(path: storage.PathLike, nodes: Nodes, labels: np.ndarray) ->
             unused.append(table.title(place))
         else:
             columns.append(values.astype(np.float32))
+            titles.append(table.title(place))
     if not columns:
         raise InputError("it has no column of numbers to use as a feature")
     if unused:
         nodes.notes.append(
-            f"In {name}, these hold words, ids, labels, parts or scores, not features: {listed(unused)}."
+            f"In {name}, these columns are empty or hold words, ids or answers, and are no features: {listed(unused)}."
         )
-    return np.column_stack(columns), how
+    return Features(np.column_stack(columns), how, titles)
 
 
-def _matrix_features(path: storage.PathLike, nodes: Nodes) -> tuple[Any, str]:
+def _matrix_features(path: storage.PathLike, nodes: Nodes) -> Features:
     matrix, ids = read_matrix(path, ("features", "x", "attr", "node_features", "feat", "X"))
     if matrix.ndim not in (1, 2) or (ids is not None and len(ids) != matrix.shape[0]):
         raise InputError(f"the features have shape {matrix.shape}; expected one row for each node or id")
     if ids is None:
         order, how = _by_place(matrix.shape[0], nodes, Path(path).name)
-        return matrix[order], how
+        return Features(matrix[order], how, [])
     key = nodes.choose(ids, "features")
-    return matrix[_by_id(ids, key)], f"its ids against {key}"
+    return Features(matrix[_by_id(ids, key)], f"its ids against {key}", [])
 
 
-def read_features(path: storage.PathLike, nodes: Nodes, labels: np.ndarray) -> tuple[Any, str]:
-    """The (N, F) features, and a text that says how they were matched. A column that repeats `labels` is left out."""
+def read_features(path: storage.PathLike, nodes: Nodes, labels: np.ndarray) -> Features:
+    """The features in the order of the `nodes`. A column of a table that repeats the `labels` is left out."""
     with storage.naming(path):
-        matrix, how = _matrix_features(path, nodes) if holds_arrays(path) else _table_features(path, nodes, labels)
-        features = as_features(matrix, nodes.key.count)
-    return features, f"{features.shape[1]:,} from {Path(path).name}, matched by {how}"
+        found = _matrix_features(path, nodes) if holds_arrays(path) else _table_features(path, nodes, labels)
+        matrix = as_features(found.matrix, nodes.key.count)
+    return Features(matrix, f"{matrix.shape[1]:,} from {Path(path).name}, matched by {found.reading}", found.titles)

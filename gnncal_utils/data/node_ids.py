@@ -61,7 +61,7 @@ class Key:
 
 def as_key(title: str, texts: np.ndarray) -> Key | None:
     """The column as a key, if it has a different text in every row."""
-    if len(set(texts[:100])) < len(texts[:100]) or len(set(texts) - {""}) < len(texts):
+    if len(set(texts[:100])) < len(texts[:100]) or not pd.Index(texts, dtype=object).is_unique or "" in texts:
         return None
     return Key(len(texts), title, texts)
 

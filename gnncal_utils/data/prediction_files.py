@@ -27,6 +27,7 @@ class Loaded(NamedTuple):
     name: str
     layout: Layout | None
     unused: list[str]
+    feature_titles: list[str]
 
 
 def _probabilities_as_logits(pred: Predictions) -> bool:
@@ -75,21 +76,26 @@ def load(
         warnings.warn(notes[-1], CalibrationWarning, stacklevel=3)
 
     reading = _reading(pred, name)
+    first_key = nodes.key
     fields: dict[str, Any] = {}
     if edges is not None:
         fields["edge_index"], reading["edges"] = read_edges(edges, nodes)
+    titles: list[str] = []
     if features is not None:
-        fields["features"], reading["features"] = read_features(features, nodes, pred.labels.numpy())
+        fields["features"], reading["features"], titles = read_features(features, nodes, pred.labels.numpy())
     for field, what in (("edge_index", "edges"), ("features", "features")):
         if field in fields and getattr(pred, field) is not None:
             notes.append(f"The {what} in {name} were replaced by those given.")
     if layout is not None:
-        fields["node_ids"] = nodes.key.ids
         unused = unused_titles(layout, nodes)
+    if nodes.key is not first_key:  # the edges or the features showed which column holds the ids
+        fields["node_ids"] = nodes.key.ids
     if unused:
         notes.append(f"In {name}, these {'columns' if layout else 'arrays'} were not used: {listed(unused)}.")
     notes = list(dict.fromkeys([*pred.notes, *notes]))
-    return Loaded(changed(pred, **fields, name=pred.name or name, notes=notes, reading=reading), name, layout, unused)
+    return Loaded(
+        changed(pred, **fields, name=pred.name or name, notes=notes, reading=reading), name, layout, unused, titles
+    )
 
 
 def load_predictions(

@@ -171,13 +171,13 @@ def read_table(path: storage.PathLike, choices: Choices, notes: list[str]) -> tu
         _use(layout, found.columns)
     for name in choices.groups:
         (place,) = _places(layout, name, "--group", ())
-        parts["groups"][table.title(place)] = np.array([text.strip() for text in table.texts(place)], dtype=object)
+        parts["groups"][name] = np.array([text.strip() for text in table.texts(place)], dtype=object)
         _use(layout, [place])
     if CALIBRATED_BY in header:
         parts["calibrated_by"] = next(filter(None, table.texts(header.index(CALIBRATED_BY))), None)
         _use(layout, [header.index(CALIBRATED_BY)])
     try:
-        return Predictions(**parts, class_names=names, copy=False), nodes, layout
+        return Predictions(**parts, node_ids=nodes.key.ids, class_names=names, copy=False), nodes, layout
     except RowError as error:
         raise table.fault(error.row, f"the row {error.problem}") from None
 

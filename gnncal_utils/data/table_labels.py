@@ -93,6 +93,8 @@ def read_labels(cells: np.ndarray, names: list[str], notes: list[str]) -> np.nda
         raise InputError(f"the label column holds {len(found)} different texts for {len(names)} classes")
     if None in classes:
         classes = by_place
+        if class_numbers(names) is None:
+            notes.append(f"The labels are numbers, and count the classes from 0 in this order: {listed(names)}.")
     elif None not in by_place and by_place != classes:
         notes.append("The labels were read as the numbers in the classes' names, not as places counted from 0.")
     for text, label in zip(texts, classes, strict=True):

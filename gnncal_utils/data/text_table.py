@@ -95,7 +95,7 @@ class Table:
         cells = self.cells[column]
         if self.typed and cells.dtype.kind in "iufU":
             return cells.astype("large_string[pyarrow]").to_numpy(object, na_value="")
-        if self.typed or cells.dtype != object:
+        if self.typed or pd.api.types.infer_dtype(cells) not in ("string", "empty"):
             texts = np.array([str(value) for value in cells.tolist()], dtype=object)
             return np.where(cells.isna(), "", texts)
         texts = cells.fillna("").to_numpy(object)

@@ -305,6 +305,7 @@ FEATURE_FILES = {
     "semicolons": "My features, final\n" + BACKWARDS.to_csv(index=False, sep=";", decimal=","),
     "answers among them": BACKWARDS.assign(kind=LABELS[::-1] + 1, split=PARTS, train_mask=1, prob_a=0.5),
     "no header": BACKWARDS[["node", *"abc"]].assign(word="x").to_csv(index=False, header=False, sep="\t"),
+    "title, no header": "sep=,\n" + savetxt(FEATURES, delimiter=",", newline=",\n"),
     "savetxt": savetxt(FEATURES, header="a b c"),
     "array": FEATURES,
     "arrays with ids": {"x": FEATURES[::-1], "node_ids": np.arange(N)[::-1]},
@@ -333,11 +334,12 @@ def test_features_without_ids_say_how_they_were_matched():
         (BACKWARDS.iloc[1:], "the node '39' has no rows"),
         (pd.concat([BACKWARDS, BACKWARDS.iloc[:1]]), "the node '39' has 2 rows"),
         (BACKWARDS.assign(b=[np.nan] + [1.0] * (N - 1)), "row 2: 'b' is empty"),
+        (BACKWARDS.assign(b="1,234.5"), "row 2: 'b' holds '1,234.5'"),
         (FEATURES[1:], "39 rows and no ids"),
         (np.array([{}] * N), "pickled"),
         (sp.csr_array((N, 10**11)), "too large"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_bad_features(features, message):
     with pytest.raises(gu.InputError, match=rf"^f\.\w+: .*{message}"):
