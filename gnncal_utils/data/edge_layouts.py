@@ -16,6 +16,7 @@ HEADERS = (("source", "target"), ("src", "dst"), ("from", "to"), ("start", "end"
 HEADERS += (("src", "dest"), ("src", "tgt"), ("head", "tail"), ("row", "col"))
 NO_END = re.compile(r"w|weights?|value|count|score|time(stamp)?|ts|date|year|type|rel(ation)?|label|(edge)?id|key")
 ATTRIBUTES = re.compile(r"[ \t,;|]\{[^\r\n]*\}[ \t]*(?=[\r\n]|\Z)")  # as NetworkX writes them after an edge
+LAST_COMMENT = re.compile(r'[ \t]#[^\r\n",;|\t]*(?=[\r\n]|\Z)')  # after an edge, on its line
 NO_EDGES = "no edges were found; give two columns, source and target, that name known nodes"
 NAME_THEM = "add a header that names the columns source and target"
 
@@ -179,6 +180,10 @@ def table_ends(source: TextFile | Table, header: Place | None, nodes: Nodes) -> 
         return any(map(nodes.is_node, firsts))
 
     source.drop_comments(is_row)
+    if "#" in source.text:
+        keys = [key for key in (nodes.key, *nodes.others) if key.ids is not None]
+        if not any("#" in text for key in keys for text in key.ids):
+            source.text = LAST_COMMENT.sub("", source.text)
     if header:
         return _under_header(source.read(header.delimiter, header.number + 1, header.cells))
     remarks = []

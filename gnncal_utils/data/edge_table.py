@@ -30,9 +30,11 @@ def _array_ends(path: storage.PathLike, nodes: Nodes) -> Ends:
 
 def _without_pandas_header(edges: np.ndarray, name: str, notes: list[str]) -> np.ndarray:
     """`edges` (E, 2) without a first row `0,1` that is a header. Where that cannot be told, a note says so."""
-    first, rest = edges[0], edges[1:]
-    repeated = (rest == first).all(1).any() or (rest == first[::-1]).all(1).any()
-    if repeated or not len(rest):
+    first = edges[0]
+    rest = edges[1:]
+    if (rest == first).all(1).any():
+        return rest
+    if (rest == first[::-1]).all(1).any() or not len(rest):
         return edges
     size = edges.max() + 1
     forwards = np.sort(rest[:, 0] * size + rest[:, 1])

@@ -11,7 +11,7 @@ NONE = "none"  # as a column's name: there is no such column
 # Usual names, in lower case and without separators. The first of each is the documented one.
 ID_NAMES = ("node", "nodeid", "nodeids", "nodeidx", "nodeindex", "nodename", "nid", "vertex", "vertexid", "id", "ids")
 LABEL_NAMES = ("label", "labels", "y", "ytrue", "truey", "truelabel", "labeltrue", "trueclass", "truth", "groundtruth")
-LABEL_NAMES += ("gt", "gold", "goldlabel", "actual", "target", "targets", "class")
+LABEL_NAMES += ("gt", "gold", "goldlabel", "actual", "target", "targets", "class", "nodelabel", "nodelabels")
 
 # The second pattern of each pair is tried only where the first finds no column.
 SCORES = (

@@ -129,6 +129,8 @@ class TextFile:
     def read(self, delimiter: str, skip: int, header: list[str], numeric: Collection[int] = ()) -> Table:
         """The records after the first `skip`. Columns that are not `numeric` stay text."""
         records = list(self._head(delimiter))
+        if len(records) < skip:
+            raise InputError("there are no rows below the header")
         sample = [cells for cells, _ in records[skip:]]
         width = max([len(header), *map(len, sample)]) + 1
         if width > MAX_COLUMNS or width * self.lines > MAX_CELLS:

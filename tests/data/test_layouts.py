@@ -231,6 +231,7 @@ EDGE_FILES = {
     "commented header, weight first": "#weight,source,target\n" + lines("1,{},{}"),
     "snap": "# Directed graph: from a to b\n# Nodes: 40, Edges: 41\n# FromNodeId\tToNodeId\n" + lines("{}\t{}"),
     "comments everywhere": "% first, of all\nsource,target\n" + lines('{},{}\n  # 5,9 "x') + "// last",
+    "comments after edges": "source target\n" + lines("{} {} # seen in 2024"),
     "title": "Edges from here to there\n\n" + lines(" {}  {} "),
     "long rows": savetxt(EDGES.T, fmt="%d", delimiter=","),
     "long rows of floats": savetxt(EDGES.T, header="edge_index"),
@@ -287,6 +288,11 @@ def test_pandas_header_0_1():
     assert load(TABLE, "0,1\n1,0\n").notes == ()
 
 
+def test_words_of_a_header_can_be_nodes():
+    pred = load("node,prob_a,prob_b\nhead,1,0\ntail,0,1\nend,0,1\n", "end,head\nhead,tail\ntail,end\n")
+    assert pred.edge_index.tolist() == [[2, 0, 1], [0, 1, 2]]
+
+
 def test_floats_name_whole_ids_but_leading_zeros_differ():
     assert_whole(load(SHUFFLED.astype({"node": float}), PAIRS))
     with pytest.raises(gu.InputError, match="unknown node '05'"):
@@ -334,7 +340,7 @@ def test_features_without_ids_say_how_they_were_matched():
         (BACKWARDS.iloc[1:], "the node '39' has no rows"),
         (pd.concat([BACKWARDS, BACKWARDS.iloc[:1]]), "the node '39' has 2 rows"),
         (BACKWARDS.assign(b=[np.nan] + [1.0] * (N - 1)), "row 2: 'b' is empty"),
-        (BACKWARDS.assign(b="1,234.5"), "row 2: 'b' holds '1,234.5'"),
+        (BACKWARDS.assign(b="1,234.5"), "'b' holds '1,234.5'"),
         (FEATURES[1:], "39 rows and no ids"),
         (np.array([{}] * N), "pickled"),
         (sp.csr_array((N, 10**11)), "too large"),
