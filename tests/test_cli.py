@@ -41,6 +41,24 @@ def test_audit(tmp_path):
     assert gnncal("audit in.csv").stdout.startswith("Under-confident by")
 
 
+def test_audit_with_groups_a_rival_and_a_node_table():
+    table = pd.read_csv("in.csv", dtype=str).drop(columns="node").assign(country=["=1+1", "Peru"] * 450)
+    table = table.assign(paper=[f"@{node}" for node in range(900)]).filter(regex="^(?!emb_)")
+    table.to_csv("mine.csv", index=False)
+    gnncal("calibrate mine.csv --id paper --method ts --out rival.npz")
+    table.sample(frac=1, random_state=0).assign(split=table["split"].replace("val", "")).to_csv("turned.csv")
+    result = gnncal("audit turned.csv --id paper --group country --against rival.npz --nodes nodes.csv --json")
+    report = json.loads(result.stdout)
+    pred = gu.load_predictions("turned.csv", id="paper", groups=["country"])
+    direct = gu.audit(pred, against=gu.load_predictions("rival.npz"))
+    assert report["comparison"] == direct.to_dict()["comparison"]
+    assert "=1+1" in result.stdout
+    nodes = pd.read_csv("nodes.csv")
+    assert nodes["node"].tolist() == [f"'{node}" for node in pred.node_ids]
+    assert list(nodes) == list(direct.node_table())
+    assert np.allclose(nodes["confidence"], pred.probs.amax(1))
+
+
 @pytest.mark.parametrize("out", ["out.csv", "out.npz"])
 def test_calibrate_keeps_rows_ids_and_names_and_a_saved_calibrator_repeats_it(out):
     assert gnncal(f"calibrate in.csv --edges edges.csv --out {out} --save fitted.npz").exit_code == 0
@@ -155,6 +173,8 @@ def test_a_folder_that_cannot_be_entered(monkeypatch):
         pytest.param(f"calibrate in.csv --out out.csv --save new/{'x' * 300}.npz", "too long", id="long second name"),
         pytest.param(f"audit {'x' * 300}.csv --html page.html", "too long", id="long input"),
         ("audit in.csv --group country", "--group country: there is nothing of that name"),
+        ("audit in.csv --against unsplit.csv --nodes unsplit.csv", "would overwrite"),
+        ("audit in.csv --nodes nodes.txt", "must end in"),
         ("audit in.csv --id label", "the node id"),
         ("audit in.csv --split label", "is not one of train"),
         ("calibrate in.csv --features unsplit.csv --out unsplit.csv", "would overwrite"),

@@ -10,8 +10,9 @@ from .. import storage
 from ..errors import InputError
 from ..predictions import Predictions, changed
 from .prediction_files import Loaded
-from .prediction_table import CALIBRATED_BY, Layout, prediction_columns
+from .prediction_table import CALIBRATED_BY, prediction_columns
 from .table_columns import plain
+from .table_layout import Layout
 from .table_output import is_parquet, typed, write_table
 from .text_table import listed
 
@@ -62,7 +63,9 @@ def write_calibrated(loaded: Loaded, better: Predictions, path: storage.PathLike
     as_arrays = Path(path).suffix.lower() == ".npz"
     if as_arrays:
         # A name that was only the old file's would pass the new file off as that one.
-        changed(better, name=None if better.name == loaded.name else better.name).save(path)
+        own_name = None if better.name == loaded.name else better.name
+        reading = {topic: text for topic, text in better.reading.items() if topic != "rows"}
+        changed(better, name=own_name, reading=reading).save(path)
         notes = []
     elif loaded.layout is None:
         notes = write_table(prediction_columns(better), path)

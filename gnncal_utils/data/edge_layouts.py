@@ -7,14 +7,12 @@ from itertools import islice
 import numpy as np
 
 from ..errors import InputError
+from .edge_headers import NO_END, is_edge_header, named_ends
 from .node_ids import Nodes
 from .table_columns import is_index, plain
 from .text_file import DELIMITERS, Place, TextFile, cells_of
 from .text_table import Table, is_number, listed, unescape
 
-HEADERS = (("source", "target"), ("src", "dst"), ("from", "to"), ("start", "end"), ("source", "destination"))
-HEADERS += (("src", "dest"), ("src", "tgt"), ("head", "tail"), ("row", "col"))
-NO_END = re.compile(r"w|weights?|value|count|score|time(stamp)?|ts|date|year|type|rel(ation)?|label|(edge)?id|key")
 ATTRIBUTES = re.compile(r"[ \t,;|]\{[^\r\n]*\}[ \t]*(?=[\r\n]|\Z)")  # as NetworkX writes them after an edge
 LAST_COMMENT = re.compile(r'[ \t]#[^\r\n",;|\t]*(?=[\r\n]|\Z)')  # after an edge, on its line
 NO_EDGES = "no edges were found; give two columns, source and target, that name known nodes"
@@ -33,24 +31,6 @@ class Ends:
     starts_like_pandas: bool = False
 
 
-def _named_ends(cells: list[str]) -> list[int]:
-    """The places of source and target. `source_id`, `FromNodeId` and Neo4j's `:START_ID(Paper)` count too."""
-    exact = [cell.lower() for cell in cells]
-    loose = [re.sub(r"^node|(node)?(id|idx|index)?$", "", plain(re.sub(r"\(.*\)", "", cell))) for cell in cells]
-    neo4j = [title if ":" in cell else "" for cell, title in zip(cells, loose, strict=True)]
-    for titles, pairs in ((exact, HEADERS[:3]), (neo4j, HEADERS), (loose, HEADERS)):
-        for pair in pairs:
-            if set(pair) <= set(titles):
-                return [titles.index(end) for end in pair]
-    return []
-
-
-def is_edge_header(cells: list[str], nodes: Nodes) -> bool:
-    """In a graph of words, `head,tail` may be an edge."""
-    ends = [cells[place] for place in _named_ends(cells)]
-    return ends == list(HEADERS[0]) or not all(map(nodes.is_node, ends))
-
-
 def _counts(cells: list[str] | np.ndarray) -> bool:
     """Whether the cells are 0, 1, 2, ..., as pandas numbers rows and columns."""
     return all(cell == str(place) for place, cell in enumerate(cells))
@@ -62,7 +42,7 @@ def _ends(table: Table, columns: list[int], *remarks: str) -> Ends:
 
 
 def _under_header(table: Table) -> Ends:
-    columns = _named_ends(table.header)
+    columns = named_ends(table.header)
     remarks = []
     if not columns:
         columns = [place for place, title in enumerate(table.header) if not is_index(title)]
@@ -181,8 +161,8 @@ def table_ends(source: TextFile | Table, header: Place | None, nodes: Nodes) -> 
 
     source.drop_comments(is_row)
     if "#" in source.text:
-        keys = [key for key in (nodes.key, *nodes.others) if key.ids is not None]
-        if not any("#" in text for key in keys for text in key.ids):
+        columns = [key.ids for key in (nodes.key, *nodes.others) if key.ids is not None]
+        if not any("#" in text for ids in columns for text in ids):
             source.text = LAST_COMMENT.sub("", source.text)
     if header:
         return _under_header(source.read(header.delimiter, header.number + 1, header.cells))

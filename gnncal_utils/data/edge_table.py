@@ -9,7 +9,8 @@ import scipy.sparse as sp
 
 from .. import storage
 from ..errors import InputError
-from .edge_layouts import Ends, is_edge_header, table_ends
+from .edge_headers import is_edge_header
+from .edge_layouts import Ends, table_ends
 from .matrix_files import as_strings, holds_arrays, read_matrix
 from .node_ids import ABSENT, Nodes
 from .table_files import open_table

@@ -107,6 +107,9 @@ def read_arrays(path: storage.PathLike, choices: Choices, notes: list[str]) -> t
     """The predictions, the way in which other files name their rows, and the arrays that were not used."""
     meta, held = storage.load(path, "predictions")
     arrays = _Arrays(held, notes)
+    # Where masks hold several splits, a split goes by its number.
+    several = [held[name].shape for name in split_names(held) if name in held and held[name].ndim == 2]
+    choices = choices.among([*held, *map(str, range(min(several[0]) if several else 0))])
     found = {"labels": arrays.find("labels", LABEL_NAMES, choices.label, "--label")}
     found["node_ids"] = arrays.find("node_ids", ID_NAMES, choices.id, "--id")
     if "logits" in held or "probs" in held:  # beside a documented name, no other is looked for

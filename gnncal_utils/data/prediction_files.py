@@ -12,8 +12,9 @@ from ..predictions import Predictions, changed
 from .edge_table import read_edges
 from .feature_files import read_features
 from .prediction_arrays import read_arrays
-from .prediction_table import Layout, read_table, unused_titles
+from .prediction_table import read_table
 from .table_columns import Choices
+from .table_layout import Layout, unused_titles
 from .table_split import parts_text
 from .text_table import listed
 
@@ -21,13 +22,14 @@ MANY_ROWS = 100  # among so many rows of logits, some value lies outside [0, 1]
 
 
 class Loaded(NamedTuple):
-    """Predictions, their file's name, its table unless it is an `.npz`, and its columns or arrays not used."""
+    """Predictions, with what is known of their file. `layout` is None for an `.npz`, whose `unused` are arrays."""
 
     pred: Predictions
     name: str
     layout: Layout | None
     unused: list[str]
     feature_titles: list[str]
+    id_title: str | None
 
 
 def _probabilities_as_logits(pred: Predictions) -> bool:
@@ -93,9 +95,19 @@ def load(
     if unused:
         notes.append(f"In {name}, these {'columns' if layout else 'arrays'} were not used: {listed(unused)}.")
     notes = list(dict.fromkeys([*pred.notes, *notes]))
-    return Loaded(
-        changed(pred, **fields, name=pred.name or name, notes=notes, reading=reading), name, layout, unused, titles
-    )
+    pred = changed(pred, **fields, name=pred.name or name, notes=notes, reading=reading)
+    return Loaded(pred, name, layout, unused, titles, nodes.key.title or None)
+
+
+def load_rival(path: storage.PathLike, loaded: Loaded, label: str | None, split: str | None) -> Predictions:
+    """Predictions to compare with those `loaded`, which take over the notes. The same columns apply, where present."""
+    rival = load(path, None, None, Choices(loaded.id_title, label, split, optional=True))
+    if loaded.pred.node_ids is None or rival.pred.node_ids is None:
+        loaded.pred.notes += (f"The rows of {rival.name} were matched by their order, since not both files have ids.",)
+    loaded.pred.notes += tuple(f"Compared file: {note}" for note in rival.pred.notes if note not in loaded.pred.notes)
+    if rival.pred.name == loaded.pred.name:
+        rival.pred.name = str(path)
+    return rival.pred
 
 
 def load_predictions(

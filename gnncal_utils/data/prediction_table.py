@@ -1,7 +1,6 @@
 """Predictions as a table: one row a node."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,83 +14,16 @@ from .table_columns import (
     ID_NAMES,
     LABEL_NAMES,
     Choices,
-    embedding_columns,
-    is_index,
     is_score,
-    named_as_usual,
-    named_by_user,
-    plain,
-    score_columns,
-    titles_of,
 )
-from .table_files import open_table
-from .table_labels import in_counting_order, read_labels
+from .table_labels import read_labels
+from .table_layout import Layout, open_layout
 from .table_output import write_table
 from .table_split import find_split, parts_text
-from .text_file import cells_of
-from .text_table import Table, is_number, listed
+from .text_table import listed
 
 CALIBRATED_BY = "calibrated_by"
 SAVETXT = re.compile(r"-?\d\.\d{18}e\+\d\d")  # how numpy.savetxt writes every number
-
-
-@dataclass
-class Layout:
-    """A table of predictions: the place of each class's scores by the class's name, and the columns not used."""
-
-    table: Table
-    kind: str
-    scores: dict[str, int]
-    embedding: list[int]
-    unused: list[int]
-
-
-def _is_header(cells: list[str]) -> bool:
-    return any(map(is_score, cells)) and sum(is_score(cell) or plain(cell) in ("label", "node") for cell in cells) > 1
-
-
-def _open(path: storage.PathLike, choices: Choices, notes: list[str]) -> Layout:
-    file, place = open_table(path, _is_header, notes)
-    if isinstance(file, Table):
-        header = file.header
-    elif place := place or file.find(lambda cells: any(map(is_score, cells))):
-        header = titles_of(place.cells)
-    else:
-        raise InputError("no header row was found; it needs a column prob_CLASS or logit_CLASS for each class")
-    named = [name for name in (choices.id, choices.label, choices.split, *choices.groups) if name in header]
-    try:
-        kind, scores = score_columns(header, [header.index(name) for name in named])
-        embedding = embedding_columns(header)
-    except InputError as error:
-        raise InputError(f"row {place.number + 1}: {error}" if place else str(error)) from None
-    if not isinstance(file, Table):
-        assert place is not None
-        delimiter, number, _ = place
-
-        def is_row(line: str) -> bool:
-            """An id or a label may start with #."""
-            cells = cells_of(line, delimiter)
-            return any(column < len(cells) and is_number(cells[column]) for column in scores.values())
-
-        file.drop_comments(lambda line: is_row(line) and (delimiter != " " or line.split()[0] != "#"))
-        file = file.read(delimiter, number + 1, header, [*scores.values(), *embedding])
-    if file.cells.empty:
-        raise InputError("there are no rows below the header")
-    scores = {name: scores[name] for name in in_counting_order(list(scores))}
-    return Layout(file, kind, scores, embedding, file.others([*scores.values(), *embedding]))
-
-
-def _places(layout: Layout, name: str | None, option: str, usual: tuple[str, ...]) -> list[int]:
-    """The column that the user named, or else the unused ones that have a usual name."""
-    titles = [layout.table.title(place) for place in range(len(layout.table.header))]
-    if name is None:
-        return named_as_usual(titles, usual, set(range(len(titles))) - set(layout.unused))
-    place = named_by_user(titles, name, option)
-    return [] if place is None else [place]
-
-
-def _use(layout: Layout, places: list[int]) -> None:
-    layout.unused = [place for place in layout.unused if place not in places]
 
 
 def _nodes(layout: Layout, name: str | None, notes: list[str]) -> Nodes:
@@ -101,7 +33,7 @@ def _nodes(layout: Layout, name: str | None, notes: list[str]) -> Nodes:
         keys = (as_key(table.title(place), table.texts(place)) for place in layout.unused)
         return [key for key in keys if key]
 
-    places = _places(layout, name, "--id", ID_NAMES)
+    places = layout.places(name, "--id", ID_NAMES)
     if not places:
         return Nodes(Key(len(table.cells)), name is not None, others, notes)
     if len(places) > 1:
@@ -117,13 +49,13 @@ def _nodes(layout: Layout, name: str | None, notes: list[str]) -> Nodes:
         problem = f"{ids[row][:40]!r} is repeated; each must appear once" if ids[row] else "is empty"
         hint = "" if settled else f". If {title!r} does not hold the ids, give --id another column, or none"
         raise table.fault(row, f"the node id {problem}{hint}")
-    _use(layout, places[:1])
+    layout.use(places[:1])
     return Nodes(key, settled, others, notes)
 
 
 def _labels(layout: Layout, name: str | None, names: list[str], scores: np.ndarray, notes: list[str]) -> Any:
     table = layout.table
-    places = _places(layout, name, "--label", LABEL_NAMES)
+    places = layout.places(name, "--label", LABEL_NAMES)
     if not places:
         if name is None:
             notes.append("There is no column label, so every node is unlabelled; --label names another column.")
@@ -132,13 +64,13 @@ def _labels(layout: Layout, name: str | None, names: list[str], scores: np.ndarr
         raise InputError(f"any of {listed(map(table.title, places))} may hold the labels; say which with --label")
     title = table.title(places[0])
     guessed = name is None and title.lower() != "label"
-    _use(layout, places[:1])
+    layout.use(places[:1])
     try:
         labels = read_labels(table.texts(places[0]), names, notes)
     except RowError as error:
         hint = f". If {title!r} does not hold the labels, give --label another column, or none" if guessed else ""
         raise table.fault(error.row, f"the label {error.problem}{hint}") from None
-    doubtful = guessed or (name is None and _places(layout, None, "--label", LABEL_NAMES))
+    doubtful = guessed or (name is None and layout.places(None, "--label", LABEL_NAMES))
     if doubtful and len(labels) >= 30 and np.array_equal(labels, scores.argmax(1)):
         raise InputError(f"{title!r} is the predicted class in every row; say which column is true with --label")
     if guessed:
@@ -148,9 +80,10 @@ def _labels(layout: Layout, name: str | None, names: list[str], scores: np.ndarr
 
 def read_table(path: storage.PathLike, choices: Choices, notes: list[str]) -> tuple[Predictions, Nodes, Layout]:
     """The predictions, the ways in which other files may name their rows, and the table that they came from."""
-    layout = _open(path, choices, notes)
+    layout = open_layout(path, choices, notes)
     table = layout.table
     header = table.header
+    choices = choices.among(layout.titles)
     names = list(layout.scores)
     columns = [table.numbers(place, minus_infinity=layout.kind == "logit") for place in layout.scores.values()]
     scores = np.column_stack(columns)
@@ -160,7 +93,7 @@ def read_table(path: storage.PathLike, choices: Choices, notes: list[str]) -> tu
 
     # What the user named is set aside first, so that no guess takes it.
     for option, name in (("--id", choices.id), ("--label", choices.label), ("--split", choices.split)):
-        _use(layout, [] if name is None else _places(layout, name, option, ()))
+        layout.use([] if name is None else layout.places(name, option, ()))
     nodes = _nodes(layout, choices.id, notes)
     parts["labels"] = _labels(layout, choices.label, names, scores, notes)
     layout.scores = dict(zip(names, layout.scores.values(), strict=True))
@@ -168,27 +101,18 @@ def read_table(path: storage.PathLike, choices: Choices, notes: list[str]) -> tu
     if found := find_split(table, choices.split, taken if choices.split is None else (), notes):
         parts["split"] = found.split()
         parts["reading"]["parts"] = parts_text(parts["split"], listed(map(table.title, found.columns)))
-        _use(layout, found.columns)
+        layout.use(found.columns)
     for name in choices.groups:
-        (place,) = _places(layout, name, "--group", ())
+        (place,) = layout.places(name, "--group", ())
         parts["groups"][name] = np.array([text.strip() for text in table.texts(place)], dtype=object)
-        _use(layout, [place])
+        layout.use([place])
     if CALIBRATED_BY in header:
         parts["calibrated_by"] = next(filter(None, table.texts(header.index(CALIBRATED_BY))), None)
-        _use(layout, [header.index(CALIBRATED_BY)])
+        layout.use([header.index(CALIBRATED_BY)])
     try:
         return Predictions(**parts, node_ids=nodes.key.ids, class_names=names, copy=False), nodes, layout
     except RowError as error:
         raise table.fault(error.row, f"the row {error.problem}") from None
-
-
-def unused_titles(layout: Layout, nodes: Nodes) -> list[str]:
-    """The columns that played no part. An index that only counts the rows is not worth a word."""
-    table = layout.table
-    places = [place for place in layout.unused if table.title(place) != nodes.key.title]
-    counting = [place for place in places if is_index(table.header[place])]
-    counting = [place for place in counting if Key(0, ids=table.texts(place)).counts_from(0)]
-    return [table.title(place) for place in places if place not in counting]
 
 
 def prediction_columns(pred: Predictions) -> list[tuple[str, Any]]:

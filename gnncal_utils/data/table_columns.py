@@ -10,8 +10,9 @@ from .text_table import listed, unescape
 NONE = "none"  # as a column's name: there is no such column
 # Usual names, in lower case and without separators. The first of each is the documented one.
 ID_NAMES = ("node", "nodeid", "nodeids", "nodeidx", "nodeindex", "nodename", "nid", "vertex", "vertexid", "id", "ids")
-LABEL_NAMES = ("label", "labels", "y", "ytrue", "truey", "truelabel", "labeltrue", "trueclass", "truth", "groundtruth")
-LABEL_NAMES += ("gt", "gold", "goldlabel", "actual", "target", "targets", "class", "nodelabel", "nodelabels")
+LABEL_NAMES: tuple[str, ...] = ("label", "labels", "y", "ytrue", "truey", "truelabel", "labeltrue", "trueclass")
+LABEL_NAMES += ("truth", "groundtruth", "gt", "gold", "goldlabel")
+LABEL_NAMES += ("actual", "target", "targets", "class", "nodelabel", "nodelabels")
 
 # The second pattern of each pair is tried only where the first finds no column.
 SCORES = (
@@ -23,12 +24,27 @@ EMBEDDING = (re.compile(r"emb[\s_]+(\d+)", re.IGNORECASE), re.compile(r"emb(?:ed
 
 @dataclass(frozen=True)
 class Choices:
-    """The columns that the user named. None leaves the choice to the reader."""
+    """The columns that the user named. None leaves the choice to the reader.
+
+    They are `optional` if they were named for another file, and then apply only where this one has them.
+    """
 
     id: str | None = None
     label: str | None = None
     split: str | None = None
     groups: Sequence[str] = ()
+    optional: bool = False
+
+    def among(self, titles: Sequence[str]) -> "Choices":
+        """The choices that apply to a file with these titles."""
+        if not self.optional:
+            return self
+        known = {*map(plain, titles), NONE}
+
+        def kept(name: str | None) -> str | None:
+            return name if name is not None and plain(name) in known else None
+
+        return Choices(kept(self.id), kept(self.label), kept(self.split))
 
 
 def plain(title: str) -> str:

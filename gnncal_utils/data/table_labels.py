@@ -48,7 +48,7 @@ def _number(text: str) -> int | None:
 def _by_name(texts: list[str], names: list[str]) -> list[int | None]:
     """The class that each text names, None where it names none."""
     folded = [_folded(name) for name in names]
-    numbers = class_numbers(names) or [whole_number(name) for name in names]
+    numbers: list[int | None] = [*(class_numbers(names) or map(whole_number, names))]
 
     def class_of(text: str) -> int | None:
         if text in names:

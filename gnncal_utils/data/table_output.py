@@ -28,14 +28,16 @@ def frame_columns(frame: pd.DataFrame) -> Columns:
 
 def typed(texts: np.ndarray) -> Any:
     """The texts as integers, floats or truth values where that changes none of them, and otherwise as they are."""
-    codes, distinct = pd.factorize(np.where(texts == "", None, texts))
+    cells = texts.copy()
+    cells[texts == ""] = None
+    codes, distinct = pd.factorize(cells)
     for kind, parse in (("Int64", int), ("Float64", float), ("boolean", "True".__eq__)):
         try:
             if len(distinct) and all(str(parse(text)) == text != "nan" for text in distinct):
                 return pd.array([parse(text) for text in distinct], dtype=kind).take(codes, allow_fill=True)
         except (ValueError, TypeError, OverflowError):
             continue
-    return pd.array(np.where(texts == "", None, texts), dtype="string")
+    return pd.array(cells, dtype="string")
 
 
 def _write_parquet(columns: Columns, path: storage.PathLike) -> None:

@@ -12,8 +12,8 @@ from .named_split import KIND_WORDS, PART_OF_WORD, words_of
 from .table_columns import named_as_usual, named_by_user, plain
 from .text_table import TRUTHS, UNKNOWN, Table, listed, whole_number
 
-SPLIT_NAMES = ("split", "splits", "set", "subset", "partition", "part", "fold", "stage", "phase", "mask", "role")
-SPLIT_NAMES += ("dataset", "datasplit", "splitname", "splittype", "setname", "usage")
+SPLIT_NAMES: tuple[str, ...] = ("split", "splits", "set", "subset", "partition", "part", "fold", "stage", "phase")
+SPLIT_NAMES += ("mask", "role", "dataset", "datasplit", "splitname", "splittype", "setname", "usage")
 NO_PART = -1
 NOT_A_PART = -2
 FEW_WORDS = 12  # a column with more different texts is no split

@@ -1,0 +1,73 @@
+"""`gnncal run` and `gnncal sweep`: the notebooks and the papers' protocols."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from .common import Device, plain_errors, tell
+
+Datasets = Annotated[
+    list[str] | None, Option("--dataset", help="A catalogue name or an .npz file; may be repeated. [default: cora]")
+]
+Profile = Annotated[str, Option(help="smoke (not a result), quick or paper.")]
+
+
+def run(
+    dataset: Datasets = None,
+    profile: Profile = "quick",
+    out: Annotated[Path, Option(help="Results go to OUT/NAME.")] = Path("output"),
+    device: Device = "auto",
+) -> None:
+    """Run the seven notebooks, and keep their figures and tables."""
+    from ..experiments.job import run_notebooks
+    from ..experiments.notebooks import NotebookFailed
+
+    with plain_errors():
+        try:
+            for text in run_notebooks(dataset or [], profile, out, device):
+                typer.echo(text)
+        except NotebookFailed as error:
+            tell("error", error)
+            raise typer.Exit(1) from None
+
+
+def sweep(
+    protocol: Annotated[str, Option(help="ferrini or hsu.")],
+    dataset: Datasets = None,
+    backbone: Annotated[list[str] | None, Option(help="gcn or gat; may be repeated (hsu). [default: both]")] = None,
+    calibrator: Annotated[list[str] | None, Option(help="May be repeated (hsu). [default: all]")] = None,
+    profile: Profile = "quick",
+    runs: Annotated[
+        int | None, Option(help="Runs, in place of the profile's. Hsu's 5 cover the splits, 15 the folds.")
+    ] = None,
+    jobs: Annotated[int | None, Option(help="Local processes. [default: one a core]")] = None,
+    scheduler: Annotated[str | None, Option(help="A Dask scheduler's address, in place of local processes.")] = None,
+    out: Annotated[Path, Option(help="Holds runs/ and summary.csv; rows there are not made again.")] = Path(
+        "output/sweep"
+    ),
+    device: Device = "auto",
+) -> None:
+    """Run a paper's protocol many times, to tables. Run it again to continue."""
+    from ..experiments import sweep as sweeps
+
+    with plain_errors():
+        failures = sweeps.sweep(
+            protocol,
+            dataset or ["cora"],
+            out,
+            profile=profile,
+            backbones=backbone or (),
+            calibrators=calibrator or (),
+            runs=runs,
+            jobs=jobs,
+            scheduler=scheduler,
+            device=device,
+        )
+    for failure in failures:
+        tell("failed", failure)
+    typer.echo(f"Summary: {out / 'summary.csv'}\nRuns:    {out / 'runs'}")
+    if profile == "smoke":
+        typer.echo("The smoke profile is not a result.")
+    raise typer.Exit(1 if failures else 0)
