@@ -48,7 +48,8 @@ class _Arrays:
         elif field in self.unused:
             found = [field]
         else:
-            found = [self.unused[place] for place in named_as_usual(self.unused, (field, *usual))]
+            free = [one for one in self.unused if self.all[one].ndim]
+            found = [free[place] for place in named_as_usual(free, (field, *usual))]
             if len(found) > 1:
                 mend = f"say which with {option}" if option else f"name one {field}"
                 raise InputError(f"any of the arrays {listed(found)} may be the {field}; {mend}")
@@ -67,7 +68,7 @@ def _split(arrays: _Arrays, name: str | None, nodes: int) -> tuple[Split | None,
     if name is not None and index is None:
         source = arrays.find("split", (), name, "--split")
     elif not split_names(held):
-        source = next((key for key in arrays.unused if named_as_usual([key], SPLIT_NAMES)), None)
+        source = next((key for key in arrays.unused if key in held and named_as_usual([key], SPLIT_NAMES)), None)
     if source is not None and source not in split_names(held):
         held = {"split": arrays.all[source]}
     try:

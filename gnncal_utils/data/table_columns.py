@@ -14,6 +14,8 @@ LABEL_NAMES: tuple[str, ...] = ("label", "labels", "y", "ytrue", "truey", "truel
 LABEL_NAMES += ("truth", "groundtruth", "gt", "gold", "goldlabel")
 LABEL_NAMES += ("actual", "target", "targets", "class", "nodelabel", "nodelabels")
 
+BINARY = "For one probability p, write prob_0 = 1 - p and prob_1 = p; for one logit z, logit_0 = 0 and logit_1 = z"
+
 # The second pattern of each pair is tried only where the first finds no column.
 SCORES = (
     re.compile(r"(prob|logit)(?:\s*_\s*|\s+)(.+)", re.IGNORECASE | re.DOTALL),
@@ -96,12 +98,14 @@ def score_columns(header: list[str], taken: Collection[int] = ()) -> tuple[str, 
         if kinds:
             break
     if not kinds:
-        raise InputError(f"it needs a column prob_CLASS or logit_CLASS for each class; it has {listed(header)}")
+        raise InputError(
+            f"it needs a column prob_CLASS or logit_CLASS for each class; it has {listed(header)}. {BINARY}"
+        )
     if len(kinds) > 1:
         raise InputError("there are both prob_ and logit_ columns; keep one kind")
     kind, places = kinds.popitem()
     if len(places) < 2:
-        raise InputError("there is a column for only one class; give one for every class")
+        raise InputError(f"there is a column for only one class; give one for every class. {BINARY}")
     return kind, places
 
 

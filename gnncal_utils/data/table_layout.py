@@ -51,12 +51,17 @@ def _is_header(cells: list[str]) -> bool:
     return any(map(is_score, cells)) and sum(is_score(cell) or plain(cell) in ("label", "node") for cell in cells) > 1
 
 
+def _speaks_of_scores(cells: list[str]) -> bool:
+    """A header that falls short is found too, so that the error can say what it lacks."""
+    return any(is_score(cell) or plain(cell) in ("label", "logit", "prob", "score") for cell in cells)
+
+
 def open_layout(path: storage.PathLike, choices: Choices, notes: list[str]) -> Layout:
     """The table, with only its scores and embedding marked as used."""
     file, place = open_table(path, _is_header, notes)
     if isinstance(file, Table):
         header = file.header
-    elif place := place or file.find(lambda cells: any(map(is_score, cells))):
+    elif place := place or file.find(_speaks_of_scores):
         header = titles_of(place.cells)
     else:
         raise InputError("no header row was found; it needs a column prob_CLASS or logit_CLASS for each class")

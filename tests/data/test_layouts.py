@@ -414,6 +414,12 @@ def test_several_splits_in_an_npz(axis):
     assert_whole(load(ARRAYS | stacked, split=3))
 
 
+def test_single_numbers_in_an_npz_are_no_split_or_ids():
+    pred = load(ARRAYS | {"split": 0, "fold": 2, "id": 7})
+    assert (pred.split, pred.node_ids) == (None, None)
+    assert "were not used: 'split', 'fold', 'id'" in said(pred)
+
+
 def test_a_tiny_npz_that_claims_a_huge_width():
     parts = {"data": [1.0], "indices": [0], "indptr": [0] + [1] * N, "shape": [N, 10**11]}
     with pytest.raises(gu.InputError, match="too large"):

@@ -124,6 +124,7 @@ def test_numbers_as_class_names_win_over_indices(load):
         (CLEAN + "x,,,1,0,0\n" * 300 + "y,,,1,0,0,1,2,3\n", None, "row 306: it has more cells"),
         (CLEAN.replace("NA", '"NA'), None, "row 4: a quote is never closed"),
         (CLEAN.splitlines()[0], None, "no rows below the header"),
+        ("id,logit,label\n1,2,0\n", None, "row 1: it needs a column .* for one logit z"),
         ("a,b\n1,2\n", None, "no header row"),
         ("", None, "empty"),
         (b"PK\x03\x04", None, "save it as CSV"),
