@@ -1,4 +1,4 @@
-"""Choosing a calibrator on the validation nodes, with simpler ones in reserve for data that lacks an input."""
+"""The default: `consensus`, `ts` or nothing, as the validation labels warrant."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -11,14 +11,17 @@ from torch import Tensor
 
 from .base import Calibrator, State
 from .cautions import in_words
+from .consensus.calibrator import Consensus
 from .grouped import RatioBinned
 from .inputs import Inputs
-from .labelled import Labelled, cautious_scores
+from .labelled import Labelled
+from .nesting import prefixed, within
 from .scaling import EnsembleScaling, TemperatureScaling
 from .support import SupportTemperature
 from .temperature import obstacle
 
-MOST_FOR_CHOICE = 3000  # validation nodes
+MOST_FOR_CHOICE = 3000  # validation nodes that are scored
+LEAST_CHANCE = 0.05  # that the supports matter; below it, a temperature does as well and is simpler
 
 
 @dataclass(kw_only=True)
@@ -34,12 +37,14 @@ class _Unchanged(Calibrator):
 
 
 # Saved files name a candidate by its place here, so add new ones at the end.
+# A new fit no longer tries ets, rbs and support_ts, but a saved one may have chosen them.
 CANDIDATES: tuple[type[Calibrator], ...] = (
     _Unchanged,
     TemperatureScaling,
     EnsembleScaling,
     RatioBinned,
     SupportTemperature,
+    Consensus,
 )
 
 
@@ -72,32 +77,38 @@ class Prepared(NamedTuple):
         return self.by_place[part.place]
 
 
-def _held_out_losses(part: Part, prepared: Prepared, val: Labelled, seed: int) -> np.ndarray:
+def _held_out_losses(part: Part, prepared: Prepared, val: Labelled) -> Tensor:
     """Each validation node's NLL under a fit that left out its fold."""
     inputs = prepared.inputs
-    losses = []
-    for fitting, held in val.folds(seed):
-        if obstacle(inputs.exact(fitting.nodes), fitting.labels):  # as in a real fit, nothing is sharpened then
-            logits = inputs.logits[held.nodes]
-        else:
-            state = part.state | part.calibrator._fit(prepared.of(part), fitting)
-            logits = part.calibrator._logits(prepared.of(part), state, held.nodes)
-        losses.append(F.cross_entropy(inputs.bar(logits, held.nodes).double(), held.labels, reduction="none").numpy())
-    return np.concatenate(losses)
+    calibrator = part.calibrator
+    logits = inputs.logits[val.nodes].double()
+    if isinstance(calibrator, Consensus):
+        predict = calibrator._refitting(prepared.of(part), part.state, val)
+    else:
+
+        def predict(fitting: np.ndarray, held: np.ndarray) -> Tensor:
+            state = calibrator._fit(prepared.of(part), val.take(fitting))
+            return calibrator._logits(prepared.of(part), state, val.nodes[held])
+
+    for fitting, held in Labelled(np.arange(len(val.nodes)), val.labels).folds(calibrator.seed):
+        if not obstacle(inputs.exact(val.nodes[fitting.nodes]), fitting.labels):  # a real fit sharpens nothing then
+            logits[held.nodes] = predict(fitting.nodes, held.nodes).double()
+    return F.cross_entropy(inputs.bar(logits, val.nodes), val.labels, reduction="none")
 
 
 @dataclass(kw_only=True)
 class Auto(Calibrator):
-    """The cheap class-preserving calibrator of lowest cross-validated NLL, or none if no gain exceeds its noise.
+    """`consensus`, or something simpler where that explains the validation labels as well. No prediction changes.
 
-    If the winner reads edges, features or training labels, the best candidates that do without are fitted too.
-    They take over on new data that lacks those inputs, and a note says so.
+    The fit of `consensus` gives the chances that the model is calibrated, that it needs only a temperature, and that
+    the supports matter. `auto` changes nothing if the first is over a half, and takes `ts` if the last is slight.
+    On new data that lacks the edges, features or embedding of the fit, `ts` or nothing takes over, and a note says so.
     """
 
     name = "auto"
-    summary = "chooses a calibrator by cross-validation"
+    summary = "chooses between consensus, temperature scaling and doing nothing"
     preserves_class = True
-    uses = ("edges", "features", "train")
+    uses = Consensus.uses
 
     @property
     def chosen(self) -> str:
@@ -109,45 +120,42 @@ class Auto(Calibrator):
 
     @property
     def scores(self) -> dict[str, float]:
-        """Each candidate's cross-validated NLL."""
+        """The cross-validated NLL of `none`, `ts` and `consensus` on the validation nodes."""
         scores = self.state.get("scores", torch.empty(0)).tolist()
         return {kind.name: score for kind, score in zip(CANDIDATES, scores, strict=False) if np.isfinite(score)}
 
     def _prepare(self, inputs: Inputs, state: State) -> Prepared:
         return Prepared(inputs, {})
 
-    def _fit(self, prepared: Prepared, val: Labelled) -> State:
-        inputs = prepared.inputs
-        candidates = [kind(seed=self.seed) for kind in CANDIDATES if inputs.given.issuperset(kind.needs)]
-        parts = [Part(each, each._learn(inputs.only(each.needs + each.uses))) for each in candidates]
-        sample = val.sample(MOST_FOR_CHOICE, self.seed)
-        losses = np.stack([_held_out_losses(part, prepared, sample, self.seed) for part in parts])
-        scores = torch.full([len(CANDIDATES)], torch.nan, dtype=torch.float64)
-        scores[[part.place for part in parts]] = torch.from_numpy(losses.mean(1))
+    def _fitted(self, kind: type[Calibrator], prepared: Prepared, val: Labelled) -> Part:
+        calibrator = kind(seed=self.seed)
+        learned = calibrator._learn(prepared.inputs.only(calibrator.uses))
+        return Part(calibrator, learned | calibrator._fit(prepared.of(Part(calibrator, learned)), val))
 
-        # Best first. A candidate is kept unless a better one relies on no more than it does.
-        kept: list[Part] = []
-        for rank in np.argsort(cautious_scores(losses), kind="stable"):
-            part = parts[rank]
-            fitted = Part(part.calibrator, part.state | part.calibrator._fit(prepared.of(part), val))
-            if not any(better.relies_on(inputs.given) <= fitted.relies_on(inputs.given) for better in kept):
-                kept.append(fitted)
-            if not kept[-1].relies_on(inputs.given):
-                break
-        winner, *reserves = kept
-        state = winner.state | {"choice": torch.tensor(winner.place), "scores": scores}
-        state["reserves"] = torch.tensor([part.place for part in reserves], dtype=torch.long)
-        for part in reserves:
-            state |= {f"reserve{part.place}_{name}": value for name, value in part.state.items()}
-        return state
+    def _fit(self, prepared: Prepared, val: Labelled) -> State:
+        parts = [self._fitted(kind, prepared, val) for kind in (_Unchanged, TemperatureScaling, Consensus)]
+        unchanged, scaled, consensus = parts
+        scores = torch.full([len(CANDIDATES)], torch.nan, dtype=torch.float64)
+        for part in parts:
+            scores[part.place] = _held_out_losses(part, prepared, val.sample(MOST_FOR_CHOICE, self.seed)).mean()
+
+        calibrated, temperature, supports = consensus.state["main_log_chances"]
+        simple = scaled if temperature > calibrated else unchanged
+        if calibrated.exp() > 0.5 or supports.exp() < LEAST_CHANCE:
+            state = simple.state | {"choice": torch.tensor(simple.place), "reserves": torch.empty(0, dtype=torch.long)}
+        else:
+            state = consensus.state | {
+                "choice": torch.tensor(consensus.place),
+                "reserves": torch.tensor([simple.place]),
+            }
+            state |= prefixed(simple.state, f"reserve{simple.place}_")
+        return state | {"scores": scores}
 
     def _parts(self, state: State) -> list[Part]:
         """The winner, and then the reserves from best to simplest."""
         parts = [Part(CANDIDATES[int(state["choice"])](seed=self.seed), state)]
         for place in state.get("reserves", torch.empty(0)).tolist():
-            prefix = f"reserve{place}_"
-            own = {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
-            parts.append(Part(CANDIDATES[place](seed=self.seed), own))
+            parts.append(Part(CANDIDATES[place](seed=self.seed), within(state, f"reserve{place}_")))
         if "reserves" not in state and "temperature" in state:  # format version 1 kept only the winner's starting point
             parts.append(Part(TemperatureScaling(), state))
         return parts
@@ -164,7 +172,7 @@ class Auto(Calibrator):
         winner = self._parts(self.state)[0]
         lacking = winner.relies_on(given) - set(given)
         if not lacking:
-            return []
+            return winner.calibrator._notes_of(winner.state, given) if isinstance(winner.calibrator, Consensus) else []
         reserve = self._part_for(self.state, given).calibrator.name
         outcome = "the confidences were left as they are" if reserve == "none" else f"the simpler {reserve} was applied"
         return [f"These predictions lack {in_words(lacking)}, so auto left out {self.chosen}, and {outcome}."]
@@ -172,3 +180,14 @@ class Auto(Calibrator):
     def _logits(self, prepared: Prepared, state: State, nodes: np.ndarray) -> Tensor:
         part = self._part_for(state, prepared.inputs.given)
         return part.calibrator._logits(prepared.of(part), part.state, nodes)
+
+
+def labels_needed(classes: int) -> int:
+    """About how many validation labels `auto` needs to reach most of its gain (docs/calibrators.md has the curve).
+
+    That was measured on two to seven classes. For more, ten labels a class is a rule of thumb.
+
+    >>> labels_needed(7)
+    100
+    """
+    return max(100, 10 * classes)

@@ -10,6 +10,7 @@ from ..errors import InputError, check_choice
 from .auto import Auto
 from .base import Calibrator, Record
 from .cagcn import CaGCN
+from .consensus.calibrator import Consensus, FreeConsensus
 from .curves import Isotonic, Spline
 from .gats import GATS
 from .gets import GETS
@@ -39,6 +40,8 @@ _KINDS: tuple[type[Calibrator], ...] = (
     LoRe,
     SupportTemperature,
     SupportStack,
+    Consensus,
+    FreeConsensus,
     Auto,
 )
 CALIBRATORS = MappingProxyType({kind.name: kind for kind in _KINDS})

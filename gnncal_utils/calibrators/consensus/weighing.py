@@ -1,0 +1,112 @@
+"""Step 2: weigh the supports. The new logits are a · logits + Σ b_s · support_s.
+
+Three explanations of the validation labels compete: the model is calibrated (a = 1, b = 0), it needs a temperature
+(b = 0), or the supports matter too. The weights are their mean under Bayes' rule. Few labels cannot overturn the
+first explanation, so with few labels little changes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import log_softmax, logsumexp, softmax
+from scipy.stats import cauchy
+
+from ..design import BARRED, Design
+from ..temperature import fit_temperature
+
+DOUBT = 400  # with n labels, the prior odds that the model is calibrated are 1 + DOUBT / n to each other explanation
+TEMPERATURE_PRIOR = cauchy(scale=0.5)  # of log T
+LOGIT_SPREAD = 0.3  # the prior's standard deviation of a, as a share of 1 / T
+# Normal priors for the weight of a standardised support, as (mean, standard deviation): from "all help a little" to
+# "anything goes". Their common level is uncertain too, by half its mean.
+SUPPORT_PRIORS = ((0.1, 0.05), (0.15, 0.15), (0.15, 0.45))
+
+
+class Table(NamedTuple):
+    """What is known about n nodes, apart from their labels."""
+
+    logits: np.ndarray  # (n, K)
+    supports: np.ndarray  # (n, K, S), standardised
+    allowed: np.ndarray  # (n, K): False where the model rules the class out
+
+    def take(self, rows: np.ndarray) -> "Table":
+        return Table(self.logits[rows], self.supports[rows], self.allowed[rows])
+
+    def log_probs(self, weights: np.ndarray) -> np.ndarray:
+        """`weights` holds a, and then each b."""
+        logits = weights[0] * self.logits + self.supports @ weights[1:]
+        return log_softmax(np.where(self.allowed, logits, -np.inf), axis=1)
+
+
+class Weighed(NamedTuple):
+    weights: np.ndarray  # a, and then each b
+    log_chances: np.ndarray  # the posterior of the three explanations
+
+
+def weigh_temperature(logits: torch.Tensor, labels: torch.Tensor) -> tuple[float, float]:
+    """The posterior mean of T, and the log of how much likelier the labels are with a temperature than without.
+
+    Both are integrals over log T. The grid is fine around the best T, and coarse elsewhere.
+    """
+    best = np.log(fit_temperature(logits, labels))
+    coarse = np.linspace(min(best, 0) - 3, max(best, 0) + 3, 21)
+    grid = np.union1d(coarse, best + np.linspace(-8, 8, 17) / len(labels) ** 0.5)
+
+    def log_likelihood(log_t: float) -> float:
+        return -float(torch.nn.functional.cross_entropy(logits.double() / np.exp(log_t), labels, reduction="sum"))
+
+    masses = np.array([log_likelihood(log_t) for log_t in grid])
+    masses += TEMPERATURE_PRIOR.logpdf(grid) + np.log(np.gradient(grid))
+    return float(np.exp(softmax(masses) @ grid)), logsumexp(masses) - log_likelihood(0)
+
+
+def _posterior(
+    table: Table, terms: np.ndarray, labels: np.ndarray, mean: np.ndarray, covariance: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """For the logits `table.logits + terms @ w` and a normal prior on w: the likeliest w, and the log of the labels'
+    probability, averaged over the prior (Laplace's approximation)."""
+    precision = np.linalg.inv(covariance)
+    design = Design(table.logits + terms @ mean, np.empty((len(labels), 0)), terms, ~table.allowed)
+    shift = design.fit(labels, precision, np.zeros(len(mean)))
+    _, log_probs = design.apply(shift)
+
+    probs = np.exp(log_probs)
+    deviations = (terms - probs[:, None] @ terms).reshape(-1, len(mean))
+    curvature = (deviations.T * probs.ravel()) @ deviations + precision
+    fit = log_probs[np.arange(len(labels)), labels].sum() - shift @ precision @ shift / 2
+    return mean + shift, fit - np.linalg.slogdet(curvature @ covariance)[1] / 2
+
+
+def _overlap(table: Table) -> np.ndarray:
+    """(S,): each support's slope on the logits, among the classes that are likely. That much of it is no news."""
+    probs = softmax(np.where(table.allowed, table.logits, BARRED), axis=1)
+    deviations = table.logits - (probs * table.logits).sum(1, keepdims=True)
+    return np.tensordot(probs * deviations, table.supports) / ((probs * deviations**2).sum() + 1e-3 * len(probs))
+
+
+def weigh(table: Table, labels: np.ndarray, unlabelled: Table) -> Weighed:
+    """Weigh the supports on the validation nodes of `table`. `unlabelled` is a larger sample of nodes."""
+    exact = torch.from_numpy(np.where(table.allowed, table.logits, -np.inf))
+    temperature, for_temperature = weigh_temperature(exact, torch.from_numpy(labels))
+    scaled = table._replace(logits=table.logits / temperature)
+
+    # The first term corrects the temperature. The others are the supports, less what the logits say already.
+    overlap = _overlap(unlabelled._replace(logits=unlabelled.logits / temperature))
+    logit_term = scaled.logits[:, :, None]
+    terms = np.concatenate([logit_term, table.supports - logit_term * overlap], axis=2)
+    count = len(overlap)
+
+    candidates = [np.r_[1, np.zeros(count)], np.r_[1 / temperature, np.zeros(count)]]
+    log_odds = [np.log1p(DOUBT / len(labels)), for_temperature]
+    _, without_supports = _posterior(scaled, logit_term, labels, np.zeros(1), np.eye(1) * LOGIT_SPREAD**2)
+    for mean, spread in SUPPORT_PRIORS:
+        covariance = np.diag(np.r_[LOGIT_SPREAD, np.full(count, spread)] ** 2)
+        covariance[1:, 1:] += (mean / 2) ** 2
+        w, with_supports = _posterior(scaled, terms, labels, np.r_[0, np.full(count, mean)], covariance)
+        candidates.append(np.r_[(1 + w[0] - overlap @ w[1:]) / temperature, w[1:]])
+        log_odds.append(for_temperature + with_supports - without_supports - np.log(len(SUPPORT_PRIORS)))
+
+    log_chances = log_softmax(log_odds)
+    weights = np.exp(log_chances) @ np.array(candidates)
+    return Weighed(weights, np.r_[log_chances[:2], logsumexp(log_chances[2:])])
