@@ -8,7 +8,6 @@ from torch import Tensor
 
 from ..arrays import as_edges, as_features, as_tensor
 from ..data.named_split import PART_OF_WORD, split_from, split_names, words_of
-from ..data.table_split import parts_text
 from ..errors import InputError
 from ..graph import adjacency
 from ..split import Split, sized
@@ -27,8 +26,6 @@ def _edges_in(value: Any, nodes: int) -> Tensor:
     if hasattr(value, "sparse_sizes"):  # the package torch_sparse
         return as_edges(torch.stack(value.coo()[:2]), nodes)
     shape = tuple(getattr(value, "shape", ()))
-    if is_sparse(value) and len(shape) == 3 and shape[:2] == (nodes, nodes):  # a vector for each edge
-        return value.detach().cpu().to_sparse_coo().coalesce().indices()[:2]
     if not is_sparse(value) and not _is_edge_list(value) and shape in ((nodes, nodes), (1, nodes, nodes)):
         return as_tensor("the adjacency", value).reshape(nodes, nodes).nonzero().T
     return as_edges(value.as_tensor() if hasattr(value, "as_tensor") else value, nodes)  # PyG has a class EdgeIndex
@@ -64,12 +61,12 @@ def find_edges(inputs: Inputs, call: Call, nodes: int, notes: list[str]) -> tupl
         found[source] = edges.flip(0) if source.endswith("adj_t") else edges
     if not found:
         notes += [f"No graph could be read from {source}. Assign pred.edge_index." for source in possible]
-        return None, "none"
+        return None, "none found in data"
     chosen = next((source for source in found if _is_edge_list(possible[source])), next(iter(found)))
     for other, edges in found.items():
         if other != chosen and (adjacency(edges, nodes) != adjacency(found[chosen], nodes)).nnz:
             notes.append(f"The graph is that of {chosen}; {other} has other edges.")
-    return found[chosen], f"{found[chosen].shape[1]:,} from {chosen}"
+    return found[chosen], f"from {chosen}"
 
 
 def find_features(inputs: Inputs, call: Call, nodes: int, notes: list[str]) -> tuple[Tensor | None, str]:
@@ -83,19 +80,20 @@ def find_features(inputs: Inputs, call: Call, nodes: int, notes: list[str]) -> t
         except InputError as error:
             notes.append(f"The features were not kept, since {source} does not fit: {error}.")
             break
-        return features, f"{features.shape[1]:,} from {source}"
-    return None, "none"
+        return features, f"from {source}"
+    return None, "none found in data"
 
 
 def find_split(inputs: Inputs, given: object, nodes: int, notes: list[str]) -> tuple[Split | None, str]:
     """`given` is a `Split`, or a dict of parts such as OGB's; or None, for the split that `data` holds."""
     if given is not None:
         named = split_from({"split": given}, nodes) if isinstance(given, Mapping) else None
-        split = named or sized(given, nodes)
-        return split, parts_text(split, "split=")
+        return named or sized(given, nodes), "from split="
     found = split_from(inputs.held, nodes)
-    if found is None and inputs.names("labels"):
+    if found is not None:
+        return found, "from " + ", ".join(f"data.{name}" for name in split_names(inputs.held))
+    if inputs.names("labels"):
         near = [f"data.{key}" for key in inputs.held if set(words_of(key)) & {*PART_OF_WORD, "split", "splits"}]
         unread = f" ({', '.join(near)} could not be read as one)" if near else ""
         notes.append(f"The data holds no split{unread}, so training nodes are scored too. Pass split=Split(...).")
-    return found, parts_text(found, ", ".join(f"data.{name}" for name in split_names(inputs.held)))
+    return None, "none found in data"

@@ -98,7 +98,7 @@ def from_model(
     >>> pred.reading["model"]
     'GCN(x=data.x, edge_index=data.edge_index, edge_weight=data.edge_weight)'
     >>> pred.reading["embedding"]
-    '16 columns: the input of convs.1'
+    'the input of convs.1'
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be a torch.nn.Module; got {type(model).__name__}")
@@ -123,8 +123,7 @@ def from_model(
         )
 
     nodes = len(scores)
-    hidden, hidden_text = _embedding(scorer, result, scores)
-    reading["embedding"] = f"{hidden.numel() // nodes:,} columns: {hidden_text}"
+    hidden, reading["embedding"] = _embedding(scorer, result, scores)
     split, reading["parts"] = find_split(inputs, split, nodes, notes)
     edges, reading["edges"] = find_edges(inputs, call, nodes, notes)
     features, reading["features"] = find_features(inputs, call, nodes, notes)

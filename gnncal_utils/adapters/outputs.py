@@ -1,6 +1,5 @@
 """Finding the class scores in what a model returns, and checking that they can be class scores."""
 
-import dataclasses
 from collections.abc import Mapping
 from itertools import permutations
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..data.named_split import attributes
 from ..errors import InputError
 
 SCORE_NAMES = ("logits", "logit", "log_probs", "probs")
@@ -33,9 +33,7 @@ def _members(output: Any) -> dict[Any, Any]:
         return output._asdict()
     if isinstance(output, tuple | list):
         return dict(enumerate(output))
-    if dataclasses.is_dataclass(output):
-        return {part.name: getattr(output, part.name) for part in dataclasses.fields(output)}
-    return output.to_dict() if hasattr(output, "to_dict") else dict(getattr(output, "__dict__", {}))
+    return {name: value for name, value in attributes(output).items() if not callable(value)}
 
 
 def _width(scores: Tensor) -> int:

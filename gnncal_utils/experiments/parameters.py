@@ -55,3 +55,12 @@ def as_path(name: str, value: object) -> str | None:
     if value is not None and not isinstance(value, str):
         raise InputError(f"{name} must be the path of a file; got {value!r}")
     return value or None
+
+
+def as_names(name: str, value: object) -> list[str]:
+    """Names of columns, from a list or from text such as `country`, `country, year` or `["country"]`."""
+    if isinstance(value, str):
+        value = [part.strip(" '\"") for part in value.strip("[] ").split(",") if part.strip()]
+    if value is not None and not (isinstance(value, list | tuple) and all(isinstance(part, str) for part in value)):
+        raise InputError(f"{name} must be a list of names, such as ['country']; got {value!r}")
+    return list(value or [])

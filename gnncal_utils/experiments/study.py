@@ -15,10 +15,11 @@ from ..data.graphs import dataset_name, load_graph
 from ..data.splits import public_split
 from ..data.text_table import escape
 from ..errors import check_choice
-from ..predictions import Predictions
+from ..predictions import Predictions, check_predictions
 from ..sparse import pick_device
 from ..training.config import TrainConfig
 from . import ferrini, hsu, parameters
+from .audit_folder import claim, fingerprint, folder_name
 from .profiles import get_profile
 from .runner import Job, Runner
 from .settings import HSU_CALIBRATORS, tuned_options
@@ -26,6 +27,8 @@ from .settings import HSU_CALIBRATORS, tuned_options
 EXTRAS = {
     "predictions": parameters.as_path,
     "edges": parameters.as_path,
+    "features": parameters.as_path,
+    "groups": parameters.as_names,
     "normalize": parameters.as_flag,
     "weight_decay": parameters.as_number,
 }
@@ -34,8 +37,22 @@ EXTRAS = {
 class Study:
     """One graph at one profile. Trainings go through the run store, so notebooks share them and each runs alone.
 
-    `seeds` replaces the profile's, for both papers' protocols. `extras` are a notebook's own
-    parameters, which come back converted in the dict `extras`.
+    Every argument may also be given as text, as papermill passes it.
+
+    Args:
+        dataset: a name or path, as in `load_graph`. The graph is loaded when it is first needed.
+        profile: how much to run: `smoke`, `quick` or `paper`.
+        seeds: in place of the profile's, for both papers' protocols.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        output_dir: where figures and tables go; by default `output/NAME`.
+        extras: a notebook's own parameters, which come back converted in the dict `extras`.
+
+    Attributes:
+        name, label: the graph's name; and the same for titles, with a remark where the numbers are no result.
+
+    >>> study = gu.experiments.Study("synthetic", "smoke", seeds="[3, 1]")
+    >>> study.seeds, study.graph.num_nodes
+    ([3, 1], 2000)
     """
 
     def __init__(
@@ -51,21 +68,32 @@ class Study:
         for name in extras:
             check_choice("a parameter's name", name, EXTRAS)
         self.extras: dict[str, Any] = {name: EXTRAS[name](name, value) for name, value in extras.items()}
-        self._profile, self._dataset, given = get_profile(profile), str(dataset), parameters.as_seeds(seeds)
-        self.profile, self.device, self.name = profile, str(pick_device(device)), dataset_name(self._dataset)
+        self.profile = profile
+        self._profile = get_profile(profile)
+        self._dataset = str(dataset)
+        self.name = dataset_name(self._dataset)
+        self.device = str(pick_device(device))
+        given = parameters.as_seeds(seeds)
         self.seeds = given or list(range(self._profile.seeds))
         self._hsu_seeds = given or list(range(self._profile.hsu_runs))
-        self.output_dir = Path("output", self.name) if output_dir is None else Path(str(output_dir))
-        remarks = ["a generated graph"] * (self.name == "synthetic") + ["smoke profile: not a result"] * (
-            profile == "smoke"
-        )
-        self.label = f"{self.name} ({'; '.join(remarks)})" if remarks else self.name
+        self._chosen_dir = None if output_dir is None else Path(str(output_dir))
+        self.output_dir = self._chosen_dir or Path("output", self.name)
+        self.label = Path(self.extras["predictions"]).name if self.extras.get("predictions") else self._graph_label()
+
+    def _graph_label(self) -> str:
+        remarks = []
+        if self.name == "synthetic":
+            remarks.append("a generated graph")
+        if self.profile == "smoke":
+            remarks.append("smoke profile: not a result")
+        return f"{self.name} ({'; '.join(remarks)})" if remarks else self.name
 
     def __repr__(self) -> str:
         return f"{self.label}: profile {self.profile}, seeds {self.seeds}"
 
     @cached_property
     def graph(self) -> Any:
+        """The PyG `Data` of the data set."""
         return load_graph(self._dataset)
 
     @cached_property
@@ -74,15 +102,24 @@ class Study:
 
     @cached_property
     def tuning(self) -> ferrini.Tuning:
-        """Ferrini's search: the tables `grid` and `second`, and the configurations `grid_choice` and `choice`."""
+        """Ferrini's search, by validation NLL.
+
+        `grid` is a table of widths, depths and dropout rates, and `grid_choice` its best `TrainConfig`. `second`
+        varies that one's feature scaling and weight decay, and `choice` is the best of those.
+        """
         return ferrini.tune(self._runner, self._profile, self.seeds)
 
     def public_run(self, config: TrainConfig) -> Predictions:
-        """`config` trained on the public split, with the first seed."""
-        return self._runner.predictions([Job(public_split(self.graph), self._profile.config(config), self.seeds[0])])[0]
+        """The `Predictions` of `config`, trained on the public split with the first seed.
+
+        >>> gu.experiments.Study("synthetic", "smoke").public_run(gu.TrainConfig(hidden=16)).embedding.shape
+        torch.Size([2000, 16])
+        """
+        job = Job(public_split(self.graph), self._profile.config(config), self.seeds[0])
+        return self._runner.predictions([job])[0]
 
     def global_table(self) -> pd.DataFrame:
-        """Ferrini's Table 1: a row of fractions for each method and seed."""
+        """Ferrini's Table 1: a row for each `method` and `seed`, with the test nodes' metrics as fractions."""
         return ferrini.global_rows(self._runner, self._profile, self.seeds, self.tuning)
 
     def local_table(self) -> pd.DataFrame:
@@ -90,31 +127,100 @@ class Study:
         return ferrini.local_rows(self._runner, self._profile, self.seeds, self.tuning)
 
     def hsu_runs(self, backbone: str = "gcn", *, most: int = 15, **changes: Any) -> list[Predictions]:
-        """The first runs of Hsu's protocol, with `changes` to its `TrainConfig`."""
+        """The `Predictions` of the first runs of Hsu's protocol.
+
+        Args:
+            backbone: `gcn` or `gat`.
+            most: the largest number of runs; the profile or the seeds may give fewer.
+            changes: fields of `TrainConfig`, in place of the authors' values.
+
+        >>> len(gu.experiments.Study("synthetic", "smoke", seeds=[0, 1]).hsu_runs(weight_decay=0))
+        2
+        """
         jobs = [hsu.hsu_job(self._runner, self._profile, backbone, seed) for seed in self._hsu_seeds[:most]]
         return self._runner.predictions([replace(job, config=replace(job.config, **changes)) for job in jobs])
 
     def hsu_table(
         self, backbone: str = "gcn", calibrators: Collection[str] = tuple(CALIBRATORS), *, local: bool = True
     ) -> pd.DataFrame:
-        """A row of fractions for each run, `method` and `recipe` of Hsu's protocol, with the local bias if `local`."""
+        """Hsu's protocol: a row for each `seed`, `method` and `recipe`, with the test nodes' metrics as fractions.
+
+        Args:
+            backbone: `gcn` or `gat`.
+            calibrators: their names. The model itself is always there, as `uncalibrated`.
+            local: whether to add the local bias.
+
+        >>> table = gu.experiments.Study("synthetic", "smoke").hsu_table("gcn", ["vs"], local=False)
+        >>> table["method"].tolist()
+        ['uncalibrated', 'vs']
+        """
         profile = self._profile if local else replace(self._profile, queries=0)
         return hsu.calibrator_rows(self._runner, profile, backbone, self._hsu_seeds, calibrators)
 
     def calibrator(self, name: str, backbone: str = "gcn", **changes: Any) -> Any:
-        """An unfitted calibrator with its authors' recipe and settings for this graph."""
+        """An unfitted calibrator with its authors' recipe and settings for this graph and `backbone`, then `changes`.
+
+        >>> gu.experiments.Study("pubmed").calibrator("gats", "gat").weight_decay
+        0.2
+        """
         options = tuned_options(name, self.name, backbone) | ({"recipe": "hsu"} if name in HSU_CALIBRATORS else {})
         return make_calibrator(name, device=self.device, **options | self._profile.options(name) | changes)
 
+    def _is_on_graph(self, pred: Predictions) -> bool:
+        if "graph" not in vars(self) or self.extras.get("predictions") or pred.edge_index is None:
+            return False  # a graph that was never loaded is not downloaded to find out
+        return pred.labels.equal(self.graph.y.cpu()) and pred.edge_index.equal(self.graph.edge_index.cpu())
+
+    def turn_to(self, pred: Predictions) -> Predictions:
+        """From here on, name titles and `output_dir` after `pred`, which may be about any graph.
+
+        Where the folder holds the audit of other predictions, a folder inside it is taken. Only a model of the
+        same name on the study's own graph replaces its earlier results.
+
+        Returns:
+            `pred`, with the new `label` as its name.
+
+        >>> study = gu.experiments.Study()
+        >>> pred = study.turn_to(gu.Predictions(logits=[1.5, -1.0], name="fraud model"))
+        >>> study.label, study.output_dir.as_posix()
+        ('fraud model', 'output/fraud_model')
+        """
+        check_predictions(pred)
+        name = pred.name or "your model"
+        on_graph = self._is_on_graph(pred)
+        if on_graph:
+            where = f" on {self._graph_label()}"
+            name = name.removesuffix(where)
+            self.label = name + where
+            source = f"{name} on {self.name}"
+            usual = self.name
+        else:
+            file = self.extras.get("predictions")
+            self.label = Path(file).name if file else name
+            source = f"{self.label} {fingerprint(pred)}"
+            usual = folder_name(Path(file).stem if file else name)
+        self.output_dir = claim(self._chosen_dir or Path("output", usual), source, unmarked_is_ours=on_graph)
+        return pred.replace(name=self.label)
+
     def save_figure(self, figure: Figure, name: str, title: str) -> None:
-        """Title the figure, naming the graph, and write it to `figures/NAME.png`."""
+        """Give the figure the `title` and the study's `label`, and write it to `figures/NAME.png` in `output_dir`."""
         figure.suptitle(f"{title}: {self.label}", parse_math=False)
         with storage.atomic(self.output_dir / "figures" / f"{name}.png") as file:
             figure.savefig(file, format="png")
 
     def save_table(self, table: pd.DataFrame, name: str) -> pd.DataFrame:
-        """Write the table to `tables/NAME.csv`, and return it for display. Both name the graph."""
+        """Write the table to `tables/NAME.csv` in `output_dir`, and return it for display. Both show the `label`.
+
+        Text that a spreadsheet would run as a formula is written so that it stays text.
+
+        >>> import pandas as pd
+        >>> _ = gu.experiments.Study("cora").save_table(pd.DataFrame({"ece": [1.5]}), "mine")
+        >>> pd.read_csv("output/cora/tables/mine.csv").to_dict("records")
+        [{'ece': 1.5, 'dataset': 'cora'}]
+        """
         flat = table.set_axis([" ".join(map(str, c)) if isinstance(c, tuple) else c for c in table], axis=1)
-        flat = flat.reset_index(drop=isinstance(table.index, pd.RangeIndex)).assign(dataset=escape(self.label))
+        flat = flat.reset_index(drop=isinstance(table.index, pd.RangeIndex)).assign(dataset=self.label)
+        for column in flat.select_dtypes(exclude=["number", "bool"]):
+            flat[column] = flat[column].map(lambda cell: escape(cell) if isinstance(cell, str) else cell)
         storage.write_text(self.output_dir / "tables" / f"{name}.csv", flat.to_csv(index=False))
         return table.rename_axis(columns=[self.label, *table.columns.names[1:]])

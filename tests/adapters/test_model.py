@@ -2,6 +2,7 @@
 
 import warnings
 from collections import namedtuple
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -107,13 +108,12 @@ def test_index_lists_and_several_splits(data):
 def test_what_was_read_is_said(data):
     country = ["de", "fr", "it"] * 300
     pred = gu.from_model(GCN(120, 16, 2, 4), data, groups={"country": country}, node_ids=range(1000, 1900))
-    sizes = ", ".join(f"{int(data[part + '_mask'].sum())} {part}" for part in ("train", "val", "test"))
     assert pred.reading == {
         "model": "GCN(x=data.x, edge_index=data.edge_index)",
-        "embedding": "16 columns: the input of convs.1",
-        "parts": f"{sizes}, from data.train_mask, data.val_mask, data.test_mask",
-        "edges": f"{data.num_edges:,} from data.edge_index",
-        "features": "120 from data.x",
+        "embedding": "the input of convs.1",
+        "parts": "from data.train_mask, data.val_mask, data.test_mask",
+        "edges": "from data.edge_index",
+        "features": "from data.x",
     }
     assert (pred.name, pred.notes, pred.node_ids[1], list(pred.groups["country"])) == ("GCN", (), "1001", country)
     assert gu.from_model(Handwritten(), data, name="fraud 3").name == "fraud 3"
@@ -185,6 +185,7 @@ Result = namedtuple("Result", ["hidden", "logits"])
         lambda z: (z.sum(), z, None, (z, z)),
         lambda z: {"emb": -z, "logits": z},
         lambda z: Result(-z, z),
+        lambda z: SimpleNamespace(hidden=-z, logits=z),
         lambda z: (z.log_softmax(1), z),
         lambda z: (z, z.softmax(1)),
     ],

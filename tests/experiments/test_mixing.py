@@ -145,6 +145,13 @@ def test_an_old_folder_continues_and_keeps_its_rows(old):
     assert len(rows(old)) == 3 * 4
 
 
+def test_a_drawn_split_is_the_one_that_old_rows_were_made_with():
+    graph = gu.load_graph(TINY)
+    stored = [graph.pop(f"{part}_mask") for part in ("train", "val", "test")]
+    split = gu.public_split(graph)
+    assert all(map(torch.equal, (split.train, split.val, split.test), stored))
+
+
 def test_a_gpu_redoes_nothing(old, with_a_gpu, monkeypatch):
     monkeypatch.setattr(Trainer, "run", None)
     assert sweep(old) == sweep(old, protocol="ferrini") == []
