@@ -73,9 +73,8 @@ class Inputs:
     def nodes(self) -> int | None:
         """The number of nodes, if labels or features show it."""
         for name in self.names("features"):
-            shape = getattr(self.get(name), "shape", ())
-            if len(shape) == 2:
-                return int(shape[0])
+            if getattr(self.get(name), "ndim", None) == 2:
+                return int(self.get(name).shape[0])
         labels = self.names("labels")
         return len(self.get(labels[0])) if labels else None
 

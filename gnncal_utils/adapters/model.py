@@ -143,7 +143,7 @@ def from_model(
         reading=reading,
     )
 
-    remarks = []
+    remarks: list[str] = []
     if class_names is None and (spare := spare_columns(pred.probs, pred.labels)):
         remark, serious = spare
         (scorer.doubts if serious else remarks).append(remark)

@@ -43,7 +43,7 @@ class Scorer:
     def _other_scores(self, call: Call, **options: bool) -> Tensor | None:
         """The scores of another pass, or None if the model cannot make it."""
         try:
-            return self.scores(run(self.model, call, **options))[1]
+            return self.scores(run(self.model, call, None, **options))[1]
         except (MemoryError, torch.OutOfMemoryError):
             raise
         except Exception:

@@ -46,7 +46,12 @@ def run(tmp_path, monkeypatch):
 def write_predictions(path, seed, parts=("val", "test"), labelled=True):
     rng = np.random.default_rng(seed)
     logits = rng.normal(0, 2, 240)
-    table = {"id": [f"=n{row}" for row in range(240)], "logit_0": 0, "logit_1": 3 * logits, "split": rng.choice(parts, 240)}
+    table = {
+        "id": [f"=n{row}" for row in range(240)],
+        "logit_0": 0,
+        "logit_1": 3 * logits,
+        "split": rng.choice(parts, 240),
+    }
     table |= {"country": rng.choice(["de", "fr"], 240)}
     if labelled:
         table["label"] = (logits + rng.logistic(size=240) > 0).astype(int)
