@@ -94,6 +94,17 @@ class Nodes:
     def others(self) -> list[Key]:
         return self.find_others()
 
+    def _indexes(self) -> list[Key]:
+        return [key for key in self.others if is_index(key.title) and not key.counts_from(0)]
+
+    def take_index(self) -> None:
+        """Where nothing else names the rows, take a data frame's index for the ids."""
+        if not self.settled and self.key.ids is None and len(indexes := self._indexes()) == 1:
+            self.key = indexes[0]
+            self.notes.append(
+                f"The index {self.key.title!r} was taken for the ids; --id names another column, or none."
+            )
+
     def is_node(self, text: str) -> bool:
         """Whether any reading takes this text for a node."""
         keys = [self.key] if self.settled else [self.key, Key(self.key.count), *self.others]
@@ -120,7 +131,7 @@ class Nodes:
         if self.key.ids is not None:
             usual = [self.key, *(key for key in self.others if named_as_usual([key.title], ID_NAMES))]
         else:
-            usual = [key for key in self.others if is_index(key.title) and not key.counts_from(0)]
+            usual = self._indexes()
         likely = {key: rows for key, rows in fitting.items() if key in usual}
         keys = _different(likely or fitting)
         if len(keys) > 1:

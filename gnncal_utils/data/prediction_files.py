@@ -82,6 +82,8 @@ def load(
     fields: dict[str, Any] = {}
     if edges is not None:
         fields["edge_index"], reading["edges"] = read_edges(edges, nodes)
+    else:
+        nodes.take_index()
     titles: list[str] = []
     if features is not None:
         fields["features"], reading["features"], titles = read_features(features, nodes, pred.labels.numpy())

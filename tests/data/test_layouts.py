@@ -101,6 +101,13 @@ def test_shuffled_rows_are_matched_by_id(title):
     assert pred.node_ids.tolist() == list(map(str, ORDER))
 
 
+def test_a_shuffled_index_gives_the_ids_without_edges_too():
+    pred = load(SHUFFLED.drop(columns="node").to_csv(), features=FEATURES)
+    assert pred.node_ids.tolist() == list(map(str, ORDER))
+    assert np.array_equal(pred.features, FEATURES[ORDER])
+    assert load(TABLE.drop(columns="node").to_csv()).notes == ()
+
+
 def test_ids_under_an_unknown_name():
     table = SHUFFLED.rename(columns={"node": "paper"})
     with pytest.raises(gu.InputError, match="decide with --id, one of 'none', 'paper'"):
