@@ -20,6 +20,7 @@ from .metrics.correlation import edge_correlation as edge_correlation
 from .metrics.factors import factor_curve as factor_curve
 from .metrics.factors import factor_test as factor_test
 from .metrics.factors import node_factors as node_factors
+from .metrics.faults import worst_regions as worst_regions
 from .metrics.kde import kde_ece as kde_ece
 from .metrics.local import lce as lce
 from .metrics.local import lce_table as lce_table
@@ -28,7 +29,6 @@ from .metrics.locality import GraphLocality as GraphLocality
 from .metrics.multiplicity import adjust_p_values as adjust_p_values
 from .metrics.nulls import ece_test as ece_test
 from .metrics.nulls import piece as piece
-from .metrics.regions import worst_regions as worst_regions
 from .metrics.scores import accuracy as accuracy
 from .metrics.scores import brier as brier
 from .metrics.scores import classwise_ece as classwise_ece

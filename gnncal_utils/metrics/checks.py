@@ -11,16 +11,20 @@ from ..tools.binning import bin_of
 from .bias import LocalBias, estimate_bias, weights_of_others
 from .classes import class_table
 from .correlation import correlation_along_edges
-from .dependence import Redraws, Trend
+from .dependence import Redraws
+from .faults import COLUMNS, region_table
 from .fields import Fields, fields_of
 from .local import against_floor
 from .neighbourhoods import Neighbourhoods
-from .nulls import NullTest, grouped_test
+from .nulls import NullTest, grouped_test, independent_errors
 from .outcomes import Outcomes
-from .regions import COLUMNS, Regions
+from .regions import Regions
+from .trend import Trend
 
 # How often each test may fault a calibrated model. Together they do so at most 5 % of the time (Bonferroni).
-BUDGET = {"overall": 0.015, "classes": 0.01, "local": 0.015, "regions": 0.01}
+BUDGET = {"overall": 0.015, "classes": 0.005, "local": 0.015, "regions": 0.015}
+# A model with only a global error is called locally miscalibrated at most 5 % of the time, too.
+BEYOND_GLOBAL = 0.05 - BUDGET["local"]
 LEAST_FOR_LOCAL = 200
 KEPT_PAIRS = 2**25  # kernel weights that a `Checker` keeps between runs
 
@@ -93,10 +97,9 @@ class Checker:
         check_predictions(pred)
         probs, labels = pred.scored()
         self.outcomes = Outcomes.of(probs, labels)
-        self.probs = probs.numpy()
         self.class_names = pred.class_names
-        self.seed = seed
         self.bins = bin_of(self.outcomes.confidence, bins)
+        self.independent = independent_errors(self.outcomes, self.bins, 999, seed)
         self.regions: Regions = Regions(pred, seed=seed, like=like.regions if like else None)
         self.fields: Fields | None = like.fields if like else fields_of(pred, "test", seed)
         if self.fields is not None:
@@ -117,15 +120,18 @@ class Checker:
         if self.fields is not None:
             redraws = Redraws.fit(self.fields, self.trend, outcomes)
             correlation = correlation_along_edges(self.fields.matrix, self.regions.nodes, outcomes)
-        overall = grouped_test(outcomes, self.bins, 999, self.seed, redraws)
-        classes = class_table(self.probs, labels, self.class_names, redraws)
+        overall = grouped_test(outcomes, self.bins, self.independent, redraws)
+        classes = class_table(outcomes.probs.numpy(), labels, self.class_names, redraws)
         classes["rejected"] = classes["p_value"] <= BUDGET["classes"]
         if self.near is not None:
             blocks = self.kept or weights_of_others(self.near, self.gamma)
             local = estimate_bias(self.near, self.gamma, blocks, outcomes, redraws or 199)
-        regions = self.regions.table(outcomes, redraws, BUDGET["regions"])
+        regions = region_table(self.regions, outcomes, redraws, BUDGET["regions"], BEYOND_GLOBAL)
         if overall.p_value > BUDGET["overall"]:  # no global error was found that could explain a region
             regions["beyond_global"] = regions["found"]
+        # A class that is too likely throughout shows where it is predicted, too. That is one fault, and no local one.
+        faulted = "predicted class " + classes.loc[classes["rejected"], "class"]
+        regions.loc[regions["region"].isin(faulted), "beyond_global"] = False
         return Checks(overall, classes, local, regions, correlation, redraws, self)
 
     def lce(self, redraws: Redraws | None) -> NullTest | None:

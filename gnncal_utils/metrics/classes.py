@@ -8,15 +8,16 @@ from ..arrays import ArrayLike
 from ..errors import InputError
 from ..predictions import Predictions, check_predictions
 from .counts import count_p_values
-from .dependence import Redraws, cells_of, redraws_of
+from .dependence import Redraws, redraws_of
 from .fields import fields_of
 from .outcomes import Outcomes, labelled
 from .scores import binned_rates
+from .trend import cells_of
 
 BAND_EDGES = np.array([0, 0.05, 0.2, 0.5, 0.8, 0.95, 1])
 
 
-def _one_class(chance: np.ndarray, is_class: np.ndarray, redraws: Redraws | None) -> dict[str, float]:
+def _one_class(chance: np.ndarray, is_class: np.ndarray, redraws: Redraws | None, classes: int) -> dict[str, float]:
     """Test the class's count among all nodes, and in each band of its probability."""
     band = np.searchsorted(BAND_EDGES[1:-1], chance, side="right")
     cells = cells_of(np.zeros_like(band), band)
@@ -25,7 +26,9 @@ def _one_class(chance: np.ndarray, is_class: np.ndarray, redraws: Redraws | None
     counts = cells @ is_class.astype(np.float64)
     variance = cells @ (chance * (1 - chance))
     if redraws is not None:
-        variance *= redraws.inflation(cells, chance)
+        # The null is fitted to right and wrong. With several rivals, neighbours may also share which one they are.
+        doubling = 2 if classes > 2 else 1
+        variance *= 1 + doubling * (redraws.inflation(cells, chance) - 1)
     p_values = count_p_values(cells, chance, counts - expected, variance)
     worst = int(np.argmax(np.where(p_values[1:] == p_values[1:].min(), np.abs(counts - expected)[1:], -1)))
     margin = norm.ppf(0.975) * variance[0] ** 0.5 + 0.5
@@ -48,7 +51,7 @@ def _one_class(chance: np.ndarray, is_class: np.ndarray, redraws: Redraws | None
 def class_table(probs: np.ndarray, labels: np.ndarray, names: list[str], redraws: Redraws | None) -> pd.DataFrame:
     """`class_test` for a null that is fitted already."""
     rows = [
-        _one_class(probs[:, label].astype(np.float64).clip(0, 1), labels == label, redraws)
+        _one_class(probs[:, label].astype(np.float64).clip(0, 1), labels == label, redraws, len(names))
         for label in range(len(names))
     ]
     table = pd.DataFrame(rows)

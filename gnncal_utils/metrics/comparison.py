@@ -10,10 +10,11 @@ from ..errors import InputError
 from ..predictions import Predictions, check_predictions, indices
 from ..tools.binning import bin_of
 from ..tools.streams import generator
-from .dependence import Trend, cells_of, fit_latent
+from .dependence import fit_latent
 from .fields import Fields
 from .outcomes import Outcomes
 from .scores import brier_by_node, grouped_error, nll_by_node
+from .trend import Trend, cells_of
 
 COLUMNS = ["a", "b", "difference", "low", "high", "p_value"]
 ECE_DRAWS = 3999
@@ -60,7 +61,7 @@ def _inflation(values: np.ndarray, fields: Fields | None, trend: Trend) -> float
     size = float(residual.square().mean().sqrt())
     if fields is None or size <= 1e-4 * values.std() or size == 0:
         return 1.0
-    observed = fields.walk_products(residual / size)[:, 0]
+    observed = fields.pair_products(residual / size)[:, 0]
     latent = fit_latent(fields, trend, observed, lambda latent: latent, torch.ones_like(residual))
     # The white noise is part of the mix, so taking its own variance away removes most of the draws' noise.
     added = float(latent.sum(0).square().mean() - fields.white.sum(0).square().mean()) / len(values)

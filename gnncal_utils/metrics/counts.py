@@ -29,7 +29,7 @@ def count_p_values(cells: sp.csr_array, chance: np.ndarray, excess: np.ndarray, 
 
 
 def share_interval(
-    count: np.ndarray, size: np.ndarray, inflation: np.ndarray, alpha: float
+    count: np.ndarray, size: np.ndarray, inflation: np.ndarray, alpha: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Clopper and Pearson's interval for `count / size`, as if there were `inflation` times fewer nodes."""
     hits = count / inflation

@@ -18,46 +18,11 @@ from torch import Tensor
 from ..sparse import Operator
 from .fields import Fields
 from .outcomes import GlobalCurve, Outcomes
+from .trend import Trend, cells_of
 
-MOST_CELLS = 200
 LEAST_VARYING = 0.25  # the share of a field's variance that must outlast the trend, or it cannot be told from a bias
-PROBES = 8  # columns that show what one field does to the walk products
-PILOT = 32  # columns for the first, rough fit
-
-
-def cells_of(*partitions: np.ndarray) -> sp.csr_array:
-    """A 0/1 matrix (cells, nodes). Each partition numbers its cells from 0, and gives -1 to a node in none."""
-    blocks = []
-    for codes in partitions:
-        inside = np.flatnonzero(codes >= 0)
-        shape = (codes.max(initial=-1) + 1, len(codes))
-        blocks.append(sp.csr_array((np.ones(len(inside), dtype=np.float32), (codes[inside], inside)), shape))
-    return sp.vstack(blocks, format="csr")
-
-
-class Trend:
-    """What a bias could look like: a smooth function of confidence, plus a shift in each cell.
-
-    It is taken out before the correlation is measured. Otherwise a region that is over-confident
-    throughout would pass for neighbours that err together, and excuse itself.
-    """
-
-    def __init__(self, outcomes: Outcomes, cells: sp.csr_array) -> None:
-        sizes = np.diff(cells.indptr)
-        largest = np.argsort(-sizes, kind="stable")[: min(MOST_CELLS, cells.shape[1] // 10)]
-        cells = cells[largest[sizes[largest] >= 10]].astype(np.float64)
-        # A cell's shift may be the same at every confidence, or fade toward 1 as a shift of the logits does.
-        fading = cells @ sp.diags_array(4 * outcomes.confidence * (1 - outcomes.confidence))
-        spline = sp.csr_array(GlobalCurve(outcomes).basis.T * len(outcomes.confidence) ** 0.5)
-        design = sp.vstack([spline, cells, fading], format="csr")
-        self._inverse = torch.from_numpy(np.linalg.pinv((design @ design.T).toarray(), 1e-6, hermitian=True))
-        self._sums = Operator(design)
-        self._spread = Operator(design.T.tocsr())
-
-    def remove(self, columns: Tensor) -> Tensor:
-        """The least-squares residuals of (nodes, columns) values."""
-        weights = self._inverse @ self._sums.times(columns).double()
-        return columns - self._spread.times(weights.float())
+PROBES = 8  # columns that show what one field does to the pair products
+PILOT = 48  # columns for the first, rough fit
 
 
 def _mixed(white: Tensor, smooth: list[Tensor], shares: np.ndarray) -> Tensor:
@@ -73,23 +38,33 @@ def _mixed(white: Tensor, smooth: list[Tensor], shares: np.ndarray) -> Tensor:
 
 def _solve(slopes: np.ndarray, targets: np.ndarray, drawn: np.ndarray) -> np.ndarray:
     """For each column of `targets`, the shares that come closest to it, in units of the noise among `drawn`."""
-    variances, axes = np.linalg.eigh(np.cov(drawn))
-    whiten = (axes / np.sqrt(np.maximum(variances, 1e-5 * variances[-1] + 1e-12))).T
-    design = whiten @ slopes
-    shares = np.array([nnls(design, target, maxiter=200)[0] for target in (whiten @ targets).T])
-    return shares / np.maximum(1, shares.sum(1, keepdims=True))
+    scale = drawn.std(1) + 1e-3
+    variances, axes = np.linalg.eigh(np.cov(drawn / scale[:, None]))
+    whiten = (axes / np.sqrt(np.maximum(variances, 1e-4))).T / scale
+    # No share is negative. One more unknown is white noise's share, and a heavy last row makes all sum to 1.
+    design = np.c_[whiten @ slopes, np.zeros(len(slopes))]
+    heavy = 1e3 * (1 + np.abs(design).max())
+    design = np.vstack([design, np.full(design.shape[1], heavy)])
+    shares = np.array([nnls(design, np.append(target, heavy), maxiter=500)[0] for target in (whiten @ targets).T])
+    return shares[:, :-1] / shares.sum(1, keepdims=True)
 
 
 def fit_latent(
-    fields: Fields, trend: Trend, observed: np.ndarray, respond: Callable[[Tensor], Tensor], slope: Tensor
+    fields: Fields,
+    trend: Trend,
+    observed: np.ndarray,
+    respond: Callable[[Tensor], Tensor],
+    slope: Tensor,
+    gain: Callable[[Tensor], float] = lambda residuals: 1,
 ) -> Tensor:
-    """Standard normal draws u (nodes, draws), each mixed so that its residuals have the `observed` walk products.
+    """Standard normal draws u (nodes, draws), each mixed so that its residuals have the `observed` pair products.
 
     Every draw gets shares of its own, so the draws also carry the uncertainty of the fit.
 
     Args:
         respond: from u to the residuals that it would cause.
         slope: (nodes, 1) how much a residual moves with u, on average.
+        gain: what to multiply the fitted shares by, given the residuals of a rough fit's draws.
     """
     smooth = []
     effects = []
@@ -98,20 +73,20 @@ def fit_latent(
         left = trend.remove(probes)
         if left.square().sum() > LEAST_VARYING * probes.square().sum():
             smooth.append(field)
-            effects.append(fields.walk_products(left).mean(1))
+            effects.append(fields.pair_products(left).mean(1))
     if not smooth:
         return fields.white
-    slopes = np.stack(effects, axis=1)  # what a unit of each share adds to each walk product
+    slopes = np.stack(effects, axis=1)  # what a unit of each share adds to each pair product
 
-    def products(shares: np.ndarray, columns: int) -> np.ndarray:
-        latent = _mixed(fields.white, smooth, np.tile(shares, (columns, 1)))
-        return fields.walk_products(trend.remove(respond(latent)))
+    def residuals(shares: np.ndarray, columns: int) -> Tensor:
+        return trend.remove(respond(_mixed(fields.white, smooth, np.tile(shares, (columns, 1)))))
 
     # Two Newton steps: from independence to one rough mix, and from there to a mix for each draw.
-    drawn = products(np.zeros(len(smooth)), PILOT)
+    drawn = fields.pair_products(residuals(np.zeros(len(smooth)), PILOT))
     rough = _solve(slopes, (observed - drawn.mean(1))[:, None], drawn)[0]
-    drawn = products(rough, fields.draws)
-    shares = _solve(slopes, (observed + slopes @ rough)[:, None] - drawn, drawn)
+    left = residuals(rough, fields.draws)
+    drawn = fields.pair_products(left)
+    shares = _solve(slopes / gain(left[:, :PILOT]), (observed + slopes @ rough)[:, None] - drawn, drawn)
     return _mixed(fields.white, smooth, shares)
 
 
@@ -123,6 +98,23 @@ def _hits(latent: Tensor, chance: np.ndarray) -> Tensor:
     return torch.lt(latent, _column(ndtri(chance)), out=torch.empty_like(latent))
 
 
+def _hidden_by_rivals(edges: sp.coo_array, probs: Tensor, slope: Tensor, residual: Tensor, drawn: Tensor) -> float:
+    """How much stronger the correlation is where both ends of an edge have the same top two classes; from 1 to 2.
+
+    Only what exceeds the same ratio among the `drawn` residuals by a standard deviation counts.
+    """
+    top = probs.topk(2).indices.numpy()
+    alike = (top[edges.row] == top[edges.col]).all(1)
+    columns = torch.cat([slope, residual, drawn], dim=1).numpy()
+    correlations = []
+    for weights in (edges.data * alike, edges.data):
+        sums = (columns * (sp.csr_array((weights, edges.coords), edges.shape) @ columns)).sum(0, dtype=np.float64)
+        # The slopes' product is what equal u would give. The 0.02 gives two tiny correlations a ratio near 1.
+        correlations.append(np.maximum(0, sums[1:] / max(sums[0], 1e-9)) + 0.02)
+    ratios = correlations[0] / correlations[1]
+    return float(np.clip(ratios[0] / (ratios[1:].mean() + ratios[1:].std()), 1, 2))
+
+
 @dataclass(frozen=True)
 class Redraws:
     """Worlds in which errors are as correlated as the observed ones. `latent` is u, of shape (nodes, draws)."""
@@ -131,20 +123,29 @@ class Redraws:
 
     @classmethod
     def fit(cls, fields: Fields, trend: Trend, outcomes: Outcomes) -> "Redraws":
+        """The null for these outcomes.
+
+        Neighbours may share their label rather than their luck. Where their predictions differ, one is then
+        right when the other is wrong, which hides correlation. With two classes, the label's own residual
+        shows all of it, so the stronger of the two views counts. With more, `_hidden_by_rivals` makes up for it.
+        """
+        chance = GlobalCurve(outcomes).accuracy
+        slope = _column(norm.pdf(ndtri(chance)))
         residual = trend.remove(_column(outcomes.gap))
-        observed = fields.walk_products(residual)[:, 0]
-        if outcomes.classes == 2:
-            # Neighbours may share their label rather than their luck. If their predictions differ, one is
-            # then right when the other is wrong, and the products cancel. The stronger view counts.
-            by_label = fields.walk_products(residual * _column(2 * outcomes.predicted - 1))[:, 0]
+        observed = fields.pair_products(residual)[:, 0]
+        binary = outcomes.probs.shape[1] == 2
+        if binary:
+            by_label = fields.pair_products(residual * _column(2 * outcomes.predicted - 1))[:, 0]
             if by_label[:2].sum() > observed[:2].sum():
                 observed = by_label
-        chance = GlobalCurve(outcomes).accuracy
 
         def respond(latent: Tensor) -> Tensor:
             return _hits(latent, chance).sub_(_column(chance))
 
-        return cls(fit_latent(fields, trend, observed, respond, _column(norm.pdf(ndtri(chance)))))
+        def gain(drawn: Tensor) -> float:
+            return 1 if binary else _hidden_by_rivals(fields.edges, outcomes.probs, slope, residual, drawn)
+
+        return cls(fit_latent(fields, trend, observed, respond, slope, gain))
 
     def hits(self, chance: np.ndarray) -> Tensor:
         """(nodes, draws) zeros and ones. Node i gets a one with probability `chance[i]`."""

@@ -4,6 +4,8 @@ Nothing here sees a label. Every step is a sparse product, so a hub costs no mor
 """
 
 import math
+from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,10 +20,11 @@ from ..sparse import Operator
 from ..split import as_part
 from ..tools.streams import generator
 
-STEPS_WITH_SELF = (1, 2, 4)  # averages over a node and its neighbours
-STEPS_WITHOUT_SELF = (1, 2)  # averages over the neighbours alone, which link nodes that have a neighbour in common
+BROAD = ("two steps", "four steps", "two steps away")
+MOST_SHARED = 0.25  # the highest mean correlation that four steps may give to all pairs of nodes
 LONGEST_WALK = 6
 LEAST_DRAWS = 59
+SKETCH = 48  # further columns of each broad field, whose products stand in for its correlations
 WIDTH = 32  # columns that cross the whole graph at a time
 
 
@@ -33,11 +36,17 @@ def affordable_draws(matrix: sp.csr_array) -> int:
     return 99 if size < 10**7 else LEAST_DRAWS
 
 
+def _scaled(field: Tensor) -> Tensor:
+    """Each node's values, scaled to a mean square of 1."""
+    return field / field.square().mean(1, keepdim=True).sqrt().clamp(min=1e-20)
+
+
 class Fields:
     """Standard normal noise on the scored nodes, as tensors of shape (nodes, draws).
 
     `white` is independent from node to node. Each of `smooth` is noise that was averaged over
-    neighbours a few times, and scaled back to variance 1.
+    neighbours a few times, and scaled back to variance 1. `edges` holds each edge between two scored
+    nodes once, with the weight 1 / √(product of their degrees).
 
     Args:
         matrix: the symmetric adjacency of the whole graph. Noise also travels through nodes that are not scored.
@@ -51,32 +60,46 @@ class Fields:
         self.draws = max(LEAST_DRAWS, min(draws, affordable_draws(matrix)))
         self._rng = generator(seed, 20)
         self.white = self._noise(len(nodes), self.draws)
-        self.smooth = self._smooth_fields()
+        self._mean = Operator(neighbour_mean(matrix))
         self._step = Operator(symmetric_norm(matrix))
+        self.edges = sp.triu(self._step.matrix[nodes][:, nodes], format="coo")
         self._returns = self._returning_walks()
+        self._sketches = torch.stack([field for name, field in self._fields(SKETCH) if name in BROAD])
+        self.smooth: list[Tensor] = []
+        for name, field in self._fields(self.draws):
+            # On a dense graph four steps can move all nodes alike, and that is a global error.
+            if name != "four steps" or field.mean(0).square().mean() <= MOST_SHARED:
+                self.smooth.append(field.roll(len(self.smooth), 1))  # so that a draw's fields have different noise
 
     def _noise(self, rows: int, columns: int) -> Tensor:
         return torch.from_numpy(self._rng.standard_normal((rows, columns), dtype=np.float32))
 
-    def _smooth_fields(self) -> list[Tensor]:
-        mean = Operator(neighbour_mean(self.matrix))
+    def _smoothed(self, noise: Tensor) -> Iterator[tuple[str, Tensor]]:
+        """Six ways in which `noise` on all nodes can spread."""
         degree = torch.from_numpy(degrees(self.matrix)).float()[:, None]
-        # The weight of a node's own value in one step. An isolated node always keeps its own.
-        recipes = [(1 / (degree + 1), STEPS_WITH_SELF), ((degree == 0).float(), STEPS_WITHOUT_SELF)]
-        fields = []
-        for own_weight, steps in recipes:
-            kept = {step: torch.empty_like(self.white) for step in steps}
-            for first in range(0, self.draws, WIDTH):
-                values = self._noise(len(degree), min(WIDTH, self.draws - first))
-                for step in range(1, max(steps) + 1):
-                    values = mean.times(values).lerp_(values, own_weight)
-                    if step in kept:
-                        kept[step][:, first : first + WIDTH] = values[self.nodes]
-            for shift, field in enumerate(kept.values()):
-                field /= field.square().mean(1, keepdim=True).sqrt()
-                field.copy_(field.roll(shift, 1))  # so that one column's fields come from different noise
-                fields.append(field)
-        return fields
+        # A random walk that may stay in place: each step averages a node with its neighbours.
+        values = noise
+        for name in ("one step", "two steps", None, "four steps"):
+            values = self._mean.times(values).lerp_(values, 1 / (degree + 1))
+            if name:
+                yield name, values
+        # A walk that must move on, if it can. It relates nodes that have a neighbour in common.
+        values = noise
+        for name in ("one step away", "two steps away"):
+            values = self._mean.times(values).lerp_(values, (degree == 0).float())
+            yield name, values
+        # 1 + S/2 - S²/8 is nearly the root of 1 + S, so this relates the two ends of an edge and hardly any others.
+        values = self._step.times(noise)
+        yield "edges", values.sub_(self._step.times(values), alpha=1 / 4).div_(2).add_(noise)
+
+    def _fields(self, columns: int) -> Iterator[tuple[str, Tensor]]:
+        """Each way's name, and its field on the scored nodes."""
+        parts = defaultdict(list)
+        for first in range(0, columns, WIDTH):
+            for name, values in self._smoothed(self._noise(self.matrix.shape[0], min(WIDTH, columns - first))):
+                parts[name].append(values[self.nodes])
+        for name in list(parts):
+            yield name, _scaled(torch.cat(parts.pop(name), dim=1))
 
     def _on_graph(self, values: Tensor) -> Tensor:
         return values.new_zeros(self.matrix.shape[0], values.shape[1]).index_copy_(0, self.nodes, values)
@@ -92,10 +115,11 @@ class Fields:
         diagonals[0].zero_()  # the graph has no loops
         return torch.stack(diagonals)
 
-    def walk_products(self, residuals: Tensor) -> np.ndarray:
-        """How alike the residuals are at the two ends of walks of t = 1 to 6 steps, of shape (6, columns).
+    def pair_products(self, residuals: Tensor) -> np.ndarray:
+        """How alike the residuals of related nodes are, in nine ways. The result has shape (9, columns).
 
-        For each column r, this is the sum of rᵢ rⱼ (Sᵗ)ᵢⱼ over i ≠ j, where S = D^(-1/2) A D^(-1/2).
+        For a column r, each is a sum of wᵢⱼ rᵢ rⱼ over i ≠ j. In six of them w is Sᵗ, for walks of t = 1 to 6 steps and
+        S = D^(-1/2) A D^(-1/2). In three it is a broad field's correlation, which dense graphs show more clearly.
         """
         results = []
         for part in residuals.split(WIDTH, dim=1):
@@ -105,7 +129,9 @@ class Fields:
                 further = self._step.times(values)
                 sums += [(further * values).sum(0), further.square().sum(0)]
                 values = further
-            results.append(torch.stack(sums) - self._returns @ part.square())
+            along_walks = torch.stack(sums) - self._returns @ part.square()
+            along_fields = (self._sketches.mT @ part).square().mean(1) - part.square().sum(0)
+            results.append(torch.cat([along_walks, along_fields]))
         return torch.cat(results, dim=1).double().numpy()
 
 

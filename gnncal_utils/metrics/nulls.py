@@ -12,10 +12,11 @@ from ..arrays import ArrayLike, as_matrix
 from ..errors import InputError, check_integer
 from ..tools.binning import bin_of
 from ..tools.streams import generator
-from .dependence import Redraws, cells_of, redraws_of
+from .dependence import Redraws, redraws_of
 from .fields import fields_for_rows
 from .outcomes import Outcomes
 from .scores import grouped_error
+from .trend import cells_of
 
 NORMAL_FROM = 1000  # above this variance, a bin's count of right nodes is drawn from a normal
 LEAST_SKEW = 0.4  # these statistics lean to the right, and a few draws can hide that
@@ -49,7 +50,8 @@ class NullTest:
         return cls(float(observed), float(null.mean()), float(low), float(high), float(p_value))
 
 
-def _independent_errors(outcomes: Outcomes, groups: np.ndarray, draws: int, seed: int) -> np.ndarray:
+def independent_errors(outcomes: Outcomes, groups: np.ndarray, draws: int, seed: int) -> np.ndarray:
+    """Draws of the mean absolute gap within `groups`, for calibrated nodes that err independently."""
     rng = generator(seed, 0)
     total = np.zeros(check_integer("draws", draws, 1))
     order = np.lexsort([outcomes.confidence, groups])
@@ -63,12 +65,10 @@ def _independent_errors(outcomes: Outcomes, groups: np.ndarray, draws: int, seed
     return total / len(groups)
 
 
-def grouped_test(
-    outcomes: Outcomes, groups: np.ndarray, draws: int, seed: int, redraws: Redraws | None = None
-) -> NullTest:
-    """The mean absolute gap within `groups`. With `redraws`, the wider of their null and the independent one counts."""
+def grouped_test(outcomes: Outcomes, groups: np.ndarray, errors: np.ndarray, redraws: Redraws | None) -> NullTest:
+    """The mean absolute gap within `groups`, against the `independent_errors` or the `redraws`, whichever is wider."""
     observed = grouped_error(outcomes.gap, groups)
-    independent = NullTest.of(observed, _independent_errors(outcomes, groups, draws, seed))
+    independent = NullTest.of(observed, errors)
     if redraws is None:
         return independent
     cells = cells_of(np.unique(groups, return_inverse=True)[1])
@@ -108,7 +108,9 @@ def ece_test(
     outcomes = Outcomes.of(probs, labels)
     groups = bin_of(outcomes.confidence, bins, strategy)
     fields = fields_for_rows(edge_index, nodes, outcomes.known, seed, check_integer("draws", draws, 1))
-    return grouped_test(outcomes, groups, draws, seed, redraws_of(fields, outcomes))
+    return grouped_test(
+        outcomes, groups, independent_errors(outcomes, groups, draws, seed), redraws_of(fields, outcomes)
+    )
 
 
 def piece(
@@ -150,7 +152,8 @@ def piece(
     distance = search.fit(others).kneighbors(None if reference is None else points)[0].mean(1)
     cells = bin_of(outcomes.confidence, bins) * check_integer("groups", groups, 1) + bin_of(distance, groups, "mass")
     fields = fields_for_rows(edge_index, nodes, outcomes.known, seed, check_integer("draws", draws, 1))
-    return grouped_test(outcomes, cells, draws, seed, redraws_of(fields, outcomes, bin_of(distance, groups, "mass")))
+    redraws = redraws_of(fields, outcomes, bin_of(distance, groups, "mass"))
+    return grouped_test(outcomes, cells, independent_errors(outcomes, cells, draws, seed), redraws)
 
 
 def expected_scores(probs: Tensor) -> dict[str, float]:

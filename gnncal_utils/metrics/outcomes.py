@@ -32,13 +32,13 @@ class Outcomes:
     correct: np.ndarray  # bool
     known: Tensor  # which of the caller's rows these are
     predicted: np.ndarray  # the most probable class
-    classes: int
+    probs: Tensor
 
     @classmethod
     def of(cls, probs: ArrayLike, labels: ArrayLike) -> "Outcomes":
         probs, labels, known = labelled(probs, labels)
         confidence, predicted = probs.max(1)
-        return cls(confidence.double().numpy(), (predicted == labels).numpy(), known, predicted.numpy(), probs.shape[1])
+        return cls(confidence.double().numpy(), (predicted == labels).numpy(), known, predicted.numpy(), probs)
 
     @property
     def gap(self) -> np.ndarray:

@@ -1,17 +1,14 @@
-"""Where a model is miscalibrated, in terms that are known without a node's label."""
+"""Named sets of nodes, in terms that are known without a node's label."""
 
 import numpy as np
 import pandas as pd
 
-from ..errors import check_integer, check_number, check_positive
+from ..errors import check_integer
 from ..graph import degrees, hops_from
-from ..predictions import Predictions, check_predictions, indices
+from ..predictions import Predictions, indices
 from ..tools.kmeans import cluster
-from .counts import count_p_values, share_interval
-from .dependence import Redraws, Trend, cells_of
 from .factors import agreement
-from .fields import fields_of
-from .outcomes import GlobalCurve, Outcomes
+from .trend import cells_of
 
 BANDS: dict[str, dict[str, tuple[float, float]]] = {
     "degree": {
@@ -35,7 +32,6 @@ BANDS: dict[str, dict[str, tuple[float, float]]] = {
         "all neighbours share the prediction": (1, 1),
     },
 }
-COLUMNS = ["factor", "region", "size", "confidence", "accuracy", "low", "high", "beyond_global", "nodes"]
 
 
 def _banded(factor: str, values: np.ndarray) -> pd.Categorical:
@@ -113,71 +109,3 @@ class Regions:
             names += [(column.partition(":")[0], region, column) for region in regions.categories[large]]
         self.names = pd.DataFrame(names, columns=["factor", "region", "column"])
         self.cells = cells_of(*partitions)  # (tested regions, scored nodes)
-
-    def _beyond_global(self, curve: GlobalCurve, redraws: Redraws | None) -> np.ndarray:
-        """P-values for each region's sum of the residuals from the global curve."""
-        spread = curve.accuracy * (1 - curve.accuracy)
-        # The sum is (1ᵣ - B Bᵀ 1ᵣ) · errors, for the region's indicator 1ᵣ and the spline's orthonormal basis B.
-        fitted = self.cells @ curve.basis
-        weighted = spread[:, None] * curve.basis
-        variance = self.cells @ spread - 2 * (fitted * (self.cells @ weighted)).sum(1)
-        variance += (fitted @ (curve.basis.T @ weighted) * fitted).sum(1)
-        if redraws is not None:
-            hits = redraws.hits(curve.accuracy).numpy()
-            sums = self.cells @ hits - fitted @ (curve.basis.T.astype(np.float32) @ hits)
-            variance = np.maximum(variance, sums.var(1, ddof=1))
-        return count_p_values(self.cells, curve.accuracy, -(self.cells @ curve.residual), variance)
-
-    def table(self, outcomes: Outcomes, redraws: Redraws | None, alpha: float) -> pd.DataFrame:
-        """Every tested region, worst first: the columns of `worst_regions`, its `column`, and whether it is `found`."""
-        curve = GlobalCurve(outcomes)
-        level = alpha / max(1, len(self.names))
-        size = np.diff(self.cells.indptr)
-        right = self.cells @ outcomes.correct.astype(np.float64)
-        confidence = self.cells @ outcomes.confidence / size
-        inflation = np.ones(len(size)) if redraws is None else redraws.inflation(self.cells, curve.accuracy)
-        low, high = share_interval(right, size, inflation, level)
-        outside = np.maximum(low - confidence, confidence - high)
-        table = self.names.assign(size=size.astype(int), confidence=confidence, accuracy=right / size)
-        table = table.assign(low=low, high=high, found=outside > 1e-9)
-        table["beyond_global"] = table["found"] & (self._beyond_global(curve, redraws) <= level)
-        members = np.split(self.nodes[self.cells.indices], self.cells.indptr[1:])[:-1]
-        table["nodes"] = pd.Series(members, dtype=object)
-        return table.iloc[np.argsort(-outside, kind="stable")][[*COLUMNS, "column", "found"]].reset_index(drop=True)
-
-
-def worst_regions(
-    pred: Predictions, *, part: str = "test", alpha: float = 0.05, clusters: int = 12, min_size: int = 20, seed: int = 0
-) -> pd.DataFrame:
-    """The regions whose mean `confidence` lies outside the interval of their `accuracy`, worst first.
-
-    Regions are predicted classes, bands of degree, of distance to the training nodes and of the
-    neighbours' agreement, k-means clusters of the embedding, and the values of `pred.groups`. They overlap.
-
-    Args:
-        part: the nodes to score.
-        alpha: the most often that a calibrated model may yield any row. An audit spends less here.
-        clusters: how many clusters the embedding is cut into.
-        min_size: regions with fewer scored nodes are not tested.
-
-    Returns:
-        A row for each `region` found, with its `factor`, its `size` and its scored `nodes`. `low` to
-        `high` is a Clopper-Pearson interval, widened for the number of regions (Bonferroni) and for
-        errors that are correlated along `pred`'s edges. `beyond_global` says that the model's global
-        error does not explain the region's accuracy.
-
-    >>> labels = [1] * 90 + [0] * 10 + [1] * 50 + [0] * 50
-    >>> pred = gu.Predictions(probs=[0.9] * 200, labels=labels, groups={"site": ["a"] * 100 + ["b"] * 100})
-    >>> gu.worst_regions(pred)[["region", "accuracy", "beyond_global"]]
-                  region  accuracy  beyond_global
-    0           site = b       0.5           True
-    1  predicted class 1       0.7          False
-    """
-    check_predictions(pred)
-    check_number("alpha", check_positive("alpha", alpha), 0, 1)
-    outcomes = Outcomes.of(*pred.scored(part))
-    regions = Regions(pred, part, clusters, min_size, seed)
-    fields = fields_of(pred, part, seed)
-    redraws = None if fields is None else Redraws.fit(fields, Trend(outcomes, regions.cells), outcomes)
-    table = regions.table(outcomes, redraws, alpha)
-    return table.loc[table["found"], COLUMNS]
