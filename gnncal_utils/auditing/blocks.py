@@ -45,10 +45,10 @@ class Items:
 
 @dataclass(frozen=True)
 class Cell:
-    """A table's cell. Each of its `details` is a grey line under its text."""
+    """A table's cell. `detail` is grey text under it. That of a row's first cell runs under the whole row."""
 
     text: str
-    details: Sequence[str] = ()
+    detail: str = ""
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,7 @@ class Table:
 
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
+    caption: str = ""
 
 
 @dataclass(frozen=True)
@@ -70,10 +71,10 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Pictures:
+class Row:
     """Side by side where there is room, else one under the other."""
 
-    pictures: Sequence[Picture]
+    blocks: Sequence["Block"]
 
 
-Block = Heading | Verdict | Paragraph | Aside | Code | Items | Table | Pictures
+Block = Heading | Verdict | Paragraph | Aside | Code | Items | Table | Picture | Row

@@ -4,19 +4,18 @@
 training with class weights does. That takes a shift of the class's logit, its intercept, which `vs` can make.
 """
 
-import warnings
-
 import numpy as np
+import torch
+import torch.nn.functional as F
 
 from ..calibrators.auto import MOST_FOR_CHOICE, Auto
 from ..calibrators.base import Calibrator
+from ..calibrators.inputs import Inputs, usual_lead
 from ..calibrators.labelled import FOLDS, Labelled
 from ..calibrators.registry import make_calibrator
-from ..errors import CalibrationWarning
+from ..calibrators.temperature import fit_temperature, fit_with_intercepts
 from ..metrics.classes import class_test
-from ..metrics.scores import nll_by_node
-from ..predictions import Predictions, changed
-from ..split import Split
+from ..predictions import Predictions
 
 CLEAR_GAIN = 2  # standard errors; changing a user's predictions needs more evidence than keeping them
 LEVEL = 0.05
@@ -27,27 +26,29 @@ def labels_needed(classes: int) -> int:
     return max(200, 10 * classes)
 
 
-def _held_out_losses(name: str, pred: Predictions, val: Labelled, seed: int) -> np.ndarray:
-    """Each validation node's NLL under a fit that left out its fold. The calibrator must need only the logits."""
-    alone = Predictions(logits=pred.logits[val.nodes], labels=val.labels, copy=False)
-    losses = []
-    for fitting, held in Labelled(np.arange(len(val.nodes)), val.labels).folds(seed):
-        fold = changed(alone, split=Split(None, np.isin(range(len(val.nodes)), fitting.nodes)))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", CalibrationWarning)  # the fit that is kept gives its own
-            probs = make_calibrator(name, seed=seed, device="cpu").fit(fold).transform(fold).probs
-        losses.append(nll_by_node(probs[held.nodes], held.labels, pred.floor))
-    return np.concatenate(losses)
+def _held_out_losses(inputs: Inputs, val: Labelled, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each validation node's NLL under a temperature, and under one with intercepts, both fitted without its fold."""
+    scaled = []
+    shifted = []
+    for fitting, held in val.folds(seed):
+        known = inputs.exact(fitting.nodes)
+        logits = inputs.exact(held.nodes).double()
+        scaled.append(F.cross_entropy(logits / fit_temperature(known, fitting.labels), held.labels, reduction="none"))
+        temperature, intercepts = fit_with_intercepts(known, fitting.labels)
+        shifted.append(F.cross_entropy(logits / temperature + intercepts, held.labels, reduction="none"))
+    return torch.cat(scaled).numpy(), torch.cat(shifted).numpy()
 
 
 def _needs_intercept(pred: Predictions, auto: Auto, seed: int) -> bool:
-    """Whether `vs` clearly beats a temperature, and `auto` has not mended the classes in another way."""
-    val = Labelled.of(pred, "val").sample(MOST_FOR_CHOICE, seed)
-    val = val.take((pred.probs[val.nodes, val.labels] > 0).numpy())  # no calibrator mends a ruled-out label
-    if len(val.nodes) < 2 * FOLDS:
+    """Whether intercepts clearly beat a temperature alone, and `auto` has not mended the classes in another way."""
+    labelled = Labelled.of(pred, "val")
+    inputs = Inputs.of(pred, (), usual_lead(pred.logits[labelled.nodes]))
+    val = inputs.possible(labelled).sample(MOST_FOR_CHOICE, seed)
+    unseen = torch.bincount(labelled.labels, minlength=inputs.classes) == 0
+    if len(val.nodes) < 2 * FOLDS or pred.probs[:, unseen].any():  # a fit would rule out a class that it never sees
         return False
-    shifted = _held_out_losses("vs", pred, val, seed)
-    gains = _held_out_losses("ts", pred, val, seed) - shifted
+    scaled, shifted = _held_out_losses(inputs, val, seed)
+    gains = scaled - shifted
     if gains.mean() <= CLEAR_GAIN * gains.std() / len(gains) ** 0.5:
         return False
     beats_auto = shifted.mean() < auto.scores.get(auto.chosen, np.inf)

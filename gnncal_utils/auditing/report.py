@@ -59,7 +59,7 @@ class Report(Results):
         advice: what to do, in plain words.
         calibrator: the recommended calibrator, fitted; None without validation nodes.
         recommendation: its `method`, whether it `changes_predictions`, the scores `after` it, their `gain`
-            with intervals, and the errors that it `mends` and `leaves`.
+            with intervals, and the errors that it `mends`, `leaves` and `adds`.
         metrics: accuracy, NLL, Brier score and ECE, beside what a calibrated model would score.
         tests: for each test behind the verdict, its `p_value`, its `level`, and whether it `rejected`.
         edge_correlation: how far the errors of neighbours go together; None without edges.

@@ -1,7 +1,5 @@
 """From the tests' results to one sentence."""
 
-from typing import Any
-
 import pandas as pd
 
 from .results import Results
@@ -10,11 +8,13 @@ from .wording import counted, percent, points, short
 LEAST_NODES = 30
 LEAST_TO_PASS = 100
 COARSEST = 0.10  # an ECE that chance alone can reach; beyond it, passing the test says little
+CLEARLY_LARGER = 1.25  # times
 
 
 def rate_is_off(row: pd.Series) -> bool:
-    """Whether a class's share of the labels differs from its mean probability by more than chance."""
-    return not row["low"] <= row["rate"] <= row["high"]
+    """Whether a class's share of the labels differs from its mean probability by more than chance, and by a tenth."""
+    rarer = min(row["rate"], 1 - row["rate"])
+    return not row["low"] <= row["rate"] <= row["high"] and abs(row["probability"] - row["rate"]) >= rarer / 10
 
 
 def class_error(by_class: pd.DataFrame) -> str:
@@ -34,14 +34,28 @@ def region_error(region: pd.Series) -> str:
     return f"the region “{short(region['region'])}” is {figures}"
 
 
-def _overall(metrics: dict[str, Any]) -> tuple[str, str]:
-    """The keyword and the clause for an error that the top-label test has found."""
+def _global(results: Results) -> tuple[str, str] | None:
+    """The keyword and the clause for an error of the model as a whole, if one was found."""
+    by_class = class_error(results.by_class) if results.rejected("classes") else None
+    if not results.rejected("overall"):
+        return ("miscalibrated", f"Miscalibrated: {by_class}") if by_class else None
+
+    # An over-confident model fails the class test too. A class leads the sentence only if its error is the larger.
+    metrics = results.metrics
+    class_gap = (results.by_class["probability"] - results.by_class["rate"]).abs().max()
+    class_leads = by_class is not None and class_gap > CLEARLY_LARGER * metrics["ece"]
+    base_rate_is_off = by_class is not None and len(results.by_class) == 2 and rate_is_off(results.by_class.iloc[1])
     gap = metrics["confidence"] - metrics["accuracy"]
     if abs(gap) < metrics["ece"] / 3:
+        if class_leads or base_rate_is_off:
+            return "miscalibrated", f"Miscalibrated: {by_class}"
         return "miscalibrated", "Miscalibrated in both directions: too sure at some confidences, too modest at others"
     side = "over" if gap > 0 else "under"
+    size = f"{side}-confident by {points(abs(gap))}"
+    if class_leads:
+        return f"{side}_confident", f"Miscalibrated: {by_class}, and the model is {size}"
     means = f"mean confidence is {percent(metrics['confidence'])} and accuracy {percent(metrics['accuracy'])}"
-    return f"{side}_confident", f"{side.title()}-confident by {points(abs(gap))}: {means}"
+    return f"{side}_confident", f"{size.capitalize()}: {by_class if base_rate_is_off else means}"
 
 
 def _local(results: Results) -> str | None:
@@ -62,15 +76,9 @@ def verdict(results: Results) -> tuple[list[str], str]:
 
     findings = []
     clauses = []
-    if results.rejected("overall"):
-        finding, clause = _overall(metrics)
-        findings.append(finding)
-        clauses.append(clause)
-    if results.rejected("classes") and not findings:
-        findings.append("miscalibrated")
-        clauses.append(f"Miscalibrated: {class_error(results.by_class)}")
-    elif results.rejected("classes") and len(results.by_class) == 2 and rate_is_off(results.by_class.iloc[1]):
-        clauses.append(class_error(results.by_class))
+    if whole := _global(results):
+        findings.append(whole[0])
+        clauses.append(whole[1])
     if local := _local(results):
         opening = (
             "it is also locally miscalibrated, as" if findings else "Locally miscalibrated: the average holds, but"

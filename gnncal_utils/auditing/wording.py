@@ -25,8 +25,8 @@ def points(share: float) -> str:
 
 
 def span(low: float, high: float) -> str:
-    """An interval of shares, in percent."""
-    return f"{percent(low).removesuffix(' %')} to {percent(high)}"
+    """An interval of shares, in percent. It stands under a figure that has the percent sign."""
+    return f"{percent(low)} to {percent(high)}".replace(" %", "")
 
 
 def score(metric: str, value: float) -> str:

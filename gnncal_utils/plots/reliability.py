@@ -17,7 +17,7 @@ def _frame(ax: Axes) -> Axes:
     return ax
 
 
-def _counts(table: pd.DataFrame, ax: Axes) -> None:
+def _counts(table: pd.DataFrame, ax: Axes, bottom: float) -> None:
     """A bar for each bin that has nodes. Bins of equal width get it at their centre, so that no two labels touch."""
     filled = (table["count"] > 0).to_numpy()
     counts = table["count"].to_numpy()[filled]
@@ -26,12 +26,13 @@ def _counts(table: pd.DataFrame, ax: Axes) -> None:
     centres = width * (np.flatnonzero(filled) + 0.5)
     if np.all(np.abs(places - centres) <= 0.501 * width):
         places = centres
-    bars = ax.bar(places, TALLEST_BAR * counts / counts.max(), width=0.8 * width, color=BAND, label="nodes")
+    heights = TALLEST_BAR * counts / counts.max()
+    bars = ax.bar(places, heights, 0.8 * width, bottom, color=BAND, label="nodes")
     size = "small" if len(table) <= 15 else "x-small"
     ax.bar_label(bars, [f"{count:,}" for count in counts], fontsize=size, color=GREY, rotation=90, padding=2)
 
 
-def reliability(table: pd.DataFrame, ax: Axes) -> Axes:
+def reliability(table: pd.DataFrame, ax: Axes, *, positive: bool = False) -> Axes:
     """Draw each bin's accuracy and its interval against its confidence, over bars that count the nodes.
 
     Points above the diagonal are under-confident, and points below it over-confident.
@@ -39,13 +40,16 @@ def reliability(table: pd.DataFrame, ax: Axes) -> Axes:
     Args:
         table: the result of `gnncal_utils.reliability`.
         ax: the axes to draw on, which are returned.
+        positive: whether the table is that of P(positive), `Report.binary["reliability"]`. Its curve starts
+            near 0, so the bars get a strip of their own.
 
     >>> from matplotlib.figure import Figure
     >>> table = gu.reliability([0.55, 0.95, 0.95], [1, 1, 0])
     >>> [count.get_text() for count in gu.plots.reliability(table, Figure().subplots()).texts]
     ['1', '2']
     """
-    _counts(table, ax)
+    strip = TALLEST_BAR + 4 + 3 * len(f"{table['count'].max():,}")  # room for the tallest bar and its label
+    _counts(table, ax, -strip if positive else 0)
     filled = 100 * table[table["count"] > 0]
     whiskers = [filled["accuracy"] - filled["low"], filled["high"] - filled["accuracy"]]
     ax.errorbar(
@@ -58,7 +62,11 @@ def reliability(table: pd.DataFrame, ax: Axes) -> Axes:
         elinewidth=0.8,
         label="95 % interval",
     )
-    return _frame(ax)
+    _frame(ax)
+    if positive:
+        ax.axhline(0, color=GREY, linewidth=0.5)
+        ax.set(xlabel="P(positive) (%)", ylabel="positive nodes (%)", yticks=range(0, 101, 20), ylim=(-strip, 102))
+    return ax
 
 
 def reliability_runs(tables: Sequence[pd.DataFrame], ax: Axes) -> Axes:

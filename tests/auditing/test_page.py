@@ -25,9 +25,9 @@ WIDTHS = (390, 1280)
 
 # Of what the sanitiser of JupyterLab 4 keeps in an untrusted notebook, the part that the page may use.
 TAGS = {"div", "h2", "h3", "p", "pre", "ul", "li", "img", "table", "thead", "tbody", "tr", "th", "td"}
-ATTRIBUTES = {"class", "style", "alt", "src", "width"}
+ATTRIBUTES = {"class", "style", "alt", "src", "width", "colspan"}
 PROPERTIES = re.compile(
-    r"background|border-(bottom|left|collapse)|box-sizing|color|column-gap|display|flex(-wrap)?|font(-size|-weight)?"
+    r"background|border(-bottom|-left|-collapse)?|box-sizing|color|column-gap|display|flex(-wrap)?|font(-size|-weight)?"
     r"|height|line-height|margin|padding|(max-|min-)?width|table-layout|text-align|vertical-align|white-space|word-wrap"
 )
 # A notebook's output area, with a dark theme and its own idea of tables.

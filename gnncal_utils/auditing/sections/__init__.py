@@ -5,6 +5,7 @@ from . import (
     binary,
     classes,
     comparison,
+    evidence,
     factors,
     groups,
     local,
@@ -17,11 +18,12 @@ from . import (
 
 SECTIONS = (
     advice.SECTION,
-    comparison.SECTION,
     reading.SECTION,
     overall.SECTION,
+    comparison.SECTION,
     binary.SECTION,
     classes.SECTION,
+    evidence.SECTION,
     local.SECTION,
     regions.SECTION,
     groups.SECTION,

@@ -31,10 +31,6 @@ def _more_labels(results: Results, have: int) -> str:
     )
 
 
-def _too_few(results: Results, have: int) -> bool:
-    return have < labels_needed(results.metrics["classes"])
-
-
 def _without_calibrator(results: Results) -> list[str]:
     """There are no validation nodes, or they showed no gain from any calibrator."""
     recommendation = results.recommendation
@@ -53,7 +49,7 @@ def _without_calibrator(results: Results) -> list[str]:
             )
         return [text, LOCAL_ADVICE] if "locally_miscalibrated" in results.findings else [text]
     have = recommendation["validation_nodes"]
-    if _too_few(results, have):
+    if have < labels_needed(results.metrics["classes"]):
         text = f"Too few validation nodes to choose a calibrator: there {'is' if have == 1 else 'are'} {have:,}. "
         return [text + _more_labels(results, have), *_remains(recommendation, "Until then, there remains")]
     text = f"No calibrator helps: on the {have:,} validation nodes, none gains more than chance would."
@@ -66,31 +62,33 @@ def _remains(recommendation: dict[str, Any], opening: str) -> list[str]:
     leaves = recommendation["leaves"]
     if not leaves:
         return []
-    text = f"{opening} {'; and '.join(leaves.values())}."
+    text = f"{opening} {listed(list(leaves.values()))}."
     return [f"{text} {LOCAL_ADVICE}" if "local" in leaves else text]
 
 
-def _instruction(results: Results, recommendation: dict[str, Any]) -> str:
-    method = recommendation["method"]
-    have = recommendation["validation_nodes"]
-    if recommendation["gain"]["nll"]["low"] > 0:
-        opening = (
-            f"Do not recalibrate yet: the validation nodes favour the method {method}, but it harms the scored nodes."
-        )
-    elif _is_faulty(results):
-        opening = f"Recalibrate with the method {method}."
-    elif "too_few_nodes" in results.findings:
-        opening = f"The validation nodes favour recalibrating with the method {method}."
-    else:
-        opening = f"Nothing needs mending, but the method {method} may improve the probabilities further."
-    text = f"{opening} It {recommendation['summary']}, and was chosen on {counted(have, 'validation node')}."
-    if _too_few(results, have):
-        text += f" Those are too few to choose reliably. {_more_labels(results, have)}"
+def _harms(recommendation: dict[str, Any]) -> bool:
+    return recommendation["gain"]["nll"]["low"] > 0
+
+
+def _opening(results: Results, recommendation: dict[str, Any]) -> str:
+    method = f"the method {recommendation['method']}"
+    if _harms(recommendation):
+        return f"Do not recalibrate yet: the validation nodes favour {method}, but it harms the scored nodes."
+    if recommendation["gain"]["ece"]["low"] > 0 and "overall" in recommendation["adds"]:
+        return f"Weigh a trade: {method} makes single nodes' probabilities better, but the average confidence worse."
+    if _is_faulty(results):
+        return f"Recalibrate with {method}."
+    if "too_few_nodes" in results.findings:
+        return f"The validation nodes favour recalibrating with {method}."
+    return f"Nothing needs mending, but {method} may improve the probabilities further."
+
+
+def _changes(results: Results, recommendation: dict[str, Any]) -> str:
     if not recommendation["changes_predictions"]:
-        return f"{text} It keeps every predicted class."
+        return "It keeps every predicted class."
     accuracy = recommendation["gain"]["accuracy"]
-    text += (
-        f" This moves the intercept, and so it changes predictions: {recommendation['changed_predictions']:,} of the "
+    text = (
+        f"This moves the intercept, and so it changes predictions: {recommendation['changed_predictions']:,} of the "
         f"scored nodes get another class, and accuracy goes from {percent(accuracy['a'])} to {percent(accuracy['b'])}."
     )
     if results.binary and (after := recommendation["binary_after"])["found"] < results.binary["found"]:
@@ -99,6 +97,22 @@ def _instruction(results: Results, recommendation: dict[str, Any]) -> str:
             "to flag the same nodes as now, use a threshold below 50 %."
         )
     return text
+
+
+def _basis(results: Results, recommendation: dict[str, Any]) -> str:
+    have = recommendation["validation_nodes"]
+    text = f"It was chosen on {counted(have, 'validation node')}"
+    gain_is_clear = recommendation["gain"]["nll"]["high"] < 0
+    if have < labels_needed(results.metrics["classes"]) / (2 if gain_is_clear else 1):
+        return f"{text}, too few to choose reliably. {_more_labels(results, have)}"
+    return f"{text}."
+
+
+def _instruction(results: Results, recommendation: dict[str, Any]) -> str:
+    what = f"It {recommendation['summary']}."
+    return " ".join(
+        [_opening(results, recommendation), what, _changes(results, recommendation), _basis(results, recommendation)]
+    )
 
 
 def _gain(recommendation: dict[str, Any]) -> str:
@@ -117,10 +131,14 @@ def _outcome(results: Results, recommendation: dict[str, Any]) -> list[str]:
     sentences = []
     if mends := [ERRORS[kind] for kind in recommendation["mends"]]:
         sentences.append(f"It mends {listed(mends)}, as far as the same tests can tell afterwards.")
-    if "local" in recommendation["mends"] and recommendation["local_after"]:
-        sentences.append(f"A local error of up to {points(recommendation['local_after']['high'])} could remain unseen.")
-    if mends and not recommendation["leaves"]:
+    judged = [*recommendation["mends"], *recommendation["leaves"]]
+    if "locally_miscalibrated" in results.findings and "local" not in judged:
+        most = points(recommendation["local_after"]["high"])
+        sentences.append(f"The local error can then no longer be told from chance, but up to {most} may remain.")
+    elif mends and not recommendation["leaves"] and not recommendation["adds"]:
         sentences.append("They find no error that remains.")
+    if recommendation["adds"]:
+        sentences.append(f"It brings {listed(list(recommendation['adds'].values()))}.")
     sentences += _remains(recommendation, "It leaves")
     return [" ".join(sentences)] if sentences else []
 
@@ -154,13 +172,15 @@ def advice(results: Results) -> list[str]:
 
 
 def _commands(results: Results) -> list[str]:
-    if results.recommendation is None or not _applies(results) or results.recommendation["gain"]["nll"]["low"] > 0:
+    if results.recommendation is None or not _applies(results) or _harms(results.recommendation):
         return []
     flags = " --method vs" if results.recommendation["changes_predictions"] else ""
     flags += f" --seed {results.seed}" if results.seed else ""
     return [
-        "In Python: better = report.calibrator.transform(pred)",
-        f"From a file, with the same inputs: gnncal calibrate FILE{flags} --out calibrated.csv",
+        "# To recalibrate in Python:",
+        "better = report.calibrator.transform(pred)",
+        "# Or from a file, with this audit's inputs:",
+        f"gnncal calibrate FILE{flags} --out calibrated.csv",
     ]
 
 

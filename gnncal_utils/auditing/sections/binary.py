@@ -4,7 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ...metrics.classes import binary_scores, positive_reliability
-from ..blocks import Block, Cell, Heading, Picture, Pictures, Table
+from ..blocks import Block, Cell, Heading, Picture, Row, Table
 from ..results import Results
 from ..section import Need, Section
 from ..subject import Subject
@@ -41,18 +41,18 @@ def _rows(binary: dict[str, Any]) -> list[tuple[str, str, str]]:
 def _draw(binary: dict[str, Any], figure: "Figure") -> None:
     from ... import plots
 
-    ax = plots.reliability(binary["reliability"], figure.subplots())
-    ax.set(xlabel="P(positive) (%)", ylabel="positive nodes (%)")
+    plots.reliability(binary["reliability"], figure.subplots(), positive=True)
 
 
 def _page(results: Results) -> list[Block]:
     if results.binary is None:
         return []
-    rows = [[Cell(name, [meaning]), Cell(value)] for name, value, meaning in _rows(results.binary)]
-    caption = "Below the diagonal, the model overstates the chance of a positive. Above it, it understates it."
-    picture = Picture(partial(_draw, results.binary), "The rate of positives against P(positive), bin by bin", caption)
+    rows = [[Cell(name, meaning), Cell(value)] for name, value, meaning in _rows(results.binary)]
+    caption = "Below the diagonal, the model overstates the chance of a positive. Grey bars count the nodes."
+    description = "The rate of positives against P(positive), bin by bin"
+    picture = Picture(partial(_draw, results.binary), description, caption, (3.7, 4.3))
     heading = Heading(f"The positive class: {short(results.binary['positive'])}")
-    return [heading, Table(["Metric", "Observed"], rows), Pictures([picture])]
+    return [heading, Row([Table(["Metric", "Observed"], rows), picture])]
 
 
 def _text(results: Results) -> list[str]:

@@ -23,7 +23,7 @@ def differences_table(differences: Differences, first: str, second: str) -> Tabl
     rows = []
     for metric, (name, _) in METRICS.items():
         row = differences[metric]
-        difference = Cell(change(metric, row["difference"]), [interval(metric, row)])
+        difference = Cell(change(metric, row["difference"]), interval(metric, row))
         rows.append([Cell(name), Cell(score(metric, row["a"])), Cell(score(metric, row["b"])), difference])
     return Table(["Metric", first, second, "Change"], rows)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from ...metrics.factors import factor_curve
-from ..blocks import Aside, Block, Heading, Picture, Pictures
+from ..blocks import Aside, Block, Heading, Picture, Row
 from ..results import Results
 from ..section import Need, Section
 from ..subject import Subject
@@ -54,7 +54,7 @@ def _page(results: Results) -> list[Block]:
         for factor, curve in results.factors.items()
     ]
     how = "Over-confidence is confidence minus accuracy. A calibrated model stays in the grey band 95 % of the time."
-    return [Heading("Along the graph"), Aside(f"{how} These curves are no part of the verdict."), Pictures(pictures)]
+    return [Heading("Along the graph"), Aside(f"{how} These curves are no part of the verdict."), Row(pictures)]
 
 
 SECTION = Section(

@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 
 from ...metrics.checks import LEAST_FOR_LOCAL
 from ...predictions import indices
-from ..blocks import Aside, Block, Cell, Heading, Paragraph, Picture, Pictures, Table
+from ..blocks import Block, Cell, Heading, Paragraph, Picture, Row, Table
 from ..results import Results
 from ..section import Need, Section
 from ..subject import Subject
@@ -89,7 +89,7 @@ def _draw(results: Results, figure: "Figure") -> None:
             ax.text(*place, str(number), ha="center", va="center", weight="bold", bbox=ring)
 
 
-def finding(results: Results) -> str:
+def _finding(results: Results) -> str:
     assert results.local is not None
     local = results.local
     if results.rejected("local"):
@@ -109,9 +109,9 @@ def _page(results: Results) -> list[Block]:
         "nodes that are similar in the embedding and in confidence"
     )
     row = [
-        Cell("LCE", [meaning]),
+        Cell("LCE", meaning),
         Cell(percent(lce["observed"])),
-        Cell(percent(lce["floor"]), [span(lce["low"], lce["high"])]),
+        Cell(percent(lce["floor"]), span(lce["low"], lce["high"])),
     ]
     caption = (
         "Each dot is a node, placed by its embedding and coloured by the error around it, less the overall error. "
@@ -119,15 +119,10 @@ def _page(results: Results) -> list[Block]:
     )
     if len(results.regions):
         caption += " A number marks the middle of one of the regions below, if it lies in one place."
-    return [
-        Heading("Local error"),
-        Paragraph(finding(results)),
-        Pictures([Picture(partial(_draw, results), "The embedding, coloured by local error", caption)]),
-        Table(["Metric", "Observed", "If calibrated"], [row]),
-        Aside(
-            "LCE adds up the overall error, the local error and the noise of so few nodes, so the verdict ignores it."
-        ),
-    ]
+    how = "LCE adds up the overall error, the local error and the noise of so few nodes, so the verdict ignores it."
+    table = Table(["Metric", "Observed", "If calibrated"], [row], how)
+    picture = Picture(partial(_draw, results), "The embedding, coloured by local error", caption)
+    return [Heading("Local error"), Paragraph(_finding(results)), Row([picture, table])]
 
 
 SECTION = Section(
@@ -144,5 +139,5 @@ SECTION = Section(
     ],
     measure=_measure,
     page=_page,
-    text=lambda results: [finding(results)] if results.local else [],
+    text=lambda results: [_finding(results)] if results.local else [],
 )

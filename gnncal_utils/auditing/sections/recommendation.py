@@ -13,24 +13,32 @@ from ..results import Results
 from ..section import Need, Section
 from ..subject import Subject
 from ..verdict import class_error, region_error
-from ..wording import percent, points
+from ..wording import points
 from .comparison import HOW, differences_table
-from .overall import outcomes_of, scores
+from .evidence import outcomes_of
+from .overall import scores
 
 
 def _errors(checks: Checks) -> dict[str, str]:
     """The kinds of error that the tests found, each with its size in words."""
     errors = {}
     if checks.rejected["overall"]:
-        test = checks.overall
-        errors["overall"] = f"an overall error: ECE is {percent(test.observed)}, where {percent(test.floor)} is noise"
+        gap = points(checks.overall.observed)
+        errors["overall"] = f"an overall error (confidence and accuracy are {gap} apart on average)"
     if checks.rejected["classes"]:
-        errors["classes"] = f"an error in the classes: {class_error(checks.classes)}"
+        errors["classes"] = f"an error in the classes ({class_error(checks.classes)})"
     if checks.local is not None and checks.rejected["local"]:
-        errors["local"] = f"a local error: similar nodes share errors of about {points(checks.local.rms)}"
+        errors["local"] = f"a local error (similar nodes share errors of about {points(checks.local.rms)})"
     elif checks.locally_miscalibrated:
-        errors["local"] = f"a local error: {region_error(checks.regions.query('beyond_global').iloc[0])}"
+        errors["local"] = f"a local error ({region_error(checks.regions.query('beyond_global').iloc[0])})"
     return errors
+
+
+def _may_remain(before: Checks, after: Checks) -> bool:
+    """A local error that a test no longer finds is not yet mended: its old size must lie outside the new interval."""
+    if before.local is None or after.local is None or not before.rejected["local"]:
+        return False
+    return after.local.high >= before.local.rms
 
 
 def _effect(subject: Subject, calibrated: Predictions) -> dict[str, Any]:
@@ -38,13 +46,16 @@ def _effect(subject: Subject, calibrated: Predictions) -> dict[str, Any]:
     pred = subject.pred
     changes = calibrated.scored()[0].argmax(1) != pred.scored()[0].argmax(1)
     checks = subject.checks if calibrated is pred else subject.checks_after(calibrated)
-    left = _errors(checks)
+    before = _errors(subject.checks)
+    after = _errors(checks)
+    gone = [kind for kind in before if kind not in after]
     effect = {
         "after": scores(calibrated, subject.bins),
         "changed_predictions": int(changes.sum()),
         "gain": None,
-        "mends": [kind for kind in _errors(subject.checks) if kind not in left],
-        "leaves": left,
+        "mends": [kind for kind in gone if kind != "local" or not _may_remain(subject.checks, checks)],
+        "leaves": {kind: size for kind, size in after.items() if kind in before},
+        "adds": {kind: size for kind, size in after.items() if kind not in before},
         "tests_after": outcomes_of(checks),
         "local_after": checks.local and {name: getattr(checks.local, name) for name in ("rms", "low", "high")},
         "binary_after": binary_scores(*calibrated.scored()) if len(pred.class_names) == 2 else None,
@@ -73,7 +84,7 @@ def _page(results: Results) -> list[Block]:
     if results.recommendation is None or results.recommendation["gain"] is None:
         return []
     table = differences_table(results.recommendation["gain"], "Before", "After")
-    return [Heading(f"Before and after {results.recommendation['method']}"), table, Aside(HOW)]
+    return [Heading("Before and after recalibrating"), table, Aside(HOW)]
 
 
 SECTION = Section(

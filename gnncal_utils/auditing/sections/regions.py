@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..blocks import Aside, Block, Cell, Heading, Paragraph, Picture, Pictures, Table
+from ..blocks import Aside, Block, Cell, Heading, Paragraph, Picture, Row, Table
 from ..nodes import node_names
 from ..results import Results
 from ..section import Section
@@ -73,7 +73,7 @@ def _maps(results: Results, count: int) -> list[Block]:
         numbers = range(first, min(first + MAPS_IN_ROW, count + 1))
         description = f"The map, with the nodes of regions {numbers[0]} to {numbers[-1]} in colour"
         pictures.append(Picture(partial(_draw, results, numbers), description, size=(3.7, 1.25)))
-    return [Pictures(pictures), Aside("Each region on the map: red is over-confident, and blue under-confident.")]
+    return [Row(pictures), Aside("Each region on the map: red is over-confident, and blue under-confident.")]
 
 
 def _page(results: Results) -> list[Block]:
@@ -86,9 +86,9 @@ def _page(results: Results) -> list[Block]:
     rows = []
     for number, region in enumerate(shown.itertuples(), 1):
         kind = "Has an error of its own." if region.beyond_global else "The overall error could explain it."
-        name = Cell(f"{number}. {region.region}", [kind, _examples(region)])
+        name = Cell(f"({number}) {region.region}", f"{kind} {_examples(region)}.")
         rows.append(
-            [name, Cell(percent(region.confidence)), Cell(percent(region.accuracy), [span(region.low, region.high)])]
+            [name, Cell(percent(region.confidence)), Cell(percent(region.accuracy), span(region.low, region.high))]
         )
     how = (
         f"{len(shown)} of the {len(results.regions)} found. Regions overlap, and the intervals are widened for the "
@@ -96,8 +96,7 @@ def _page(results: Results) -> list[Block]:
     )
     return [
         Heading("Worst regions"),
-        Table(["Region", "Confidence", "Accuracy"], rows),
-        Aside(how),
+        Table(["Region", "Confidence", "Accuracy"], rows, how),
         *_maps(results, len(shown)),
     ]
 
