@@ -2,7 +2,10 @@
 
 `auto` keeps every predicted class, so it cannot mend a model that makes a class too likely everywhere, as
 training with class weights does. That takes a shift of the class's logit, its intercept, which `vs` can make.
+With two classes such a shift only moves the threshold, and so it may be recommended. With more it is only named.
 """
+
+import warnings
 
 import numpy as np
 import torch
@@ -19,11 +22,6 @@ from ..predictions import Predictions
 
 CLEAR_GAIN = 2  # standard errors; changing a user's predictions needs more evidence than keeping them
 LEVEL = 0.05
-
-
-def labels_needed(classes: int) -> int:
-    """A rule of thumb for the validation labels that a choice needs."""
-    return max(200, 10 * classes)
 
 
 def _held_out_losses(inputs: Inputs, val: Labelled, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -44,27 +42,22 @@ def _needs_intercept(pred: Predictions, auto: Auto, seed: int) -> bool:
     labelled = Labelled.of(pred, "val")
     inputs = Inputs.of(pred, (), usual_lead(pred.logits[labelled.nodes]))
     val = inputs.possible(labelled).sample(MOST_FOR_CHOICE, seed)
-    unseen = torch.bincount(labelled.labels, minlength=inputs.classes) == 0
-    if len(val.nodes) < 2 * FOLDS or pred.probs[:, unseen].any():  # a fit would rule out a class that it never sees
+    if len(val.nodes) < 2 * FOLDS or len(val.labels.unique()) < 2:
         return False
     scaled, shifted = _held_out_losses(inputs, val, seed)
     gains = scaled - shifted
     if gains.mean() <= CLEAR_GAIN * gains.std() / len(gains) ** 0.5:
         return False
-    beats_auto = shifted.mean() < auto.scores.get(auto.chosen, np.inf)
-
-    def classes_stay_off() -> bool:
-        return class_test(auto.transform(pred), part="val", seed=seed)["p_value"].min() <= LEVEL
-
-    # With two classes a shift only moves the threshold, and keeps the ranking. With more, it must win on both counts.
-    if len(pred.class_names) == 2:
-        return beats_auto or classes_stay_off()
-    return beats_auto and classes_stay_off()
+    if shifted.mean() < auto.scores.get(auto.chosen, np.inf):
+        return True
+    return class_test(auto.transform(pred), part="val", seed=seed)["p_value"].min() <= LEVEL
 
 
 def choose(pred: Predictions, seed: int, device: str) -> tuple[Calibrator, Auto]:
     """The recommended calibrator, fitted; and `auto`, which it is unless the intercept must move."""
-    auto = Auto(seed=seed, device=device).fit(pred)
-    if _needs_intercept(pred, auto, seed):
-        return make_calibrator("vs", seed=seed, device=device).fit(pred), auto
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "these predictions are already calibrated")  # this is only a trial
+        auto = Auto(seed=seed, device=device).fit(pred)
+        if len(pred.class_names) == 2 and _needs_intercept(pred, auto, seed):
+            return make_calibrator("vs", seed=seed, device=device).fit(pred), auto
     return auto, auto

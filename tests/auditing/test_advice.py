@@ -27,17 +27,37 @@ def test_a_class_weighted_model_is_miscalibrated_and_its_intercept_is_moved(weig
     assert "P(positive)" in report._repr_html_()
 
 
-@pytest.mark.parametrize(("classes", "shift"), [(2, 1.5), (2, -1.5), (4, 1.5)])
-def test_any_shifted_class_is_found_and_mended(draw_labels, classes, shift):
-    logits = torch.randn(3000, classes, generator=torch.Generator().manual_seed(0))
-    labels = draw_labels(logits, 0)
-    logits[:, 1] += shift
-    pred = gu.Predictions(logits=logits, labels=labels, split=gu.Split(None, range(1000), range(1000, 3000)))
-    report = gu.audit(pred)
-    assert report.tests["classes"]["rejected"]
+@pytest.fixture
+def shifted(draw_labels):
+    def made(classes, shift):
+        logits = torch.randn(3000, classes, generator=torch.Generator().manual_seed(0))
+        labels = draw_labels(logits, 0)
+        logits[:, 1] += shift
+        return gu.Predictions(logits=logits, labels=labels, split=gu.Split(None, range(1000), range(1000, 3000)))
+
+    return made
+
+
+@pytest.mark.parametrize("shift", [1.5, -1.5])
+def test_a_shift_of_either_class_is_found_and_mended(shifted, shift):
+    report = gu.audit(shifted(2, shift))
     assert report.recommendation["method"] == "vs"
     assert "classes" in report.recommendation["mends"]
     assert report.recommendation["gain"]["nll"]["high"] < 0
+
+
+def test_with_more_classes_predictions_are_kept_and_the_shift_is_named(shifted):
+    report = gu.audit(shifted(4, 1.5))
+    assert "mean probability of class 1" in report.verdict
+    assert report.calibrator.preserves_class
+    assert re.search("an error in the classes.*If predictions may change.* vs ", report.advice)
+
+
+def test_auditing_calibrated_scores_is_no_second_calibration(simulated):
+    pred = simulated(1500, lambda c, side: 0.1, val=500).replace(embedding=None)
+    report = gu.audit(gu.make_calibrator("ts").fit(pred).transform(pred))
+    assert "Already calibrated by: ts" in str(report)
+    assert "calibrated again" not in str(report)
 
 
 def test_without_validation_nodes_the_advice_still_names_the_intercept(weighted):

@@ -2,6 +2,7 @@ import json
 import pickle
 import re
 import warnings
+from functools import cache
 from html import unescape
 
 import matplotlib as mpl
@@ -16,6 +17,7 @@ from gnncal_utils.auditing.blocks import Paragraph
 from gnncal_utils.auditing.section import Need, Section
 
 
+@cache
 def outputs(report):
     """The text, the JSON and the page, each on one line."""
     return [" ".join(text.split()) for text in (str(report), report.to_json(), unescape(report._repr_html_()))]
@@ -80,7 +82,7 @@ def test_metrics_are_explained_where_they_first_appear(report):
         assert shown.split("ECE")[1].startswith(" (the average gap")
         assert shown.split("NLL")[1].startswith(" (the log loss")
         assert report.recommendation["summary"] in shown
-    assert page.split("LCE")[1].startswith(" local calibration error")
+    assert re.match(r"[\d .%to]*local calibration error", page.split("LCE")[1])
 
 
 def test_it_records_what_it_describes(simulated):
@@ -141,16 +143,12 @@ def test_degenerate_input_still_gives_a_report(pred, change):
 
 @pytest.mark.parametrize("mask", [-np.inf, torch.finfo(torch.float32).min, -1e9])
 def test_a_class_that_is_ruled_out_changes_no_score(pred, report, mask):
-    masked = gu.audit(gu.Predictions(**masked_inputs(pred, mask)))
+    logits = torch.cat([pred.logits, torch.full((900, 1), mask)], 1)
+    masked = gu.audit(gu.Predictions(logits=logits, labels=pred.labels, split=pred.split, edge_index=pred.edge_index))
     for metric in ("accuracy", "nll", "brier", "ece"):
         assert masked.to_dict()[metric] == pytest.approx(report.metrics[metric], abs=1e-6)
     assert masked.recommendation["after"]["nll"] < masked.metrics["nll"]
     assert not re.search(r"\b(nan|inf)\b", str(masked))
-
-
-def masked_inputs(pred, mask):
-    logits = torch.cat([pred.logits, torch.full((900, 1), mask)], 1)
-    return {"logits": logits, "labels": pred.labels, "split": pred.split, "edge_index": pred.edge_index}
 
 
 def test_sampled_queries_are_declared_and_the_node_table_has_them_all(pred, report, monkeypatch):

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ...calibrators.auto import labels_needed
 from ..blocks import Block, Code, Heading, Paragraph, Verdict
-from ..choice import labels_needed
 from ..results import Results
 from ..section import Section
 from ..verdict import rate_is_off
@@ -13,6 +13,10 @@ from .comparison import interval
 ERRORS = {"overall": "the overall error", "classes": "the error in the classes", "local": "the local error"}
 ENOUGH_TO_SCORE = 500  # nodes on which chance alone gives an ECE of a few points
 LOW_RECALL = 0.1
+CLASS_ADVICE = (
+    "If predictions may change, try a method that can make a class more or less likely (it moves the intercept), "
+    "such as vs or consensus_free."
+)
 LOCAL_ADVICE = (
     "Until the model itself improves, do not rely on a single node's confidence where the error is local: "
     "report.node_table(), or --nodes FILE.csv, shows which nodes those are."
@@ -42,11 +46,8 @@ def _without_calibrator(results: Results) -> list[str]:
         text = f"Recalibrate, which needs labelled nodes that are not scored. {_more_labels(results, 0)}"
         if results.metrics["nodes"] >= 2 * labels_needed(results.metrics["classes"]):
             text += " Some of the scored nodes would do."
-        if results.binary and results.rejected("classes") and rate_is_off(results.by_class.iloc[1]):
-            text += (
-                " As the mean probability is off, expect a calibrator that shifts it (it moves the intercept), "
-                "such as vs, which changes predictions."
-            )
+        if results.rejected("classes") and any(rate_is_off(row) for _, row in results.by_class.iterrows()):
+            text += f" {CLASS_ADVICE}"
         return [text, LOCAL_ADVICE] if "locally_miscalibrated" in results.findings else [text]
     have = recommendation["validation_nodes"]
     if have < labels_needed(results.metrics["classes"]):
@@ -63,6 +64,8 @@ def _remains(recommendation: dict[str, Any], opening: str) -> list[str]:
     if not leaves:
         return []
     text = f"{opening} {listed(list(leaves.values()))}."
+    if "classes" in leaves and not recommendation["changes_predictions"]:
+        text += f" {CLASS_ADVICE}"
     return [f"{text} {LOCAL_ADVICE}" if "local" in leaves else text]
 
 
@@ -76,6 +79,8 @@ def _opening(results: Results, recommendation: dict[str, Any]) -> str:
         return f"Do not recalibrate yet: the validation nodes favour {method}, but it harms the scored nodes."
     if recommendation["gain"]["ece"]["low"] > 0 and "overall" in recommendation["adds"]:
         return f"Weigh a trade: {method} makes single nodes' probabilities better, but the average confidence worse."
+    if earlier := results.reading["calibrated_by"]:
+        return f"These scores come from {earlier} already. On other validation nodes than its own, {method} may help."
     if _is_faulty(results):
         return f"Recalibrate with {method}."
     if "too_few_nodes" in results.findings:
@@ -102,8 +107,7 @@ def _changes(results: Results, recommendation: dict[str, Any]) -> str:
 def _basis(results: Results, recommendation: dict[str, Any]) -> str:
     have = recommendation["validation_nodes"]
     text = f"It was chosen on {counted(have, 'validation node')}"
-    gain_is_clear = recommendation["gain"]["nll"]["high"] < 0
-    if have < labels_needed(results.metrics["classes"]) / (2 if gain_is_clear else 1):
+    if have < labels_needed(results.metrics["classes"]):
         return f"{text}, too few to choose reliably. {_more_labels(results, have)}"
     return f"{text}."
 

@@ -32,12 +32,13 @@ def _measure(subject: Subject, results: Results) -> None:
 
 
 def _counts(reading: dict[str, Any]) -> dict[str, str]:
-    counts = {
-        "rows": f"{reading['rows']:,}, of which {reading['labelled']:,} labelled, for {reading['classes']} classes"
-    }
     parts = [f"{count:,} {part}" for part, count in (reading["parts"] or {}).items()]
-    counts["parts"] = f"{', '.join(parts) or 'no split'}; {reading['scored']:,} scored"
-    counts["edges"] = "none given" if reading["edges"] is None else f"{reading['edges']:,} distinct and undirected"
+    counts = {
+        "rows": f"{reading['rows']:,}, of which {reading['labelled']:,} labelled",
+        "parts": ", ".join(parts) or "no split",
+        "scored": f"{counted(reading['scored'], 'node')}, with {reading['classes']:,} classes",
+        "edges": "none" if reading["edges"] is None else f"{reading['edges']:,} distinct and undirected",
+    }
     for topic in ("embedding", "features"):
         if reading[topic] is not None:
             counts[topic] = counted(reading[topic], "column")
@@ -48,15 +49,19 @@ def _counts(reading: dict[str, Any]) -> dict[str, str]:
     return counts
 
 
+def _joined(count: str, source: str) -> str:
+    """A file's reader opens with the same count, which is then said once."""
+    if not count or not source:
+        return count or source
+    return source if source.split()[0].rstrip(",") == count.split()[0].rstrip(",") else f"{count} ({source})"
+
+
 def _lines(results: Results) -> list[str]:
-    """A line for each topic: its counts, and in brackets how it was read."""
+    """A line for each topic: its counts, and how it was read."""
     counts = _counts(results.reading)
-    source = results.reading["source"]
-    lines = []
-    for topic, text in (counts | {topic: source[topic] for topic in source if topic not in counts}).items():
-        how = f" ({source[topic]})" if topic in counts and topic in source else ""
-        lines.append(f"{topic[:1].upper()}{topic[1:]}: {text}{how}")
-    return lines
+    sources = results.reading["source"]
+    texts = {topic: _joined(counts.get(topic, ""), sources.get(topic, "").strip()) for topic in counts | sources}
+    return [f"{topic.capitalize()}: {text}" for topic, text in texts.items()]
 
 
 def _notes(results: Results) -> list[str]:
@@ -64,13 +69,11 @@ def _notes(results: Results) -> list[str]:
 
 
 def _page(results: Results) -> list[Block]:
-    lines = _lines(results) if results.reading else []
-    return [Heading("What was read"), Items(lines + _notes(results))]
+    return [Heading("What was read"), Items(_lines(results) + _notes(results))]
 
 
 def _text(results: Results) -> list[str]:
-    lines = ["What was read:", *(f"  {line}" for line in _lines(results))] if results.reading else []
-    return lines + _notes(results)
+    return ["What was read:", *(f"  {line}" for line in _lines(results)), *_notes(results)]
 
 
 SECTION = Section(name="what was read", measure=_measure, page=_page, text=_text)
