@@ -53,8 +53,10 @@ def _filled(cells: pd.DataFrame) -> np.ndarray:
     """The rows that hold more than white space."""
     filled = cells.select_dtypes("number").notna().any(axis=1).to_numpy(copy=True)
     for _, column in cells.select_dtypes(exclude="number").items():
-        open_rows = np.flatnonzero(~filled & column.notna().to_numpy())
-        filled[open_rows] = [bool(str(cell).strip()) for cell in column.iloc[open_rows]]
+        open_rows = np.flatnonzero(~filled)
+        values = column.iloc[open_rows].to_numpy()
+        present = pd.notna(values)
+        filled[open_rows[present]] = [bool(str(cell).strip()) for cell in values[present].tolist()]
     return filled
 
 

@@ -99,7 +99,7 @@ class Table:
             texts = np.array([str(value) for value in cells.tolist()], dtype=object)
             return np.where(cells.isna(), "", texts)
         texts = cells.fillna("").to_numpy(object)
-        if any(text[:1] == "'" for text in texts):
+        if "'" in "".join(texts.tolist()):
             return np.array([unescape(text) for text in texts], dtype=object)
         return texts
 
