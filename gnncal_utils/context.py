@@ -16,6 +16,7 @@ class Context:
     nodes: int
     edge_index: Tensor | None = None
     features: Tensor | None = None
+    feature_names: list[str] | None = None
     _built: tuple[int, sp.csr_array] | None = field(default=None, init=False, repr=False)
 
     @property

@@ -26,7 +26,7 @@ from .rows import Rows, Scores
 from .split import sized
 
 ROW_FIELDS = ("logits", "probs", "floor", "labels", "split", "embedding", "node_ids", "class_names", "groups")
-CONTEXT_FIELDS = ("edge_index", "features")
+CONTEXT_FIELDS = ("edge_index", "features", "feature_names")
 FEW_ROWS = 10  # up to here, labels of only -1 and 1 may be chance
 
 ROUNDED = (
@@ -116,6 +116,17 @@ def checked_rows(old: Rows | None, fields: Fields, copy: bool) -> tuple[Rows, li
     return Rows(**new) if old is None else dataclasses.replace(old, **new), notes
 
 
+def _feature_names(fields: Fields, features: Tensor | None) -> list[str] | None:
+    """The given names, or else the titles of a pandas table. Numbers and repeated titles name nothing."""
+    if features is None:
+        return None
+    if fields.get("feature_names") is not None:
+        return as_texts("feature_names", fields["feature_names"], features.shape[1]).tolist()
+    titles = list(getattr(fields.get("features"), "columns", []))
+    named = all(isinstance(title, str) for title in titles) and len(set(titles)) == features.shape[1]
+    return titles if named else None
+
+
 def checked_context(old: Context | None, fields: Fields, nodes: int, copy: bool) -> Context:
     """`old` with those of `fields` that belong to the context. Unchanged, it keeps the adjacency that it has built."""
     if old is None:
@@ -126,4 +137,6 @@ def checked_context(old: Context | None, fields: Fields, nodes: int, copy: bool)
     for name, check in (("edge_index", as_edges), ("features", as_features)):
         if name in fields:
             new[name] = None if fields[name] is None else _owned(check(fields[name], nodes), copy)
+    if "features" in fields or "feature_names" in fields:
+        new["feature_names"] = _feature_names(fields, new.get("features", old.features))
     return dataclasses.replace(old, nodes=nodes, **new) if new else old

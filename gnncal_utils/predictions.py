@@ -53,6 +53,7 @@ class Predictions:
         edge_index: (2, E) edges, or a sparse (N, N) adjacency. Direction, weights, repeats and loops are ignored.
         embedding: (N, D) hidden vectors, which say what "local" means.
         features: (N, F) node features, dense or sparse.
+        feature_names: F distinct texts, by which a calibrator finds its features. A pandas table brings its own.
         node_ids, class_names: distinct texts, carried into files and reports.
         groups: for each name, (N,) values such as a country. An audit tests each group.
         name: what a report calls the model.
@@ -81,6 +82,7 @@ class Predictions:
     groups = _Attribute[dict[str, np.ndarray]]()
     edge_index = _Attribute[Tensor | None]()
     features = _Attribute[Tensor | None]()
+    feature_names = _Attribute[list[str] | None]()
 
     def __init__(
         self,
@@ -92,6 +94,7 @@ class Predictions:
         edge_index: ArrayLike = None,
         embedding: ArrayLike = None,
         features: ArrayLike = None,
+        feature_names: Sequence[str] | None = None,
         node_ids: ArrayLike = None,
         class_names: Sequence[str] | None = None,
         groups: Mapping[str, ArrayLike] | None = None,
@@ -104,7 +107,7 @@ class Predictions:
     ) -> None:
         fields = {"logits": logits, "probs": probs, "floor": floor, "labels": labels, "split": split}
         fields |= {"embedding": embedding, "node_ids": node_ids, "class_names": class_names, "groups": groups}
-        fields |= {"edge_index": edge_index, "features": features}
+        fields |= {"edge_index": edge_index, "features": features, "feature_names": feature_names}
         fields |= {"name": name, "notes": notes, "reading": reading, "calibrated_by": calibrated_by}
         self._assign(fields, copy=copy)
 
@@ -167,7 +170,7 @@ class Predictions:
         """Write everything to an `.npz` file, which `load_predictions` reads."""
         if Path(path).suffix.lower() != ".npz":
             raise InputError(f"{path}: save() writes .npz; for a table use write_csv(pred, path)")
-        meta = {name: getattr(self, name) for name in ("class_names", "floor", *REMARKS)}
+        meta = {name: getattr(self, name) for name in ("class_names", "feature_names", "floor", *REMARKS)}
         meta["groups"] = list(self.groups)
         arrays = {name: getattr(self, name) for name in (self.rows.scores.kind, "labels", "edge_index", "embedding")}
         arrays |= {f"group_{place}": values.astype(str) for place, values in enumerate(self.groups.values())}

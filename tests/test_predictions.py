@@ -149,3 +149,9 @@ def test_labels_of_minus_one_and_one_are_refused():
 def test_rounded_probabilities_have_one_nll():
     pred = gu.Predictions(probs=[[1.0, 0.0], [0.67, 0.33]], labels=[1, 0])
     assert gu.nll(*pred.scored()) == gu.audit(pred).to_dict()["nll"] == pytest.approx(-np.log(0.005 * 0.67) / 2)
+
+
+def test_a_saved_file_whose_only_known_labels_are_one_opens(tmp_path):
+    arrays = {"logits": np.zeros((40, 2)), "labels": np.array([-1, 1] * 20)}
+    np.savez(tmp_path / "old.npz", **arrays, format_version=1, kind="predictions", meta='{"class_names": ["0", "1"]}')
+    assert gu.load_predictions(tmp_path / "old.npz").mask().sum() == 20

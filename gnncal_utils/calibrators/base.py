@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
@@ -13,9 +14,9 @@ from .. import storage
 from ..arrays import UNLABELLED
 from ..errors import InputError
 from ..predictions import Predictions, changed, check_predictions
-from ..sparse import pick_device
-from .cautions import check_inputs, in_words, match_classes, warn, warn_if_worse, warn_of_absent_classes
-from .inputs import OPTIONAL, Inputs, offered, usual_lead
+from ..sparse import compact, pick_device
+from .cautions import check_inputs, in_words, match_classes, match_features, warn, warn_if_worse, warn_of_absent_classes
+from .inputs import OPTIONAL, Inputs, needed, offered, usual_lead
 from .labelled import Labelled
 from .options import check_options, whole
 from .temperature import fit_temperature, obstacle
@@ -31,6 +32,7 @@ class Record:
     inputs: dict[str, int] = field(default_factory=dict)  # the optional inputs that it had, with their widths
     lead: float = 1.0  # see `usual_lead`
     calibrated_by: str | None = None  # the calibrator that had made its scores
+    feature_names: list[str] | None = None
 
 
 def _break_ties(logits: Tensor, predicted: Tensor) -> Tensor:
@@ -119,7 +121,8 @@ class Calibrator(ABC):
                 raise InputError(f"{self.name} needs {OPTIONAL[name][0]}; {OPTIONAL[name][1]}")
         if pred.calibrated_by:
             warn(f"these predictions are already calibrated, by {pred.calibrated_by}, and are now calibrated again")
-        record = Record(given, usual_lead(pred.logits[labelled.nodes]), pred.calibrated_by)
+        feature_names = pred.feature_names if "features" in given else None
+        record = Record(given, usual_lead(pred.logits[labelled.nodes]), pred.calibrated_by, feature_names)
         inputs = Inputs.of(pred, given, record.lead)
         val = inputs.possible(labelled)
         if impossible := len(labelled.nodes) - len(val.nodes):
@@ -201,8 +204,17 @@ class Calibrator(ABC):
         """The inputs that both the fit and `pred` have, and notes on any others."""
         given = self._given(pred)
         shared = [name for name in given if name in self.record.inputs]
-        check_inputs(self.name, self._relies_on(self.state, shared), self.record.inputs, given)
+        relied_on = self._relies_on(self.state, shared)
         notes = self._notes(shared)
+        titles = self.record.feature_names
+        if "features" in relied_on and titles and pred.feature_names and pred.feature_names != titles:
+            places = match_features(self.name, titles, pred.feature_names)
+            picked = compact(needed(pred.features))[:, places]
+            if isinstance(picked, sp.csr_array):
+                picked.sort_indices()
+            pred = changed(pred, features=picked)
+            notes.append("The features were picked and ordered by their names, as in the calibrator's fit.")
+        check_inputs(self.name, relied_on, self.record.inputs, self._given(pred))
         if unused := set(given) - set(shared) - {"train"}:
             notes.append(f"{self.name} was fitted without {in_words(unused)}, and so does without here too.")
         return Inputs.of(pred, shared, self.record.lead), notes

@@ -45,6 +45,15 @@ def match_classes(name: str, fitted: list[str], given: list[str]) -> list[int]:
     return list(range(len(fitted)))
 
 
+def match_features(name: str, fitted: list[str], given: list[str]) -> list[int]:
+    """Where each feature of the fit stands among the `given` ones."""
+    places = {title: place for place, title in enumerate(given)}
+    if missing := [title for title in fitted if title not in places]:
+        listed = ", ".join(map(repr, missing[:5])) + (", ..." if len(missing) > 5 else "")
+        raise InputError(f"{name} was fitted with {len(fitted):,} features, of which the table lacks: {listed}")
+    return [places[title] for title in fitted]
+
+
 def check_inputs(name: str, wanted: Collection[str], fitted: Mapping[str, int], given: Mapping[str, int]) -> None:
     """Refuse predictions that lack a `wanted` input, or have it with another width than the fit had."""
     for each in sorted(wanted):

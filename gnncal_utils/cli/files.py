@@ -101,7 +101,7 @@ def calibrate(
 ) -> None:
     """Fit a calibrator on the validation nodes, and write calibrated predictions for all rows."""
     from ..data import prediction_files
-    from ..data.calibrated_files import fitted_titles, remember_features, with_features_as_fitted, write_calibrated
+    from ..data.calibrated_files import write_calibrated
     from ..data.table_columns import Choices
     from ..data.table_output import TABLE_SUFFIXES
     from ..storage import naming
@@ -116,7 +116,7 @@ def calibrate(
         else:
             calibrator = gu.make_calibrator(method or "auto", seed=seed, device=device)
         loaded = prediction_files.load(file, edges, features, Choices(id, label, split))
-        pred = with_features_as_fitted(loaded, load) if load else loaded.pred
+        pred = loaded.pred
         if not load and (pred.labels < 0).all():
             raise gu.InputError(f"{file}: no row has a label; name their column with --label, or give --load")
         with naming(file):
@@ -124,7 +124,6 @@ def calibrate(
         notes = [*better.notes, *write_calibrated(loaded, better, out)]
         if save:
             calibrator.save(save)
-            remember_features(fitted_titles(load) if load else loaded.feature_titles, save)
     for note in notes:
         if note not in warned:
             tell("note", note)

@@ -1,4 +1,4 @@
-"""The files of `gnncal calibrate`: predictions in the shape that they came in, and the calibrator beside them."""
+"""The files of `gnncal calibrate`: predictions in the shape that they came in."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from .. import storage
-from ..errors import InputError
 from ..predictions import Predictions, changed
 from .prediction_files import Loaded
 from .prediction_table import CALIBRATED_BY, prediction_columns
@@ -81,32 +80,3 @@ def write_calibrated(loaded: Loaded, better: Predictions, path: storage.PathLike
     if stale := _stale(loaded.layout, loaded.pred):
         notes.append(f"{name} keeps {listed(stale)} unchanged: values from the old scores are not calibrated.")
     return notes
-
-
-def remember_features(titles: list[str], calibrator: storage.PathLike) -> None:
-    """Add the titles of the features to a saved calibrator, which knows them only by their places."""
-    if titles:
-        with storage.naming(calibrator):
-            meta, arrays = storage.load(calibrator, "calibrator")
-        storage.save(calibrator, "calibrator", meta | {"feature_titles": titles}, arrays)
-
-
-def fitted_titles(calibrator: storage.PathLike) -> list[str]:
-    with storage.naming(calibrator):
-        meta, _ = storage.load(calibrator, "calibrator")
-    return list(meta.get("feature_titles", []))
-
-
-def with_features_as_fitted(loaded: Loaded, calibrator: storage.PathLike) -> Predictions:
-    """The predictions, with each feature in the place where the saved calibrator expects it."""
-    pred = loaded.pred
-    given = loaded.feature_titles
-    fitted = fitted_titles(calibrator)
-    if pred.features is None or not given or not fitted or given == fitted:
-        return pred
-    places = {title: place for place, title in enumerate(given)}
-    if missing := [title for title in fitted if title not in places]:
-        raise InputError(f"{calibrator} was fitted with features that the table lacks: {listed(missing)}")
-    note = "The features were picked and ordered by their titles, as in the calibrator's fit."
-    features = pred.features[:, [places[title] for title in fitted]]
-    return changed(pred, features=features, notes=[*pred.notes, note], reading=pred.reading)

@@ -20,15 +20,16 @@ from .text_file import COMMENT_MARKS, Place, TextFile, cells_of
 from .text_table import TRUTHS, Table, is_number, listed
 
 THOUSANDS = re.compile(r"[+-]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?")  # meant as a number, and refused as one
+PLACEHOLDER = re.compile(r"(column )?\d+")  # a title that only counts the columns
 ENOUGH_LABELS = 30  # with fewer, a feature may equal the labels by chance
 
 
 class Features(NamedTuple):
-    """An (N, F) matrix, how its rows were matched, and the titles of its columns if it was a table."""
+    """An (N, F) matrix, how its rows were matched, and the titles of its columns if they are names."""
 
     matrix: Any
     reading: str
-    titles: list[str]
+    titles: list[str] | None
 
 
 def _first_full_row(file: TextFile) -> Place:
@@ -184,7 +185,8 @@ def _table_features(path: storage.PathLike, nodes: Nodes, labels: np.ndarray) ->
         nodes.notes.append(
             f"In {name}, these columns are empty or hold words, ids or answers, and are no features: {listed(unused)}."
         )
-    return Features(np.column_stack(columns), how, titles)
+    named = len(set(titles)) == len(titles) and not all(PLACEHOLDER.fullmatch(title) for title in titles)
+    return Features(np.column_stack(columns), how, titles if named else None)
 
 
 def _matrix_features(path: storage.PathLike, nodes: Nodes) -> Features:
@@ -193,9 +195,9 @@ def _matrix_features(path: storage.PathLike, nodes: Nodes) -> Features:
         raise InputError(f"the features have shape {matrix.shape}; expected one row for each node or id")
     if ids is None:
         order, how = _by_place(matrix.shape[0], nodes, Path(path).name)
-        return Features(matrix[order], how, [])
+        return Features(matrix[order], how, None)
     key = nodes.choose(ids, "features")
-    return Features(matrix[_by_id(ids, key)], f"its ids against {key}", [])
+    return Features(matrix[_by_id(ids, key)], f"its ids against {key}", None)
 
 
 def read_features(path: storage.PathLike, nodes: Nodes, labels: np.ndarray) -> Features:

@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import storage
 from ..errors import InputError
-from ..predictions import Predictions
+from ..predictions import Predictions, changed
 from ..split import Split
 from .matrix_files import as_strings
 from .named_split import SEVERAL, split_from, split_names
@@ -25,7 +25,7 @@ USUAL = {
     "features": ("x", "nodefeatures"),
     "class_names": ("classnames", "classes"),
 }
-SAVED = ("class_names", "floor", "notes", "name", "reading", "calibrated_by")
+SAVED = ("feature_names", "class_names", "floor", "notes", "name", "reading", "calibrated_by")
 CSR_PARTS = ("data", "indices", "indptr", "shape")
 
 
@@ -125,9 +125,11 @@ def read_arrays(path: storage.PathLike, choices: Choices, notes: list[str]) -> t
 
     parts |= {field: as_strings(field, parts[field]) for field in ("node_ids", "class_names") if field in parts}
     parts |= {field: meta[field] for field in SAVED if field in meta}
+    # In a file of ours, -1 is known to mean unlabelled, even if every other label is 1.
+    own_labels = parts.pop("labels") if meta and found["labels"] == "labels" else None
     if "labels" in parts:
         parts["labels"] = _labels(parts["labels"], parts, scores, notes)
-    elif choices.label is None:
+    elif choices.label is None and own_labels is None:
         notes.append("There is no array labels, so every node is unlabelled; --label names another array.")
     if "edge_index" in parts and parts["edge_index"].shape[1:] == (2,) and len(parts["edge_index"]) != 2:
         parts["edge_index"] = parts["edge_index"].T
@@ -146,6 +148,8 @@ def read_arrays(path: storage.PathLike, choices: Choices, notes: list[str]) -> t
         parts["reading"] = dict(parts.get("reading") or {}) | {"parts": parts_text(parts["split"], source)}
 
     pred = Predictions(**parts, copy=False)
+    if own_labels is not None:
+        pred = changed(pred, labels=own_labels)
     key = Key(len(scores), found["node_ids"] or "", pred.node_ids)
     settled = choices.id is not None or found["node_ids"] in (None, "node_ids")
     return pred, Nodes(key, settled, notes=notes), arrays.unused

@@ -28,7 +28,6 @@ class Loaded(NamedTuple):
     name: str
     layout: Layout | None
     unused: list[str]
-    feature_titles: list[str]
     id_title: str | None
 
 
@@ -84,9 +83,10 @@ def load(
         fields["edge_index"], reading["edges"] = read_edges(edges, nodes)
     else:
         nodes.take_index()
-    titles: list[str] = []
     if features is not None:
-        fields["features"], reading["features"], titles = read_features(features, nodes, pred.labels.numpy())
+        fields["features"], reading["features"], fields["feature_names"] = read_features(
+            features, nodes, pred.labels.numpy()
+        )
     for field, what in (("edge_index", "edges"), ("features", "features")):
         if field in fields and getattr(pred, field) is not None:
             notes.append(f"The {what} in {name} were replaced by those given.")
@@ -98,7 +98,7 @@ def load(
         notes.append(f"In {name}, these {'columns' if layout else 'arrays'} were not used: {listed(unused)}.")
     notes = list(dict.fromkeys([*pred.notes, *notes]))
     pred = changed(pred, **fields, name=pred.name or name, notes=notes, reading=reading)
-    return Loaded(pred, name, layout, unused, titles, nodes.key.title or None)
+    return Loaded(pred, name, layout, unused, nodes.key.title or None)
 
 
 def load_rival(path: storage.PathLike, loaded: Loaded, label: str | None, split: str | None) -> Predictions:

@@ -4,6 +4,7 @@ from dataclasses import make_dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -128,3 +129,14 @@ def test_a_support_calibrator_of_format_1_says_that_it_is_tied_to_its_graph():
 def test_an_option_without_a_declared_range_may_be_zero():
     kind = make_dataclass("Mine", [("hops", int, 0)], bases=(gu.CALIBRATORS["ts"],), kw_only=True)
     assert kind().hops == 0
+
+
+def test_features_in_a_table_are_found_by_their_names(pred, tmp_path):
+    table = pd.DataFrame(pred.features.numpy()).add_prefix("word ")
+    gu.make_calibrator("support_ts").fit(pred.replace(features=table)).save(tmp_path / "fitted.npz")
+    calibrator = gu.load_calibrator(tmp_path / "fitted.npz")
+    pred.replace(features=table.iloc[:, ::-1].assign(extra=1.0)).save(tmp_path / "turned.npz")
+    turned = calibrator.transform(gu.load_predictions(tmp_path / "turned.npz"))
+    torch.testing.assert_close(turned.probs, calibrator.transform(pred).probs)
+    with pytest.raises(gu.InputError, match="lacks: 'word 3'"):
+        calibrator.transform(pred.replace(features=table.rename(columns={"word 3": "other"})))
