@@ -10,9 +10,9 @@ from gnncal_utils.sparse import pick_device
 from .commands import commands, notebooks, workers
 from .metrics import ece, lce
 from .scale import scale
-from .training import epochs, fits
+from .training import epochs, fits, output_heads
 
-PARTS = {part.__name__: part for part in (epochs, fits, lce, ece, scale, commands, workers, notebooks)}
+PARTS = {part.__name__: part for part in (epochs, output_heads, fits, lce, ece, scale, commands, workers, notebooks)}
 SAVED = Path(__file__).with_name("measured.csv")
 
 

@@ -10,13 +10,15 @@ from torch_geometric.utils import add_remaining_self_loops, scatter, softmax
 
 
 class PlainBackbone(nn.Module):
-    def __init__(self, backbone: str, features: int, classes: int, hidden: int = 64) -> None:
+    def __init__(self, backbone: str, features: int, classes: int, hidden: int = 64, output_heads: int = 1) -> None:
         super().__init__()
         self.gat = backbone == "gat"
         if self.gat:
-            self.first, self.last = GATConv(features, 8, 8, dropout=0.5), GATConv(64, classes, dropout=0.5)
+            self.first = GATConv(features, 8, 8, dropout=0.5)
+            self.last = GATConv(64, classes, output_heads, concat=output_heads == 1, dropout=0.5)
         else:
-            self.first, self.last = GCNConv(features, hidden, cached=True), GCNConv(hidden, classes, cached=True)
+            self.first = GCNConv(features, hidden, cached=True)
+            self.last = GCNConv(hidden, classes, cached=True)
 
     def forward(self, x: Tensor, edges: Tensor) -> Tensor:
         hidden = self.first(F.dropout(x, 0.5, self.training and self.gat), edges)

@@ -31,22 +31,32 @@ def _per_epoch(run: partial[None]) -> float:
     return 1000 * min(first, seconds(partial(run, epochs), 3 if first < 2 else 1) / epochs)
 
 
-def epochs(device: str) -> Iterator[Row]:
+def _epochs(models: dict[str, gu.TrainConfig], device: str) -> Iterator[Row]:
     for name in GRAPHS:
         graph = gu.load_graph(name)
         split = gu.kfold_split(graph)
         x, edges, y, train, val = (
             part.to(device) for part in (F.normalize(graph.x, p=1), graph.edge_index, graph.y, split.train, split.val)
         )
-        for backbone in ("gcn", "gat"):
-            ours = _per_epoch(partial(_ours, Trainer(graph, split, gu.TrainConfig(backbone, stop="hsu"), 0, device)))
+        classes = int(y.max()) + 1
+        for work, config in models.items():
+            ours = _per_epoch(partial(_ours, Trainer(graph, split, config, 0, device)))
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # PyTorch's notes on its sparse support
                 plain = []
                 for adjacency in (edges, to_torch_csr_tensor(edges, size=len(x))):
-                    model = PlainBackbone(backbone, x.shape[1], int(y.max()) + 1).to(device)
-                    plain.append(_per_epoch(partial(plain_epochs, model, (x, adjacency), y, train, val)))
-            yield row(f"{backbone.upper()} epoch", name, "ms", ours, plain[0], csr_baseline=plain[1])
+                    model = PlainBackbone(config.backbone, x.shape[1], classes, output_heads=config.output_heads)
+                    plain.append(_per_epoch(partial(plain_epochs, model.to(device), (x, adjacency), y, train, val)))
+            yield row(work, name, "ms", ours, plain[0], csr_baseline=plain[1])
+
+
+def epochs(device: str) -> Iterator[Row]:
+    models = {"GCN epoch": gu.TrainConfig("gcn", stop="hsu"), "GAT epoch": gu.TrainConfig("gat", stop="hsu")}
+    return _epochs(models, device)
+
+
+def output_heads(device: str) -> Iterator[Row]:
+    return _epochs({"GAT epoch, 8 output heads": gu.TrainConfig("gat", stop="hsu", output_heads=8)}, device)
 
 
 def fits(device: str) -> Iterator[Row]:
@@ -65,5 +75,5 @@ def fits(device: str) -> Iterator[Row]:
         ours = gu.make_calibrator(name, recipe="hsu", max_epochs=FIT_EPOCHS, patience=FIT_EPOCHS, device=device)
         times = seconds(partial(ours.fit, pred), 3), seconds(partial(plain, name), 2)
         yield row(f"{name} fit, {FIT_EPOCHS} epochs", "pubmed", "s", *times)
-    for name in ("support_ts", "support_stack"):
+    for name in ("support_ts", "support_stack", "auto"):
         yield row(f"{name} fit", "pubmed", "s", seconds(partial(gu.make_calibrator(name).fit, pred), 3))

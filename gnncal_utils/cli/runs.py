@@ -48,6 +48,13 @@ def sweep(
         "output/sweep"
     ),
     device: Device = "auto",
+    recipe: Annotated[
+        str,
+        Option(
+            help="published, or inferred: only the cells that change with settings inferred from the papers' numbers "
+            "(Hsu's GAT with 8 output heads; Ferrini's Tables 2 and 3 on the logits)."
+        ),
+    ] = "published",
 ) -> None:
     """Run a paper's protocol many times, to tables. Run it again to continue."""
     from ..experiments import sweep as sweeps
@@ -64,6 +71,7 @@ def sweep(
             jobs=jobs,
             scheduler=scheduler,
             device=device,
+            recipe=recipe,
         )
     for failure in failures:
         tell("failed", failure)

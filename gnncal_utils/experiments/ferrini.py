@@ -10,7 +10,8 @@ import pandas as pd
 from ..data.splits import public_split
 from ..errors import InputError
 from ..training.config import TrainConfig
-from .measures import FERRINI_BINS, grid_scores, local_scores, scores
+from .local_tables import check_reading, local_scores
+from .measures import FERRINI_BINS, grid_scores, scores
 from .profiles import Profile
 from .runner import Job, Measure, Runner
 from .settings import HSU_CALIBRATORS, au_ls_config, scar_config, tuned_options
@@ -23,6 +24,8 @@ RECIPES: dict[str, dict[str, object]] = {
     "cagcn": {"recipe": "hsu", "margin": 0.5, "stop": "val"},
     "gats": {"recipe": "hsu"},
 }
+# The paper prints exp(-d²/γ) on the last message-passing layer. Its tables fit this reading better.
+INFERRED = {"embedding": "logits", "kernel": "d2/2gamma2"}
 
 
 @dataclass(frozen=True)
@@ -40,15 +43,21 @@ def effective(config: TrainConfig, profile: Profile) -> TrainConfig:
     return profile.config(replace(config, hidden=64, dropout=0.5) if config.layers == 1 else config)
 
 
-def _stage(
-    runner: Runner, profile: Profile, stage: int, configs: Sequence[TrainConfig], seeds: Sequence[int]
+def search(
+    runner: Runner,
+    profile: Profile,
+    stage: int,
+    configs: Sequence[TrainConfig],
+    seeds: Sequence[int],
+    table: str = "ferrini-grid",
 ) -> tuple[pd.DataFrame, TrainConfig]:
+    """Each configuration's means over the seeds, and the one with the lowest validation NLL."""
     split = public_split(runner.graph)
     jobs = []
     for config, seed in product(configs, seeds):
         measure = Measure(grid_scores, {"stage": stage, **{name: getattr(config, name) for name in SETTINGS}})
         jobs.append(Job(split, effective(config, profile), seed, [measure]))
-    rows = runner.rows("ferrini-grid", jobs)
+    rows = runner.rows(table, jobs)
     if rows.empty:
         raise InputError("no cell of the grid could be trained")
     cells = rows.drop(columns=["stage", "seed"]).groupby(SETTINGS, as_index=False).mean(numeric_only=True)
@@ -61,9 +70,9 @@ def tune(runner: Runner, profile: Profile, seeds: Sequence[int]) -> Tuning:
     seeds = seeds[: profile.grid_seeds]
     smoke = profile.epochs is not None
     configs = [TrainConfig(hidden=16, layers=3), TrainConfig()] if smoke else GRID
-    grid, winner = _stage(runner, profile, 1, configs, seeds)
+    grid, winner = search(runner, profile, 1, configs, seeds)
     pairs = [(True, 5e-4), (False, 5e-4)] if smoke else SECOND_STAGE
-    second, choice = _stage(runner, profile, 2, [replace(winner, normalize=n, weight_decay=w) for n, w in pairs], seeds)
+    second, choice = search(runner, profile, 2, [replace(winner, normalize=n, weight_decay=w) for n, w in pairs], seeds)
     return Tuning(grid, second, effective(winner, profile), effective(choice, profile))
 
 
@@ -96,13 +105,29 @@ def global_rows(runner: Runner, profile: Profile, seeds: Sequence[int], tuning: 
     return runner.rows("ferrini-global", jobs)
 
 
-def local_rows(runner: Runner, profile: Profile, seeds: Sequence[int], tuning: Tuning) -> pd.DataFrame:
+def local_rows(
+    runner: Runner,
+    profile: Profile,
+    seeds: Sequence[int],
+    tuning: Tuning,
+    embedding: str = "hidden",
+    kernel: str = "d2/gamma",
+) -> pd.DataFrame:
     """Tables 2 and 3, for the tuned GCN and for two layers on raw features."""
+    check_reading(embedding, kernel)
     models = [("tuned", "published", tuning.choice), ("raw", "default", profile.config(TrainConfig(normalize=False)))]
     split = public_split(runner.graph)
-    function = partial(local_scores, queries=profile.queries)
+    function = partial(local_scores, queries=profile.queries, embedding=embedding, kernel=kernel)
     jobs = [
         Job(split, config, seed, [Measure(function, {"method": method, "recipe": recipe})])
         for (method, recipe, config), seed in product(models, seeds)
     ]
     return runner.rows("ferrini-local", jobs)
+
+
+def inferred_rows(runner: Runner, profile: Profile, seeds: Sequence[int], tuning: Tuning) -> pd.DataFrame:
+    """Tables 2 and 3 again, for the same tuned GCN, with the `INFERRED` embedding and kernel."""
+    function = partial(local_scores, queries=profile.queries, **INFERRED)
+    measures = [Measure(function, {"method": "tuned", "recipe": "inferred"})]
+    split = public_split(runner.graph)
+    return runner.rows("inferred-local", [Job(split, tuning.choice, seed, measures) for seed in seeds])

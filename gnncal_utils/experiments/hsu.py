@@ -18,6 +18,7 @@ BACKBONES = ("gcn", "gat")
 SPLITS = 5
 FOLDS = 3
 LARGE = 5000  # from this many nodes, GETS and the local metrics run once a split
+INFERRED_OUTPUT_HEADS = 8  # the authors' code has one; their published numbers fit eight
 NEWER = [name for name in CALIBRATORS if name not in HSU_CALIBRATORS]
 
 
@@ -25,6 +26,17 @@ def hsu_job(runner: Runner, profile: Profile, backbone: str, seed: int) -> Job:
     """Run number `seed`. Runs 0 to 4 cover the splits, 0 to 14 their folds too, and 0 to 74 the whole protocol."""
     split = kfold_split(runner.graph, seed % SPLITS, seed // SPLITS % FOLDS)
     return Job(split, profile.config(hsu_config(runner.name, backbone)), seed)
+
+
+def _measure(runner: Runner, profile: Profile, backbone: str, name: str, recipe: str, queries: int) -> Measure:
+    """The scores after one calibrator, which is fitted as in the paper unless `recipe` is `default`."""
+    function = partial(scores, queries=queries)
+    if name != "uncalibrated":
+        options = tuned_options(name, runner.name, backbone) | profile.options(name)
+        if recipe != "default":
+            options["recipe"] = "hsu"
+        function = partial(function, calibrator=name, options=options)
+    return Measure(function, {"method": name, "recipe": recipe})
 
 
 def calibrator_rows(
@@ -44,19 +56,27 @@ def calibrator_rows(
         methods = [(name, "published") for name in ("uncalibrated", *HSU_CALIBRATORS)]
         if number < SPLITS * FOLDS:
             methods += [(name, "default") for name in ("ts", *NEWER) if thorough or name != "gets"]
-        measures = []
-        for name, recipe in methods:
-            if name != "uncalibrated" and name not in calibrators:
-                continue
-            function = partial(scores, queries=profile.queries if thorough else 0)
-            if name != "uncalibrated":
-                options = tuned_options(name, runner.name, backbone) | profile.options(name)
-                if recipe == "published":
-                    options["recipe"] = "hsu"
-                function = partial(function, calibrator=name, options=options)
-            measures.append(Measure(function, {"method": name, "recipe": recipe}))
+        queries = profile.queries if thorough else 0
+        measures = [
+            _measure(runner, profile, backbone, name, recipe, queries)
+            for name, recipe in methods
+            if name == "uncalibrated" or name in calibrators
+        ]
         jobs.append(replace(hsu_job(runner, profile, backbone, seed), measures=measures))
     return runner.rows(f"hsu-{backbone}", jobs)
+
+
+def inferred_rows(
+    runner: Runner, profile: Profile, seeds: Sequence[int], calibrators: Collection[str] = HSU_CALIBRATORS
+) -> pd.DataFrame:
+    """The paper's GAT cells again, with a last layer of eight averaged heads. All else is as published."""
+    names = ["uncalibrated", *(name for name in HSU_CALIBRATORS if name in calibrators)]
+    measures = [_measure(runner, profile, "gat", name, "inferred", queries=0) for name in names]
+    jobs = []
+    for seed in seeds:
+        job = hsu_job(runner, profile, "gat", seed)
+        jobs.append(replace(job, config=replace(job.config, output_heads=INFERRED_OUTPUT_HEADS), measures=measures))
+    return runner.rows("inferred-gat", jobs)
 
 
 def factor_rows(runner: Runner, profile: Profile, backbone: str, seeds: Sequence[int]) -> pd.DataFrame:

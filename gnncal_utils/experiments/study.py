@@ -122,9 +122,20 @@ class Study:
         """Ferrini's Table 1: a row for each `method` and `seed`, with the test nodes' metrics as fractions."""
         return ferrini.global_rows(self._runner, self._profile, self.seeds, self.tuning)
 
-    def local_table(self) -> pd.DataFrame:
-        """Ferrini's Tables 2 and 3: a row for each model, seed, γ and bin count. Rows without `gamma` are at ESS 30."""
-        return ferrini.local_rows(self._runner, self._profile, self.seeds, self.tuning)
+    def local_table(self, *, embedding: str = "hidden", kernel: str = "d2/gamma") -> pd.DataFrame:
+        """Ferrini's Tables 2 and 3: a row for each model, seed, γ and bin count. Rows without `gamma` are at ESS 30.
+
+        The defaults follow the paper's text. Its numbers fit `logits` with `d2/2gamma2` better.
+
+        Args:
+            embedding: where the distance d between two nodes is taken: `hidden`, the last hidden layer, or `logits`.
+            kernel: `d2/gamma` weighs a node by exp(-d²/γ), and `d2/2gamma2` by exp(-d²/2γ²).
+
+        >>> table = gu.experiments.Study("synthetic", "smoke").local_table(embedding="logits", kernel="d2/2gamma2")
+        >>> table["gamma"].dropna().unique().tolist()
+        [0.1, 0.5, 0.7, 1.0, 2.0, 5.0]
+        """
+        return ferrini.local_rows(self._runner, self._profile, self.seeds, self.tuning, embedding, kernel)
 
     def hsu_runs(self, backbone: str = "gcn", *, most: int = 15, **changes: Any) -> list[Predictions]:
         """The `Predictions` of the first runs of Hsu's protocol.

@@ -31,6 +31,17 @@ def read_runs(folder: Path, pattern: str) -> pd.DataFrame:
     return pd.concat(tables.values(), ignore_index=True) if tables else pd.DataFrame()
 
 
+def _one_null(rows: pd.DataFrame) -> pd.DataFrame:
+    """Where an older table was continued, its floors and local biases, which have another null, are left out."""
+    if "null_model" not in rows:
+        return rows
+    newer = rows["null_model"].notna()
+    continued = newer.groupby(rows["dataset"]).transform("any")
+    rows = rows.copy()
+    rows.loc[continued & ~newer, ["floor", "local_bias"]] = float("nan")
+    return rows
+
+
 def _long(rows: pd.DataFrame, paper: str, metrics: list[str], bins: int | None) -> pd.DataFrame:
     rows = rows.assign(paper=paper).rename(columns={"floor": "lce_floor"})
     long = rows.melt([key for key in KEYS if key in rows], [metric for metric in metrics if metric in rows], "metric")
@@ -44,11 +55,13 @@ def summarise(folder: Path) -> pd.DataFrame:
     """Mean and population standard deviation over runs. A published cell that was not run has `runs` 0."""
     sources = (
         ("hsu-*", "hsu", GLOBAL, 15),
+        ("inferred-gat-*", "hsu", GLOBAL, 15),
+        ("inferred-local-*", "ferrini", ["lce", "lce_floor", "ess"], None),
         ("ferrini-global-*", "ferrini", GLOBAL, FERRINI_BINS),
         ("ferrini-local-*", "ferrini", ["lce", "lce_floor", "ess", "local_bias"], None),
     )
     parts = [
-        _long(rows, paper, metrics, bins)
+        _long(_one_null(rows), paper, metrics, bins)
         for pattern, paper, metrics, bins in sources
         if len(rows := read_runs(folder, pattern))
     ]

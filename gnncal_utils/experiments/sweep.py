@@ -15,10 +15,30 @@ from . import ferrini, hsu
 from .hsu import BACKBONES
 from .ledger import Ledger
 from .mixing import check_names, check_unrecorded_tables
-from .profiles import get_profile
+from .profiles import Profile, get_profile
 from .runner import Runner
+from .settings import HSU_CALIBRATORS
 from .summary import summarise
 from .workers import Workers
+
+
+def _check_recipe(recipe: str, backbones: Sequence[str], calibrators: Sequence[str]) -> None:
+    check_choice("recipe", recipe, ("published", "inferred"))
+    if recipe != "inferred":
+        return
+    if "gcn" in backbones:
+        raise InputError("--recipe inferred changes only Hsu's GAT; leave out --backbone gcn")
+    for name in calibrators:
+        check_choice("with --recipe inferred, which reruns the paper's cells, a calibrator", name, HSU_CALIBRATORS)
+
+
+def _ferrini(runner: Runner, profile: Profile, seeds: Sequence[int], recipe: str) -> None:
+    tuning = ferrini.tune(runner, profile, seeds)
+    if recipe == "inferred":
+        ferrini.inferred_rows(runner, profile, seeds, tuning)
+        return
+    ferrini.global_rows(runner, profile, seeds, tuning)
+    ferrini.local_rows(runner, profile, seeds, tuning)
 
 
 def sweep(
@@ -33,6 +53,7 @@ def sweep(
     jobs: int | None = None,
     scheduler: str | None = None,
     device: str = "auto",
+    recipe: str = "published",
 ) -> list[str]:
     """Add what is missing to `out/runs`, write `out/summary.csv`, and return a line for each failure."""
     check_choice("protocol", protocol, ("ferrini", "hsu"))
@@ -41,6 +62,7 @@ def sweep(
             check_choice(name, value, choices)
         if values and protocol == "ferrini":
             raise InputError(f"--{name} belongs to the hsu protocol; Ferrini's models and methods are fixed")
+    _check_recipe(recipe, backbones, calibrators)
     plan = get_profile(profile)
     if runs is None:
         runs = plan.hsu_runs if protocol == "hsu" else plan.seeds
@@ -57,9 +79,9 @@ def sweep(
                 runner = Runner(load_graph(dataset), device, workers, ledger, failures)
                 check_unrecorded_tables(runner, ledger, plan)
                 if protocol == "ferrini":
-                    tuning = ferrini.tune(runner, plan, seeds)
-                    ferrini.global_rows(runner, plan, seeds, tuning)
-                    ferrini.local_rows(runner, plan, seeds, tuning)
+                    _ferrini(runner, plan, seeds, recipe)
+                elif recipe == "inferred":
+                    hsu.inferred_rows(runner, plan, seeds, calibrators or HSU_CALIBRATORS)
                 else:
                     for backbone in backbones or BACKBONES:
                         hsu.calibrator_rows(runner, plan, backbone, seeds, calibrators or CALIBRATORS)

@@ -19,7 +19,8 @@ class TrainConfig:
         stop: `nll` keeps the epoch of lowest validation NLL. `hsu` keeps the last epoch at which
             validation NLL and accuracy were both at their best, and goes on while either is.
         max_epochs, patience: the most epochs in all, and in a row without progress.
-        heads: attention heads in a GAT's hidden layers.
+        heads: attention heads in a GAT's hidden layers, whose outputs are put side by side.
+        output_heads: attention heads in a GAT's last layer, whose outputs are averaged.
         input_dropout: rate on the features; by default 0 for a GCN and `dropout` for a GAT.
         init: `glorot`, or `scar` for the shifted normal draws of SCAR's code.
         output_lr, output_weight_decay: the last layer's own values (SCAR, part 1).
@@ -45,6 +46,7 @@ class TrainConfig:
     patience: int = 100
     _: KW_ONLY
     heads: int = 8
+    output_heads: int = 1
     input_dropout: float | None = None
     init: str = "glorot"
     output_lr: float | None = None
@@ -66,7 +68,7 @@ class TrainConfig:
             "lr": check_positive("lr", self.lr),
             "centroid_mix": tuple(check_number("centroid_mix", share, 0, 1) for share in self.centroid_mix),
         }
-        for name in ("hidden", "max_epochs", "patience", "heads"):
+        for name in ("hidden", "max_epochs", "patience", "heads", "output_heads"):
             checked[name] = check_integer(name, getattr(self, name), 1)
         for name, low, below in _RANGES:
             if getattr(self, name) is not None or not name.startswith(("input_", "output_")):
@@ -74,6 +76,10 @@ class TrainConfig:
         vars(self).update(checked)
         if self.backbone == "gat" and self.layers > 1 and self.hidden % self.heads:
             raise InputError(f"hidden ({self.hidden}) must be a multiple of heads ({self.heads})")
+        if self.output_heads > 1 and self.backbone != "gat":
+            raise InputError(f"output_heads belongs to a GAT; a {self.backbone} has no heads")
+        if self.output_heads > 1 and any(self.centroid_mix):
+            raise InputError("centroid_mix needs one column of weights for each class, so output_heads must be 1")
 
 
 _RANGES = (

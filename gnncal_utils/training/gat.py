@@ -1,7 +1,6 @@
 """A GAT whose attention is a sparse product. It equals a stack of PyG's `GATConv`."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -20,10 +19,15 @@ from ..tools.noise import Noise, dropout
 SLOPE = 0.2
 
 
-def gat_weights(widths: Sequence[int], heads: int, noise: Noise) -> Weights:
-    weights = gcn_weights(widths, noise)
-    for layer, (_, width) in enumerate(pairwise(widths)):
-        count = 1 if layer == len(widths) - 2 else heads
+def gat_weights(widths: Sequence[int], heads: int, output_heads: int, noise: Noise) -> Weights:
+    """A hidden layer divides its width among its heads. In the last layer, each head scores every class."""
+    classes = widths[-1]
+    last = len(widths) - 2
+    projected = [*widths[:-1], output_heads * classes]
+    weights = gcn_weights(projected, noise)
+    weights[f"bias{last}"] = torch.zeros(classes, device=noise.device)
+    for layer, width in enumerate(projected[1:]):
+        count = output_heads if layer == last else heads
         for end in ("source", "target"):
             weights[f"{end}{layer}"] = noise.glorot(count, width // count)
     return weights
@@ -59,9 +63,14 @@ class _Attend(torch.autograd.Function):
 
 
 class _Layer:
-    """Each pair of a node and a head is a node of one larger graph, so all heads share one product."""
+    """Each pair of a node and a head is a node of one larger graph, so all heads share one product.
 
-    def __init__(self, block: Block, heads: int, device: torch.device) -> None:
+    The heads' outputs are put side by side, or else `averaged`.
+    """
+
+    def __init__(self, block: Block, heads: int, device: torch.device, *, averaged: bool) -> None:
+        self.heads = heads
+        self.averaged = averaged
         self.edges = Operator(
             sp.kron(block.matrix, sp.eye_array(heads, dtype=np.float32), format="coo").tocsr(), device
         )
@@ -75,6 +84,8 @@ class _Layer:
         output = _Attend.apply(
             h.view(-1, source.shape[1]), sources.flatten(), targets.view(-1), self.edges, rate, noise
         )
+        if self.averaged and self.heads > 1:
+            return output.view(len(self.own), self.heads, -1).mean(1)
         return output.view(len(self.own), -1)
 
 
@@ -89,14 +100,17 @@ class GAT:
         *,
         layers: int,
         heads: int,
+        output_heads: int,
         rate: float,
         input_rate: float,
         device: torch.device,
     ) -> None:
         blocks = receptive_field(matrix, targets, layers)
-        self.rate, self.input_rate = rate, input_rate
+        self.rate = rate
+        self.input_rate = input_rate
         self.features = Features(x[blocks[0].inputs], device)
-        self.layers = [_Layer(block, 1 if block is blocks[-1] else heads, device) for block in blocks]
+        self.layers = [_Layer(block, heads, device, averaged=False) for block in blocks[:-1]]
+        self.layers.append(_Layer(blocks[-1], output_heads, device, averaged=True))
 
     def attend(self, weights: Weights, layer: int, h: Tensor, noise: Noise | None = None) -> Tensor:
         ends = weights[f"source{layer}"], weights[f"target{layer}"]

@@ -69,8 +69,10 @@ class Trainer:
             self._share_first_product(self.on_train, self.on_val)
 
     def _initial(self, widths: list[int]) -> Weights:
-        gcn = self.config.backbone == "gcn"
-        weights = gcn_weights(widths, self.noise) if gcn else gat_weights(widths, self.config.heads, self.noise)
+        if self.config.backbone == "gcn":
+            weights = gcn_weights(widths, self.noise)
+        else:
+            weights = gat_weights(widths, self.config.heads, self.config.output_heads, self.noise)
         if self.config.init == "scar":
             return {name: (self.noise.normal(*old.shape) - 1) / old.shape[-1] ** 0.5 for name, old in weights.items()}
         return weights
@@ -96,7 +98,8 @@ class Trainer:
         options: dict[str, Any] = {"layers": config.layers, "rate": config.dropout, "input_rate": input_rate}
         if gcn:
             return GCN(self.matrix, self.x, targets, device=self.device, **options)
-        return GAT(self.matrix, self.x, targets, device=self.device, heads=config.heads, **options)
+        options |= {"heads": config.heads, "output_heads": config.output_heads}
+        return GAT(self.matrix, self.x, targets, device=self.device, **options)
 
     def loss(self, epoch: int) -> Tensor:
         logits, _ = self.on_train(self.weights, self.noise, *self._known)

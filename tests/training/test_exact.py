@@ -22,7 +22,7 @@ def pyg_twin(trainer):
             conv = GCNConv(inputs, outputs)
         else:
             heads = len(trainer.weights[f"source{layer}"])
-            conv = GATConv(inputs, outputs // heads, heads)
+            conv = GATConv(inputs, outputs // heads, heads, concat=layer < trainer.config.layers - 1)
             twins |= {f"source{layer}": conv.att_src, f"target{layer}": conv.att_dst}
         twins |= {f"weight{layer}": conv.lin.weight, f"bias{layer}": conv.bias}
         convs.append(conv)
@@ -40,13 +40,17 @@ def pyg_forward(convs, graph):
     return output, hidden
 
 
+MODELS = pytest.mark.parametrize(("backbone", "output_heads"), [("gcn", 1), ("gat", 1), ("gat", 3)])
+
+
 @pytest.mark.parametrize("dense", [False, True])
 @pytest.mark.parametrize("layers", [1, 2, 3, 4])
-@pytest.mark.parametrize("backbone", ["gcn", "gat"])
-def test_logits_and_gradients_equal_pyg(backbone, layers, dense):
+@MODELS
+def test_logits_and_gradients_equal_pyg(backbone, output_heads, layers, dense):
     graph = synthetic_graph(3000, 4000, 60, 4, dense=dense)  # has isolated nodes, and rows enough for tiles
     split = public_split(graph)
-    trainer = Trainer(graph, split, TrainConfig(backbone, hidden=16, layers=layers, dropout=0), 0, "cpu")
+    config = TrainConfig(backbone, hidden=16, layers=layers, dropout=0, output_heads=output_heads)
+    trainer = Trainer(graph, split, config, 0, "cpu")
     for weight in trainer.weights.values():
         weight.add_(trainer.noise.normal(*weight.shape) / 2).requires_grad_()
     convs, twins = pyg_twin(trainer)
@@ -63,11 +67,12 @@ def test_logits_and_gradients_equal_pyg(backbone, layers, dense):
         torch.testing.assert_close(trainer.weights[name].grad, expected, atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize("backbone", ["gcn", "gat"])
-def test_a_whole_training_follows_pyg(backbone):
+@MODELS
+def test_a_whole_training_follows_pyg(backbone, output_heads):
     graph = synthetic_graph(400, 900, 60, 3)
     split = public_split(graph)
-    trainer = Trainer(graph, split, TrainConfig(backbone, hidden=16, dropout=0, max_epochs=12), 0, "cpu")
+    config = TrainConfig(backbone, hidden=16, dropout=0, max_epochs=12, output_heads=output_heads)
+    trainer = Trainer(graph, split, config, 0, "cpu")
     convs, twins = pyg_twin(trainer)
     optimiser = torch.optim.Adam(twins.values(), lr=0.01, weight_decay=5e-4)
     history = []
@@ -80,10 +85,10 @@ def test_a_whole_training_follows_pyg(backbone):
     torch.testing.assert_close(torch.from_numpy(trainer.run().logits), best, atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("backbone", ["gcn", "gat"])
-def test_gradients_under_dropout_match_finite_differences(backbone):
+@MODELS
+def test_gradients_under_dropout_match_finite_differences(backbone, output_heads):
     graph = synthetic_graph(200, 600, 60, 3)
-    config = TrainConfig(backbone, hidden=16, input_dropout=0.3, normalize=False)
+    config = TrainConfig(backbone, hidden=16, input_dropout=0.3, normalize=False, output_heads=output_heads)
     trainer = Trainer(graph, public_split(graph), config, 0, "cpu")
 
     def loss():

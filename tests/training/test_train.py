@@ -135,6 +135,9 @@ def test_au_ls_is_cross_entropy_with_a_smoothed_target(graph):
         {"normalize": "false"},
         {"stop": "acc"},
         {"backbone": "gat", "hidden": 12},
+        {"backbone": "gat", "output_heads": 0},
+        {"output_heads": 8},
+        {"backbone": "gat", "centroid_mix": (0.1, 0.1), "output_heads": 8},
     ],
 )
 def test_bad_settings_are_named(settings):

@@ -1,0 +1,156 @@
+"""Runs that go beyond the two papers' protocols, into results/runs. Rows that are there already are skipped.
+
+Usage: python -m reproduction.further_runs STUDY DATASET... [--backbone gcn] [--runs 5] [--jobs 2]
+"""
+
+import argparse
+import warnings
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+import pandas as pd
+
+import gnncal_utils as gu
+from gnncal_utils.experiments import ferrini, hsu, tuned_options
+from gnncal_utils.experiments.ledger import Ledger
+from gnncal_utils.experiments.measures import FERRINI_BINS, Rows, scores
+from gnncal_utils.experiments.profiles import PROFILES
+from gnncal_utils.experiments.runner import Job, Measure, Runner
+from gnncal_utils.experiments.workers import Workers
+
+from .sources import ROOT
+
+PAPER = PROFILES["paper"]
+SURE = 0.9  # Appendix E's "high confidence"
+CLOSE = 0.1  # Appendix H's "around zero" relative confidence
+
+
+def _fitted(pred: gu.Predictions, name: str, **options: Any) -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", gu.CalibrationWarning)  # the row shows what a poor fit does
+        return gu.make_calibrator(name, **options).fit(pred)
+
+
+def local_test(pred: gu.Predictions, seed: int, device: str) -> Rows:
+    """The local bias after temperature scaling: with linked nodes free to err together, and taken as independent."""
+    pred = _fitted(pred, "ts").transform(pred)
+    nulls = {"graph": {"edge_index": pred.edge_index, "nodes": pred.mask()}, "independent": {}}
+    options = {"ess": 30, "queries": PAPER.queries, "draws": 99, "seed": seed, "device": device}
+    rows = []
+    for name, graph in nulls.items():
+        bias = gu.local_bias(*pred.scored(), pred.embedding[pred.mask()], **options, **graph)
+        rows.append({"null_model": name, "local_mean_square": bias.mean_square, "local_p": bias.test.p_value})
+    return rows
+
+
+def _weights_by_rank(gats: Any) -> dict[str, float]:
+    """Appendix F. The lowest logit is always rescaled to 0, so its weight has no effect and is left out."""
+    sizes = pd.Series(gats.state["theta"].abs().mean(1)[1:].numpy())
+    return {
+        "top_is_largest": float(sizes.argmax() == len(sizes) - 1),
+        "rank_correlation": sizes.rank().corr(sizes.index.to_series()),
+    }
+
+
+def on_a_share(
+    pred: gu.Predictions, seed: int, device: str, *, share: float, calibrator: str, options: dict[str, Any]
+) -> Rows:
+    """Appendices D to F: a calibrator that is fitted on a random `share` of the validation nodes."""
+    val = np.random.default_rng(seed).permutation(np.flatnonzero(pred.split.val))
+    val = val[: round(share * len(val))]
+    fitted = _fitted(
+        pred.replace(split=gu.Split(pred.split.train, val)), calibrator, seed=seed, device=device, **options
+    )
+    probs, labels = fitted.transform(pred).scored()
+    confidence, predicted = probs.max(1)
+    gaps = (confidence - (predicted == labels).float())[confidence >= SURE]
+    row = {"val_nodes": len(val), "ece": gu.ece(probs, labels), "nll": gu.nll(probs, labels)}
+    row |= {"sure_nodes": len(gaps), "sure_gap": float(gaps.mean())}
+    if "theta" in fitted.state:
+        row |= _weights_by_rank(fitted)
+    return [row]
+
+
+def factor_shapes(pred: gu.Predictions, seed: int, device: str) -> Rows:
+    """Appendices G and H: the rank correlations of the three local factors, and where most test nodes lie."""
+    nodes = gu.node_factors(pred)
+    ranks = nodes[["distance", "relative_confidence", "homophily"]].corr("spearman")
+    unlike = nodes.query("homophily < 0")
+    row = {
+        "distance_confidence": ranks.loc["distance", "relative_confidence"],
+        "distance_homophily": ranks.loc["distance", "homophily"],
+        "confidence_homophily": ranks.loc["relative_confidence", "homophily"],
+        "confidence_negative_homophily": unlike["relative_confidence"].corr(unlike["homophily"], "spearman"),
+        "within_two_hops": (nodes["distance"] <= 2).mean(),
+        "close_to_neighbours": (nodes["relative_confidence"].abs() < CLOSE).mean(),
+        "positive_homophily": (nodes["homophily"] > 0).mean(),
+    }
+    return [row]
+
+
+def _on_hsu_runs(runner: Runner, table: str, backbone: str, runs: int, measures: Sequence[Measure]) -> None:
+    jobs = [replace(hsu.hsu_job(runner, PAPER, backbone, seed), measures=measures) for seed in range(runs)]
+    runner.rows(f"{table}-{backbone}", jobs)
+
+
+def local(runner: Runner, backbone: str, runs: int) -> None:
+    _on_hsu_runs(runner, "local", backbone, runs, [Measure(local_test, {"method": "ts"})])
+
+
+def appendix(runner: Runner, backbone: str, runs: int) -> None:
+    measures = [Measure(factor_shapes, {"method": "uncalibrated", "share": 1})]
+    for name in ("ets", "cagcn", "gats"):
+        options = tuned_options(name, runner.name, backbone) | {"recipe": "hsu"}
+        for share in (0.25, 1):
+            function = partial(on_a_share, share=share, calibrator=name, options=options)
+            measures.append(Measure(function, {"method": name, "share": share}))
+    _on_hsu_runs(runner, "appendix", backbone, runs, measures)
+
+
+def ferrini_more(runner: Runner) -> None:
+    """Ferrini's grid on raw features. Its winner joins Table 1, and so do our calibrators on the standard GCN."""
+    configs = [replace(config, normalize=False) for config in ferrini.GRID]
+    _, winner = ferrini.search(runner, PAPER, 1, configs, range(PAPER.grid_seeds), "ferrini-rawgrid")
+
+    def measure(method: str, **calibrator: str) -> Measure:
+        return Measure(partial(scores, bins=FERRINI_BINS, **calibrator), {"method": method, "recipe": "default"})
+
+    ours = [measure(name, calibrator=name) for name in ("auto", "consensus_free")]
+    split = gu.public_split(runner.graph)
+    jobs = []
+    for seed in range(PAPER.seeds):
+        jobs.append(Job(split, ferrini.effective(winner, PAPER), seed, [measure("raw_grid")]))
+        jobs.append(Job(split, gu.TrainConfig(), seed, ours))
+    runner.rows("ferrini-global", jobs)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=["ferrini", "local", "appendix"])
+    parser.add_argument("datasets", nargs="+")
+    parser.add_argument("--backbone", action="append", choices=hsu.BACKBONES, help="not for ferrini")
+    parser.add_argument("--runs", type=int, default=hsu.SPLITS, help="not for ferrini")
+    parser.add_argument("--jobs", type=int, default=joblib.cpu_count())
+    parser.add_argument("--out", type=Path, default=ROOT / "results")
+    options = parser.parse_args(arguments)
+    failures: list[str] = []
+    with closing(Workers(options.jobs)) as workers:
+        for dataset in options.datasets:
+            runner = Runner(gu.load_graph(dataset), "cpu", workers, Ledger(options.out, PAPER.name), failures)
+            if options.study == "ferrini":
+                ferrini_more(runner)
+                continue
+            for backbone in options.backbone or hsu.BACKBONES:
+                {"local": local, "appendix": appendix}[options.study](runner, backbone, options.runs)
+    if failures:
+        raise SystemExit("\n".join(failures))
+
+
+if __name__ == "__main__":
+    main()
