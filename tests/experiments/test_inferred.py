@@ -55,7 +55,7 @@ def test_the_other_embedding_and_kernel_follow_their_formula(pred):
     cell = pd.DataFrame(rows).query("gamma == 0.7 and bins == 15").iloc[0]
     logits = pred.logits[pred.mask()].double()
     error, ess = dense_lce(*pred.scored(), torch.cdist(logits, logits).square().float(), 2 * 0.7**2, 15)
-    assert [cell["lce"], cell["ess"]] == pytest.approx([error.mean(), ess.mean()], rel=1e-3)
+    assert [cell["lce"], cell["ess"]] == pytest.approx([error.mean().item(), ess.mean().item()], rel=1e-3)
 
 
 def test_floors_of_two_nulls_are_not_averaged(tmp_path):
