@@ -64,7 +64,7 @@ def audit(
     subject = Subject(pred, against=against, bins=bins, ess=ess, queries=MOST_QUERIES, seed=seed, device=device)
     report = Report(name=pred.name, seed=subject.seed, version=__version__, notes=list(subject.pred.notes))
     with _warnings_into(report.notes):
-        for section in SECTIONS:
+        for section in sorted(SECTIONS, key=lambda section: not section.early):
             section.run(subject, report)
     report.findings, report.verdict = verdict(report)
     report._nodes = Nodes(subject)

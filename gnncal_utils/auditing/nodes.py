@@ -1,6 +1,7 @@
 """The table of nodes, which is built only when it is asked for."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -34,10 +35,11 @@ class Nodes:
         self.split = subject.given.split
         self.scored = indices(pred.mask())
         self.regions = subject.checks.checker.regions.of_nodes
-        self.options = {"bins": subject.bins, "seed": subject.seed, "device": subject.device}
+        self.options: dict[str, Any] = {"bins": subject.bins, "seed": subject.seed, "device": subject.device}
         # Where the audit sampled its queries, the other nodes' local errors are still to be computed.
-        sampled = pred.embedding is not None and subject.scored > subject.queries
-        self.inputs = (*pred.scored(), pred.embedding[pred.mask()]) if sampled else None
+        self.inputs = None
+        if pred.embedding is not None and subject.scored > subject.queries:
+            self.inputs = (*pred.scored(), pred.embedding[pred.mask()])
 
     def _local_errors(self, results: Results) -> np.ndarray:
         errors = np.full(len(self.labels), np.nan)
@@ -50,8 +52,11 @@ class Nodes:
         width = {"gamma": results.local["gamma"]} if count == 1 else {"ess": results.local["ess"]}
         dealt = generator(results.seed, 31).permutation(len(self.scored)) % count
         for share in range(count):
-            inputs = (values[dealt == share] for values in self.inputs)
-            errors[self.scored[dealt == share]] = local_bias(*inputs, draws=2, **width, **self.options).per_node
+            inside = dealt == share
+            probs, labels, embedding = (values[inside] for values in self.inputs)
+            errors[self.scored[inside]] = local_bias(
+                probs, labels, embedding, draws=2, **width, **self.options
+            ).per_node
         return errors
 
     def _parts(self) -> np.ndarray:

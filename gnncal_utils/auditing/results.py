@@ -35,7 +35,7 @@ class Results:
     by_class: pd.DataFrame = field(default_factory=pd.DataFrame)
     binary: dict[str, Any] | None = None
     groups: pd.DataFrame = field(default_factory=pd.DataFrame)
-    map_nodes: np.ndarray | None = None
+    map_nodes: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     comparison: dict[str, Any] | None = None
     more: dict[str, Any] = field(default_factory=dict)
 

@@ -28,10 +28,12 @@ class Section:
     """`measure` runs if all `needs` are met, and writes into the results. It reads no other section's results.
 
     `page` and `text` are called on every report, and return nothing where their results are missing.
+    An `early` section is measured before the others, while the verdict's tests do not yet take up memory.
     """
 
     name: str
     needs: Sequence[Need] = ()
+    early: bool = False
     measure: Callable[[Subject, Results], object] = _nothing
     page: Callable[[Results], Sequence[Block]] = _nothing
     text: Callable[[Results], Sequence[str]] = _nothing

@@ -10,7 +10,7 @@ from ..sparse import pick_device
 from ..split import Split
 
 
-def _with_test_nodes(pred: Predictions) -> Predictions:
+def with_test_nodes(pred: Predictions) -> Predictions:
     """Predictions whose test nodes are the ones to score, with a note if those were not marked as such."""
     labelled = pred.labels != UNLABELLED
     if not labelled.any():
@@ -53,7 +53,7 @@ class Subject:
             check_predictions(against)
         pick_device(device)
         self.given = pred
-        self.pred = _with_test_nodes(pred)
+        self.pred = with_test_nodes(pred)
         self.against = against
         self.bins = check_integer("bins", bins, 1, 10**6)
         self.ess = check_number("ess", ess, 1)

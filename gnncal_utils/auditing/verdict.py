@@ -55,7 +55,7 @@ def _global(results: Results) -> tuple[str, str] | None:
     if class_leads:
         return f"{side}_confident", f"Miscalibrated: {by_class}, and the model is {size}"
     means = f"mean confidence is {percent(metrics['confidence'])} and accuracy {percent(metrics['accuracy'])}"
-    return f"{side}_confident", f"{size.capitalize()}: {by_class if base_rate_is_off else means}"
+    return f"{side}_confident", size.capitalize() + (f", and {by_class}" if base_rate_is_off else f": {means}")
 
 
 def _local(results: Results) -> str | None:

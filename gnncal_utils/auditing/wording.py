@@ -21,7 +21,7 @@ def percent(share: float, digits: int = 1) -> str:
 
 
 def points(share: float) -> str:
-    return f"{100 * share:.1f} points"
+    return percent(share).replace("%", "points")
 
 
 def span(low: float, high: float) -> str:

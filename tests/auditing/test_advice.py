@@ -103,6 +103,12 @@ def test_too_few_validation_nodes_are_named_with_how_many_to_label(simulated, va
     assert total - more == val
 
 
+def test_a_rare_class_needs_more_labels():
+    labels = np.arange(3100) % 100 == 0
+    pred = gu.Predictions(probs=[0.2] * 3100, labels=labels, split=gu.Split(None, range(150), range(200, 3100)))
+    assert "Label about 2,000 nodes (1,850 more)" in gu.audit(pred).advice
+
+
 def test_the_advice_says_what_it_mends_and_what_it_leaves(simulated):
     pred = simulated(5000, lambda c, side: 0.08 + 0.136 * side, val=2000)
     report = gu.audit(pred)

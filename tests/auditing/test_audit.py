@@ -195,6 +195,10 @@ def test_against_another_model(simulated):
     assert report.to_dict()["comparison"] == {"name": "sharp one", "metrics": gu.compare(other, pred).to_dict("index")}
     for output in outputs(report)[::2]:
         assert "(sharp one), this one is better in ECE, NLL and Brier score." in output
+    split = pred.replace(split=gu.Split(range(500)))  # the other model has neither that split, nor labels
+    for bare in (other, other.replace(labels=None)):
+        compared = gu.audit(split, against=bare).comparison["metrics"]["nll"]["a"]
+        assert compared == pytest.approx(gu.nll((3 * pred.logits[500:]).softmax(1), pred.labels[500:]))
     assert "No difference" in str(gu.audit(pred, against=pred))
     with pytest.raises(gu.InputError, match=r"cannot compare.*different labels"):
         gu.audit(pred, against=other.replace(node_ids=None))

@@ -12,6 +12,7 @@ from .comparison import interval
 
 ERRORS = {"overall": "the overall error", "classes": "the error in the classes", "local": "the local error"}
 ENOUGH_TO_SCORE = 500  # nodes on which chance alone gives an ECE of a few points
+LEAST_OF_RARER = 20  # nodes, which give the rate of their class to within about a quarter
 LOW_RECALL = 0.1
 CLASS_ADVICE = (
     "If predictions may change, try a method that can make a class more or less likely (it moves the intercept), "
@@ -27,8 +28,16 @@ def _is_faulty(results: Results) -> bool:
     return not {"calibrated", "too_few_nodes"} & set(results.findings)
 
 
-def _more_labels(results: Results, have: int) -> str:
+def _needed(results: Results) -> int:
+    """About how many validation labels a choice needs. With two classes, they must hold enough of the rarer."""
     needed = labels_needed(results.metrics["classes"])
+    if results.binary and (rarer := min(results.binary["base_rate"], 1 - results.binary["base_rate"])):
+        return max(needed, round(LEAST_OF_RARER / rarer / 100) * 100)
+    return needed
+
+
+def _more_labels(results: Results, have: int) -> str:
+    needed = _needed(results)
     more = f" ({needed - have:,} more)" if have else ""
     return (
         f"Label about {needed:,} nodes{more}, picked at random, mark them as validation nodes (val), and audit again."
@@ -44,18 +53,18 @@ def _without_calibrator(results: Results) -> list[str]:
         return ["Change nothing: on nodes like these, the confidences can be read as probabilities."]
     if recommendation is None:
         text = f"Recalibrate, which needs labelled nodes that are not scored. {_more_labels(results, 0)}"
-        if results.metrics["nodes"] >= 2 * labels_needed(results.metrics["classes"]):
+        if results.metrics["nodes"] >= 2 * _needed(results):
             text += " Some of the scored nodes would do."
         if results.rejected("classes") and any(rate_is_off(row) for _, row in results.by_class.iterrows()):
             text += f" {CLASS_ADVICE}"
         return [text, LOCAL_ADVICE] if "locally_miscalibrated" in results.findings else [text]
     have = recommendation["validation_nodes"]
-    if have < labels_needed(results.metrics["classes"]):
+    if have < _needed(results):
         text = f"Too few validation nodes to choose a calibrator: there {'is' if have == 1 else 'are'} {have:,}. "
         return [text + _more_labels(results, have), *_remains(recommendation, "Until then, there remains")]
-    text = f"No calibrator helps: on the {have:,} validation nodes, none gains more than chance would."
+    text = f"No calibrator showed a gain on the {have:,} validation nodes."
     if {"overall", "classes"} & set(recommendation["leaves"]):
-        text += " Check that they were drawn like the scored nodes; if they were, the error is too small to learn."
+        text += " More of them, picked at random from nodes like the scored ones, may change that."
     return [text, *_remains(recommendation, "There remains")]
 
 
@@ -77,8 +86,8 @@ def _opening(results: Results, recommendation: dict[str, Any]) -> str:
     method = f"the method {recommendation['method']}"
     if _harms(recommendation):
         return f"Do not recalibrate yet: the validation nodes favour {method}, but it harms the scored nodes."
-    if recommendation["gain"]["ece"]["low"] > 0 and "overall" in recommendation["adds"]:
-        return f"Weigh a trade: {method} makes single nodes' probabilities better, but the average confidence worse."
+    if "overall" in recommendation["adds"] and not results.rejected("classes"):
+        return f"Weigh a trade: {method} may sharpen single nodes' probabilities, but puts the average confidence off."
     if earlier := results.reading["calibrated_by"]:
         return f"These scores come from {earlier} already. On other validation nodes than its own, {method} may help."
     if _is_faulty(results):
@@ -107,7 +116,7 @@ def _changes(results: Results, recommendation: dict[str, Any]) -> str:
 def _basis(results: Results, recommendation: dict[str, Any]) -> str:
     have = recommendation["validation_nodes"]
     text = f"It was chosen on {counted(have, 'validation node')}"
-    if have < labels_needed(results.metrics["classes"]):
+    if have < _needed(results):
         return f"{text}, too few to choose reliably. {_more_labels(results, have)}"
     return f"{text}."
 
@@ -125,7 +134,7 @@ def _gain(recommendation: dict[str, Any]) -> str:
     text = (
         f"On the scored nodes, ECE ({METRICS['ece'][1]}) goes from {percent(ece['a'])} to {percent(ece['b'])}. "
         f"NLL ({METRICS['nll'][1]}) goes from {nll['a']:.3f} to {nll['b']:.3f}, a change of "
-        f"{change('nll', nll['difference'])} (95 % interval {interval('nll', nll)})."
+        f"{change('nll', nll['difference'])} ({interval('nll', nll, '95 % interval ')})."
     )
     return text if nll["low"] > 0 or nll["high"] < 0 else f"{text} That could be chance."
 

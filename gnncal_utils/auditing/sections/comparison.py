@@ -3,20 +3,28 @@
 import math
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from ...arrays import UNLABELLED
 from ...errors import InputError
 from ...metrics.comparison import compare
+from ...predictions import Predictions, changed
+from ...split import Split
 from ..blocks import Aside, Block, Cell, Heading, Paragraph, Table
 from ..results import Results
 from ..section import Need, Section
-from ..subject import Subject
+from ..subject import Subject, with_test_nodes
 from ..wording import METRICS, change, listed, score, short
 
 Differences = dict[str, dict[str, Any]]  # the table of `compare`, by metric and then by column
 HOW = "The ranges are 95 % intervals for the paired difference. For accuracy and ECE it is in points."
 
 
-def interval(metric: str, row: dict[str, Any]) -> str:
-    return "no interval" if math.isnan(row["low"]) else f"{change(metric, row['low'])} to {change(metric, row['high'])}"
+def interval(metric: str, row: dict[str, Any], title: str = "") -> str:
+    if math.isnan(row["low"]):
+        return "no interval"
+    return f"{title}{change(metric, row['low'])} to {change(metric, row['high'])}"
 
 
 def differences_table(differences: Differences, first: str, second: str) -> Table:
@@ -28,18 +36,35 @@ def differences_table(differences: Differences, first: str, second: str) -> Tabl
     return Table(["Metric", first, second, "Change"], rows)
 
 
+def _scored_alike(other: Predictions, pred: Predictions, notes: list[str]) -> Predictions:
+    """The other model with test nodes. If it comes without a split or labels, it borrows those of `pred`."""
+    labelled = bool((other.labels != UNLABELLED).any())
+    if labelled and (other.split is not None or pred.split is None):
+        return with_test_nodes(other)
+    rows = np.arange(len(pred.labels))  # for each of the other's rows, that of `pred`
+    if other.node_ids is not None and pred.node_ids is not None:
+        rows = pd.Index(pred.node_ids).get_indexer(other.node_ids)
+    if len(rows) != len(other.labels) or (not labelled and other.class_names != pred.class_names):
+        return other  # `compare` says what is amiss
+    test = (rows >= 0) & pred.mask().numpy()[rows]
+    borrowed = "test nodes" if labelled else "test nodes and labels"
+    notes.append(f"The other model was scored with the {borrowed} of this one.")
+    return changed(other, labels=other.labels if labelled else pred.labels[rows], split=Split(None, None, test))
+
+
 def _measure(subject: Subject, results: Results) -> None:
     assert subject.against is not None
     try:
-        table = compare(subject.against, subject.pred, bins=subject.bins, seed=subject.seed)
+        other = _scored_alike(subject.against, subject.pred, results.notes)
+        table = compare(other, subject.pred, bins=subject.bins, seed=subject.seed)
     except InputError as error:
         raise InputError(f"cannot compare the other model (a) with the audited one (b): {error}") from None
     results.comparison = {"name": subject.against.name, "metrics": table.to_dict("index")}
 
 
 def _summary(comparison: dict[str, Any]) -> str:
-    better = []
-    worse = []
+    better: list[str] = []
+    worse: list[str] = []
     for metric, (name, _) in METRICS.items():
         row = comparison["metrics"][metric]
         if row["low"] > 0 or row["high"] < 0:
@@ -66,7 +91,7 @@ def _text(results: Results) -> list[str]:
     lines = [_summary(results.comparison)]
     for metric, (name, _) in METRICS.items():
         row = results.comparison["metrics"][metric]
-        difference = f"{change(metric, row['difference'])}, 95 % interval {interval(metric, row)}"
+        difference = f"{change(metric, row['difference'])}, {interval(metric, row, '95 % interval ')}"
         lines.append(f"  {name}: {score(metric, row['b'])} against {score(metric, row['a'])} ({difference})")
     return lines
 
@@ -74,6 +99,7 @@ def _text(results: Results) -> list[str]:
 SECTION = Section(
     name="comparison",
     needs=[Need(lambda subject: subject.against is not None)],
+    early=True,
     measure=_measure,
     page=_page,
     text=_text,

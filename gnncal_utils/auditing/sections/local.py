@@ -86,7 +86,7 @@ def _draw(results: Results, figure: "Figure") -> None:
                 place[0] += room[0] / 4
             taken.append(place)
             ring = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "alpha": 0.85}
-            ax.text(*place, str(number), ha="center", va="center", weight="bold", bbox=ring)
+            ax.text(place[0], place[1], str(number), ha="center", va="center", weight="bold", bbox=ring)
 
 
 def _finding(results: Results) -> str:

@@ -45,14 +45,19 @@ def _effect(subject: Subject, calibrated: Predictions) -> dict[str, Any]:
     """What a calibrator does to the scored nodes. They are tested again, so that no mending is taken on trust."""
     pred = subject.pred
     changes = calibrated.scored()[0].argmax(1) != pred.scored()[0].argmax(1)
-    checks = subject.checks if calibrated is pred else subject.checks_after(calibrated)
+    if calibrated is pred:
+        gain = None
+        checks = subject.checks
+    else:
+        gain = compare(pred, calibrated, bins=subject.bins, seed=subject.seed).to_dict("index")
+        checks = subject.checks_after(calibrated)
     before = _errors(subject.checks)
     after = _errors(checks)
     gone = [kind for kind in before if kind not in after]
-    effect = {
+    return {
         "after": scores(calibrated, subject.bins),
         "changed_predictions": int(changes.sum()),
-        "gain": None,
+        "gain": gain,
         "mends": [kind for kind in gone if kind != "local" or not _may_remain(subject.checks, checks)],
         "leaves": {kind: size for kind, size in after.items() if kind in before},
         "adds": {kind: size for kind, size in after.items() if kind not in before},
@@ -60,9 +65,6 @@ def _effect(subject: Subject, calibrated: Predictions) -> dict[str, Any]:
         "local_after": checks.local and {name: getattr(checks.local, name) for name in ("rms", "low", "high")},
         "binary_after": binary_scores(*calibrated.scored()) if len(pred.class_names) == 2 else None,
     }
-    if calibrated is not pred:
-        effect["gain"] = compare(pred, calibrated, bins=subject.bins, seed=subject.seed).to_dict("index")
-    return effect
 
 
 def _measure(subject: Subject, results: Results) -> None:
@@ -95,6 +97,7 @@ SECTION = Section(
             "Mark validation nodes in the split (val), apart from the test nodes.",
         )
     ],
+    early=True,
     measure=_measure,
     page=_page,
 )

@@ -60,8 +60,8 @@ def _draw(results: Results, numbers: range, figure: "Figure") -> None:
         ax = figure.add_subplot(1, MAPS_IN_ROW, column, xticks=[], yticks=[], frame_on=False)
         inside = np.isin(results.map_nodes, region["nodes"])
         colour = RED if region["confidence"] > region["accuracy"] else BLUE
-        ax.scatter(*places[~inside].T, s=2, color=BAND, linewidths=0)
-        ax.scatter(*places[inside].T, s=3, color=colour, linewidths=0)
+        ax.scatter(places[~inside, 0], places[~inside, 1], s=2, color=BAND, linewidths=0)
+        ax.scatter(places[inside, 0], places[inside, 1], s=3, color=colour, linewidths=0)
         ax.set_title(str(number), weight="bold", pad=2)
 
 
