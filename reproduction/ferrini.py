@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+import gnncal_utils as gu
 from gnncal_utils.experiments.ferrini import SETTINGS
 
 from .sources import PLANETOID, cells, markdown, runs, spread, summary
@@ -55,7 +56,7 @@ def _lce(dataset: str) -> pd.DataFrame:
     values = {
         "LCE": groups["lce"].apply(lambda lce: spread(100 * lce)),
         "floor": 100 * groups["floor"].mean(),
-        "ESS": groups["ess"].mean().map(lambda ess: f"{ess:.1f}" + " †" * (ess < 30)),
+        "ESS": groups["ess"].mean().map(lambda ess: f"{ess:.1f} †" if ess < 30 else f"{ess:.1f}"),
     }
     return pd.concat([pd.DataFrame(values).loc[model].add_prefix(f"{model} ") for model in ("tuned", "raw")], axis=1)
 
@@ -89,9 +90,11 @@ def ferrini_count() -> str:
 
 
 def locality() -> str:
+    tests = runs("ferrini-local-*").query("dataset in @PLANETOID and method == 'tuned' and gamma.isna()")
+    tests = tests.assign(adjusted=gu.adjust_p_values(tests["local_p"]))
     rows = []
     for dataset in PLANETOID:
-        local = runs(f"ferrini-local-{dataset}").query("method == 'tuned' and gamma.isna()")
+        local = tests.query("dataset == @dataset")
         overall = runs(f"ferrini-global-{dataset}").query("method == 'tuned'")
         means = {
             "ECE": overall["ece"],
@@ -101,7 +104,7 @@ def locality() -> str:
         }
         row = {"dataset": dataset} | {name: 100 * values.mean() for name, values in means.items()}
         row["overall gap"] = 100 * (overall["confidence"] - overall["accuracy"]).abs().mean()
-        found = f"{(local['local_p'] <= 0.05).sum()} of {len(local)}"
+        found = f"{(local['adjusted'] <= 0.05).sum()} of {len(local)}"
         rows.append(row | {"local bias": spread(100 * local["local_bias"]), "seeds with a local error": found})
     return markdown(pd.DataFrame(rows))
 

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+import gnncal_utils as gu
 from gnncal_utils.experiments.settings import HSU_CALIBRATORS
 
 from .sources import ROOT, SEVEN, cells, in_order, markdown, runs, spread
@@ -21,12 +22,8 @@ def hsu_count() -> str:
     table = pd.DataFrame(
         {f"{b.upper()} {name}": table[name, b] for b in ("gcn", "gat") for name in ("runs", "within", "cells")}
     )
-    headline = (
-        f"**{near.sum()} of {len(near)} cells ({near.mean():.1%})** lie within two published standard deviations."
-    )
-    return (
-        f"{headline} The target of 90 % is {'met' if near.mean() >= 0.9 else 'missed'}.\n\n{markdown(in_order(table))}"
-    )
+    count = f"**{near.sum()} of {len(near)} cells ({near.mean():.1%})**"
+    return f"{count} lie within two published standard deviations.\n\n{markdown(in_order(table))}"
 
 
 def hsu_tables() -> str:
@@ -94,9 +91,12 @@ def under_confidence() -> str:
 def factors() -> str:
     def evidence(rows: pd.DataFrame) -> str:
         observed, floor = 100 * rows[["observed", "floor"]].mean()
-        return f"{observed:.1f} ({floor:.1f}), {(rows['p_value'] <= 0.05).sum()}/{len(rows)}"
+        sizes = f"{observed:.1f} ({floor:.1f})"
+        return sizes if rows["adjusted"].isna().all() else f"{sizes}, {(rows['adjusted'] <= 0.05).sum()}/{len(rows)}"
 
-    table = runs("factors-*").groupby([*PAIR, "factor"]).apply(evidence).unstack()
+    tests = runs("factors-*")
+    tests = tests.assign(adjusted=gu.adjust_p_values(tests["p_value"].where(tests["factor"] != "homophily")))
+    table = tests.groupby([*PAIR, "factor"]).apply(evidence).unstack()
     return markdown(in_order(table[["entropy", "distance", "relative_confidence", "homophily"]]))
 
 

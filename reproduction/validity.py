@@ -3,6 +3,8 @@
 `python -m reproduction.validity` adds the rows that `results/validity.csv` lacks.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
@@ -10,16 +12,34 @@ from scipy.stats import norm
 from sklearn.cluster import KMeans
 
 import gnncal_utils as gu
+from gnncal_utils import storage
 from gnncal_utils.metrics.checks import BUDGET, Checker
 
 from .sources import ROOT, markdown
 
 PATH = ROOT / "results/validity.csv"
-DATASETS = ["cora", "citeseer", "photo"]
-CORA_RHO = 0.43
-RHOS = [0, CORA_RHO / 2, CORA_RHO, 0.6]
-PLANTED = 0.12
-DRAWS = 400
+CORA_RHO = 0.43  # gives the correlation along edges that a GCN's real errors have on Cora
+
+
+class Case(NamedTuple):
+    dataset: str
+    rho: float
+    bias: float = 0.0  # added to the error of half of the clusters, and taken from the others'
+    shift: float = 0.0  # added to every node's error
+    steps: int = 2
+    draws: int = 400
+
+
+CASES = [
+    case
+    for dataset in ("cora", "citeseer", "photo")
+    for case in (
+        *(Case(dataset, rho) for rho in (0.0, CORA_RHO / 2, CORA_RHO, 0.6)),
+        Case(dataset, CORA_RHO, bias=0.12),
+        Case(dataset, CORA_RHO, shift=0.08, draws=100),
+    )
+]
+CASES += [Case("cora", 0.6, steps=steps, draws=200) for steps in (1, 4)]
 
 
 class Worlds:
@@ -30,7 +50,7 @@ class Worlds:
     gets another class, in proportion to the probabilities.
     """
 
-    def __init__(self, pred: gu.Predictions, steps: int = 2) -> None:
+    def __init__(self, pred: gu.Predictions, steps: int) -> None:
         scored = pred.mask().numpy()
         looped = pred.context.adjacency + sp.eye_array(len(scored))
         walk = sp.csr_array(looped / looped.sum(1)[:, None])
@@ -43,31 +63,64 @@ class Worlds:
         clusters = KMeans(8, n_init=1, random_state=1).fit_predict(pred.embedding[scored].numpy())
         self.side = np.where(clusters % 2, 1, -1)
 
-    def chance(self, bias: float) -> np.ndarray:
-        """Each node's chance of being right: its confidence ± `bias`, within 0 and 1."""
-        return np.clip(self.probs.max(1) - bias * self.side, 0, 1)
-
-    def labels(self, rho: float, bias: float, rng: np.random.Generator) -> np.ndarray:
+    def labels(self, case: Case, rng: np.random.Generator) -> np.ndarray:
+        chance = self.probs.max(1) - case.bias * self.side - case.shift
         smooth = self.smoothing @ rng.standard_normal(self.smoothing.shape[1])
-        latent = rho**0.5 * smooth + (1 - rho) ** 0.5 * rng.standard_normal(len(smooth))
+        latent = case.rho**0.5 * smooth + (1 - case.rho) ** 0.5 * rng.standard_normal(len(smooth))
         predicted = self.probs.argmax(1)
         rivals = np.log(self.probs + 1e-300) + rng.gumbel(size=self.probs.shape)
         rivals[np.arange(len(predicted)), predicted] = -np.inf
-        return np.where(norm.cdf(latent) < self.chance(bias), predicted, rivals.argmax(1))
+        return np.where(norm.cdf(latent) < chance, predicted, rivals.argmax(1))
 
 
-def simulate(checker: Checker, worlds: Worlds, rho: float, bias: float, draws: int, seed: int = 0) -> dict[str, float]:
-    """Of `draws` worlds, in how many the verdict and each of its tests finds a fault; and the mean edge correlation."""
-    rng = np.random.default_rng([seed, round(1000 * rho), round(1000 * bias)])
-    rows = []
-    for _ in range(draws):
-        checks = checker.run(worlds.labels(rho, bias, rng))
-        found = {"verdict": checks.miscalibrated, "locally": checks.locally_miscalibrated}
-        rows.append(found | checks.rejected | {"edge_correlation": checks.edge_correlation / draws})
-    return pd.DataFrame(rows).sum().to_dict()
+def simulate(pred: gu.Predictions, case: Case) -> dict[str, float]:
+    """In how many of the case's worlds the verdict and each of its tests finds a fault, and the mean edge correlation.
+
+    An audit is `Checker(pred).run(labels)`. The first half sees no test label, so all worlds share it.
+    """
+    checker = Checker(pred, device="cpu")
+    worlds = Worlds(pred, case.steps)
+    rng = np.random.default_rng([round(1000 * value) for value in case[1:-1]])
+    found = []
+    correlations = []
+    for _ in range(case.draws):
+        checks = checker.run(worlds.labels(case, rng))
+        found.append({"verdict": checks.miscalibrated, "as_local": checks.locally_miscalibrated} | checks.rejected)
+        correlations.append(checks.edge_correlation)
+    return pd.DataFrame(found).sum().to_dict() | {"edge_correlation": round(float(np.mean(correlations)), 4)}
 
 
-def model(dataset: str) -> gu.Predictions:
-    graph = gu.load_graph(dataset)
-    config = gu.experiments.hsu_config(dataset, "gcn")
-    return gu.experiments.stored_train(graph, gu.kfold_split(graph, 0, 0), config, seed=0, device="cpu")
+def main() -> None:
+    rows = pd.read_csv(PATH).to_dict("records") if PATH.exists() else []
+    done = {Case(*(row[name] for name in Case._fields)) for row in rows}
+    for case in (case for case in CASES if case not in done):
+        graph = gu.load_graph(case.dataset)
+        config = gu.experiments.hsu_config(case.dataset, "gcn")
+        pred = gu.experiments.stored_train(graph, gu.kfold_split(graph, 0, 0), config, seed=0, device="cpu")
+        rows.append(case._asdict() | simulate(pred, case))
+        storage.write_text(PATH, pd.DataFrame(rows).to_csv(index=False, lineterminator="\n"))
+        print(rows[-1], flush=True)
+
+
+def _rates(query: str, keys: list[str], outcomes: list[str]) -> str:
+    rows = pd.read_csv(PATH).query(query)
+    table = rows[["dataset"]].assign(**{key: rows[key].map("{:g}".format) for key in keys})
+    table["edge correlation"] = rows["edge_correlation"].map("{:z.2f}".format)
+    table["draws"] = rows["draws"]
+    for outcome in outcomes:
+        table[outcome.replace("_", " ")] = 100 * rows[outcome] / rows["draws"]
+    return markdown(table.rename(columns={"rho": "ρ"}), digits=1)
+
+
+def false_alarms() -> str:
+    return _rates("bias == 0 and shift == 0", ["rho", "steps"], ["verdict", *BUDGET])
+
+
+def planted_errors() -> str:
+    return _rates("bias > 0 or shift > 0", ["bias", "shift"], ["verdict", "as_local", *BUDGET])
+
+
+BLOCKS = (false_alarms, planted_errors)
+
+if __name__ == "__main__":
+    main()

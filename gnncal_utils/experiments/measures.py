@@ -1,4 +1,7 @@
-"""What is measured on a trained run. Each function gives rows of fractions, and can be sent to a worker."""
+"""What is measured on a trained run. Each function gives rows of fractions, and can be sent to a worker.
+
+Floors and p-values take nodes to be independent, as in the rows that sweeps have stored, except those of the factors.
+"""
 
 import warnings
 from typing import Any
@@ -77,7 +80,7 @@ def grid_scores(pred: Predictions, seed: int, device: str) -> Rows:
 def local_scores(pred: Predictions, seed: int, device: str, *, queries: int) -> Rows:
     """Ferrini's Tables 2 and 3 with floors, and a last row, without `gamma`, at a mean ESS of 30."""
     arguments, options = _local(pred, seed, device, queries)
-    cells = lce_table(*arguments, draws=99, **options)
+    cells = lce_table(*arguments, draws=99, **options).drop(columns="p_adjusted")
     bias = _bias(arguments, options)
     options["gamma"] = bias["bandwidth"]
     test = lce_test(*arguments, draws=99, **options)
@@ -87,4 +90,5 @@ def local_scores(pred: Predictions, seed: int, device: str, *, queries: int) -> 
 
 
 def factor_scores(pred: Predictions, seed: int, device: str) -> Rows:
-    return [{"factor": factor, **vars(factor_test(pred, factor, seed=seed))} for factor in LEVELS]
+    """A row for each factor. `on_graph` tells these rows from stored ones whose null took nodes to be independent."""
+    return [{"factor": factor, "on_graph": 1, **vars(factor_test(pred, factor, seed=seed))} for factor in LEVELS]
