@@ -101,7 +101,7 @@ class Checker:
         self.bins = bin_of(self.outcomes.confidence, bins)
         self.independent = independent_errors(self.outcomes, self.bins, 999, seed)
         self.regions: Regions = Regions(pred, seed=seed, like=like.regions if like else None)
-        self.fields: Fields | None = like.fields if like else fields_of(pred, "test", seed)
+        self.fields: Fields | None = like.fields if like else fields_of(pred, self.regions.nodes, seed)
         if self.fields is not None:
             self.trend = Trend(self.outcomes, self.regions.cells)
         self.near = None

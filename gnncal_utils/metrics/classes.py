@@ -6,7 +6,7 @@ from scipy.stats import norm, rankdata
 
 from ..arrays import ArrayLike
 from ..errors import InputError
-from ..predictions import Predictions, check_predictions
+from ..predictions import Predictions, check_predictions, indices
 from .counts import count_p_values
 from .dependence import Redraws, redraws_of
 from .fields import fields_of
@@ -81,7 +81,7 @@ def class_test(pred: Predictions, *, part: str = "test", seed: int = 0) -> pd.Da
     """
     check_predictions(pred)
     probs, labels = pred.scored(part)
-    redraws = redraws_of(fields_of(pred, part, seed), Outcomes.of(probs, labels))
+    redraws = redraws_of(fields_of(pred, indices(pred.mask(part)), seed), Outcomes.of(probs, labels))
     return class_table(probs.numpy(), labels.numpy(), pred.class_names, redraws)
 
 

@@ -10,8 +10,8 @@ from ..errors import InputError
 from ..predictions import Predictions, check_predictions, indices
 from ..tools.binning import bin_of
 from ..tools.streams import generator
-from .dependence import fit_latent
-from .fields import Fields
+from .dependence import fit_shares
+from .fields import Fields, fields_of
 from .outcomes import Outcomes
 from .scores import brier_by_node, grouped_error, nll_by_node
 from .trend import Trend, cells_of
@@ -47,25 +47,16 @@ def _matching_rows(a: Predictions, b: Predictions) -> np.ndarray:
     return theirs
 
 
-def _fields(a: Predictions, b: Predictions, theirs: np.ndarray, seed: int) -> Fields | None:
-    for pred, rows in ((a, indices(a.mask())), (b, theirs)):
-        matrix = pred.context.adjacency
-        if matrix is not None and matrix.nnz:
-            return Fields(matrix, rows, seed, draws=99)
-    return None
-
-
-def _inflation(values: np.ndarray, fields: Fields | None, trend: Trend) -> float:
-    """The variance of the mean of `values`, over what it would be for independent nodes; at least 1."""
-    residual = trend.remove(torch.from_numpy(values).float()[:, None])
-    size = float(residual.square().mean().sqrt())
-    if fields is None or size <= 1e-4 * values.std() or size == 0:
-        return 1.0
-    observed = fields.pair_products(residual / size)[:, 0]
-    latent = fit_latent(fields, trend, observed, lambda latent: latent, torch.ones_like(residual))
-    # The white noise is part of the mix, so taking its own variance away removes most of the draws' noise.
-    added = float(latent.sum(0).square().mean() - fields.white.sum(0).square().mean()) / len(values)
-    return 1 + max(0, added) * min(1, size**2 / max(values.var(), 1e-30))
+def _inflations(differences: np.ndarray, fields: Fields, trend: Trend) -> np.ndarray:
+    """For each column, the variance of its mean over what that would be for independent nodes; at least 1."""
+    spread = differences.std(0)
+    residuals = trend.remove(torch.from_numpy(differences / np.maximum(spread, 1e-12)).float())
+    unexplained = residuals.square().mean(0).clamp(1e-9, 1)  # the share of the variance that the trend leaves
+    observed = fields.pair_products(residuals / unexplained.sqrt())
+    shares = fit_shares(fields, trend, observed, lambda latent: latent, torch.ones(len(residuals), 1)).mean(1)
+    reach = np.array([float(field.sum(0).square().mean()) / len(field) for field in fields.smooth])
+    added = shares @ np.maximum(0, reach - 1) * unexplained.numpy()
+    return np.where(spread > 1e-9, 1 + added, 1)
 
 
 def _mean_row(a: np.ndarray, b: np.ndarray, inflation: float, unseen: float = 0) -> list[float]:
@@ -75,12 +66,20 @@ def _mean_row(a: np.ndarray, b: np.ndarray, inflation: float, unseen: float = 0)
     if nodes < 2:
         return [a.mean(), b.mean(), difference, np.nan, np.nan, np.nan]
     error = (inflation * (nodes * (b - a).var(ddof=1) + unseen)) ** 0.5 / nodes
-    half = student.ppf(0.975, nodes - 1) * error
-    p_value = 2 * student.sf(abs(difference) / error, nodes - 1) if error > 0 else float(difference == 0)
+    # The part of the variance that correlation adds is itself an estimate, worth about 20 degrees of freedom.
+    freedom = 1 / (1 / (nodes - 1) + (1 - 1 / inflation) ** 2 / 20)
+    half = student.ppf(0.975, freedom) * error
+    p_value = 2 * student.sf(abs(difference) / error, freedom) if error > 0 else float(difference == 0)
     return [a.mean(), b.mean(), difference, difference - half, difference + half, p_value]
 
 
-def _ece_row(a: Outcomes, b: Outcomes, bins: int, fields: Fields | None, trend: Trend, seed: int) -> list[float]:
+def _ece_by_node(outcomes: Outcomes, bins: int) -> np.ndarray:
+    """What each node adds to the ECE: its gap, with the sign of its bin's."""
+    groups = bin_of(outcomes.confidence, bins)
+    return np.sign(np.bincount(groups, outcomes.gap))[groups] * outcomes.gap
+
+
+def _ece_row(a: Outcomes, b: Outcomes, bins: int, inflation: float, seed: int) -> list[float]:
     """ECE adds up absolute values, so noise raises it, and most where the true gaps are 0.
 
     The true gaps are unknown. So the estimate's error is simulated for three guesses at them, and the
@@ -89,16 +88,14 @@ def _ece_row(a: Outcomes, b: Outcomes, bins: int, fields: Fields | None, trend: 
     nodes = len(a.gap)
     sums = []  # for each model, its bins' total gaps
     noises = []  # and what each node adds to their noise
-    influence = []  # and what each node adds to its ECE
     for outcomes in (a, b):
         groups = bin_of(outcomes.confidence, bins)
         total = np.bincount(groups, outcomes.gap, bins)
         centred = outcomes.gap - (total / (np.bincount(groups, minlength=bins) + 1))[groups]
         sums.append(total)
         noises.append(sp.csr_array((centred, (groups, np.arange(nodes))), (bins, nodes)))
-        influence.append(np.sign(total)[groups] * outcomes.gap)
     both = sp.vstack(noises, format="csr")
-    covariance = (both @ both.T).toarray() * _inflation(influence[1] - influence[0], fields, trend)
+    covariance = (both @ both.T).toarray() * inflation
     variances, axes = np.linalg.eigh(covariance)
     roots = np.sqrt(np.where(variances > 1e-12 * variances[-1], variances, 0))
     noise = generator(seed, 21).standard_normal((ECE_DRAWS, 2 * bins)) @ (axes * roots).T
@@ -151,9 +148,6 @@ def compare(a: Predictions, b: Predictions, *, bins: int = 15, seed: int = 0) ->
     scored_b = b.probs[theirs], b.labels[theirs]
     first = Outcomes.of(*scored_a)
     second = Outcomes.of(*scored_b)
-    fields = _fields(a, b, theirs, seed)
-    # What the two predictions foretell of a difference is no noise, however smoothly it lies on the graph.
-    trend = Trend(first, cells_of(first.predicted, second.predicted, bin_of(second.confidence, 10, "mass")))
 
     by_node = {
         "accuracy": (first.correct.astype(np.float64), second.correct.astype(np.float64)),
@@ -161,10 +155,19 @@ def compare(a: Predictions, b: Predictions, *, bins: int = 15, seed: int = 0) ->
         "brier": (brier_by_node(*scored_a), brier_by_node(*scored_b)),
     }
     disagree = (np.array(a.class_names)[first.predicted] != np.array(b.class_names)[second.predicted]).any()
+    inflations = np.ones(4)
+    fields = fields_of(a, indices(a.mask()), seed) or fields_of(b, theirs, seed)
+    if fields is not None:
+        # What the two predictions foretell of a difference is no noise, however smoothly it lies on the graph.
+        trend = Trend(first, cells_of(first.predicted, second.predicted, bin_of(second.confidence, 10, "mass")))
+        differences = [after - before for before, after in by_node.values()]
+        differences.append(_ece_by_node(second, bins) - _ece_by_node(first, bins))
+        inflations = _inflations(np.stack(differences, axis=1), fields, trend)
     rows = {}
-    for name, (before, after) in by_node.items():
+    for (name, (before, after)), inflation in zip(by_node.items(), inflations, strict=False):
         # As if each model had won one more node: a handful of wins on one side is no proof.
         unseen = 2 if name == "accuracy" and disagree else 0
-        rows[name] = _mean_row(before, after, _inflation(after - before, fields, trend), unseen)
-    rows["ece"] = _ece_row(first, second, bins, fields, trend, seed)
+        rows[name] = _mean_row(before, after, inflation, unseen)
+    # Correlation also raises each bin's noise, though less than a mean's, and with it the floors of both ECEs.
+    rows["ece"] = _ece_row(first, second, bins, max(inflations[3], inflations.max() ** 0.5), seed)
     return pd.DataFrame.from_dict(rows, orient="index", columns=COLUMNS).astype(np.float64)

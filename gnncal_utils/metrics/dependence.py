@@ -25,12 +25,12 @@ PROBES = 8  # columns that show what one field does to the pair products
 PILOT = 48  # columns for the first, rough fit
 
 
-def _mixed(white: Tensor, smooth: list[Tensor], shares: np.ndarray) -> Tensor:
+def _mixed(fields: Fields, shares: np.ndarray) -> Tensor:
     """Column b takes `shares[b, k]` of its variance from field k, and the rest from white noise."""
     columns = len(shares)
     roots = torch.from_numpy(np.sqrt(np.c_[shares, np.maximum(0, 1 - shares.sum(1))])).float()
-    latent = white[:, :columns] * roots[:, -1]
-    for place, field in enumerate(smooth):
+    latent = fields.white[:, :columns] * roots[:, -1]
+    for place, field in enumerate(fields.smooth):
         if shares[:, place].any():
             latent.addcmul_(field[:, :columns], roots[:, place])
     return latent
@@ -49,45 +49,49 @@ def _solve(slopes: np.ndarray, targets: np.ndarray, drawn: np.ndarray) -> np.nda
     return shares[:, :-1] / shares.sum(1, keepdims=True)
 
 
-def fit_latent(
+def fit_shares(
     fields: Fields,
     trend: Trend,
     observed: np.ndarray,
     respond: Callable[[Tensor], Tensor],
     slope: Tensor,
     gain: Callable[[Tensor], float] = lambda residuals: 1,
-) -> Tensor:
-    """Standard normal draws u (nodes, draws), each mixed so that its residuals have the `observed` pair products.
+) -> np.ndarray:
+    """Each field's share of u, such that a draw's residuals have the observed pair products.
 
     Every draw gets shares of its own, so the draws also carry the uncertainty of the fit.
 
     Args:
+        observed: (9, fits) pair products. Several fits share the work, and should be of similar size.
         respond: from u to the residuals that it would cause.
         slope: (nodes, 1) how much a residual moves with u, on average.
         gain: what to multiply the fitted shares by, given the residuals of a rough fit's draws.
+
+    Returns:
+        Shares of shape (fits, draws, fields).
     """
-    smooth = []
-    effects = []
-    for field in fields.smooth:
-        probes = slope * field[:, :PROBES]
-        left = trend.remove(probes)
-        if left.square().sum() > LEAST_VARYING * probes.square().sum():
-            smooth.append(field)
-            effects.append(fields.pair_products(left).mean(1))
-    if not smooth:
-        return fields.white
-    slopes = np.stack(effects, axis=1)  # what a unit of each share adds to each pair product
+    count = len(fields.smooth)
+    probes = slope * torch.cat([field[:, :PROBES] for field in fields.smooth], dim=1)
+    left = trend.remove(probes)
+    before, after = (values.square().sum(0).view(count, PROBES).sum(1).numpy() for values in (probes, left))
+    # What a unit of each share adds to each pair product.
+    slopes = fields.pair_products(left).reshape(-1, count, PROBES).mean(2)
+    usable = after > LEAST_VARYING * before
 
     def residuals(shares: np.ndarray, columns: int) -> Tensor:
-        return trend.remove(respond(_mixed(fields.white, smooth, np.tile(shares, (columns, 1)))))
+        return trend.remove(respond(_mixed(fields, np.tile(shares, (columns, 1)))))
 
     # Two Newton steps: from independence to one rough mix, and from there to a mix for each draw.
-    drawn = fields.pair_products(residuals(np.zeros(len(smooth)), PILOT))
-    rough = _solve(slopes, (observed - drawn.mean(1))[:, None], drawn)[0]
+    rough = np.zeros(count)
+    drawn = fields.pair_products(residuals(rough, PILOT))
+    rough[usable] = _solve(slopes[:, usable], (observed.mean(1) - drawn.mean(1))[:, None], drawn)[0]
     left = residuals(rough, fields.draws)
     drawn = fields.pair_products(left)
-    shares = _solve(slopes / gain(left[:, :PILOT]), (observed + slopes @ rough)[:, None] - drawn, drawn)
-    return _mixed(fields.white, smooth, shares)
+    weakened = slopes[:, usable] / gain(left[:, :PILOT])
+    shares = np.zeros((observed.shape[1], fields.draws, count))
+    for fit, target in zip(shares, observed.T, strict=True):
+        fit[:, usable] = _solve(weakened, (target + slopes @ rough)[:, None] - drawn, drawn)
+    return shares
 
 
 def _column(values: np.ndarray) -> Tensor:
@@ -145,7 +149,7 @@ class Redraws:
         def gain(drawn: Tensor) -> float:
             return 1 if binary else _hidden_by_rivals(fields.edges, outcomes.probs, slope, residual, drawn)
 
-        return cls(fit_latent(fields, trend, observed, respond, slope, gain))
+        return cls(_mixed(fields, fit_shares(fields, trend, observed[:, None], respond, slope, gain)[0]))
 
     def hits(self, chance: np.ndarray) -> Tensor:
         """(nodes, draws) zeros and ones. Node i gets a one with probability `chance[i]`."""

@@ -121,7 +121,7 @@ def _worlds(
         return
     chance = chance[table.index].astype(np.float64)
     if redraws is None:
-        fields = fields_of(pred, "test", seed, draws)
+        fields = fields_of(pred, table.index.to_numpy(), seed, draws)
         redraws = redraws_of(fields, Outcomes.of(*pred.scored()), pd.factorize(levels)[0])
     if redraws is None:
         rng = generator(seed, 3)

@@ -112,7 +112,7 @@ def worst_regions(
     check_number("alpha", check_positive("alpha", alpha), 0, 1)
     outcomes = Outcomes.of(*pred.scored(part))
     regions = Regions(pred, part, clusters, min_size, seed)
-    fields = fields_of(pred, part, seed)
+    fields = fields_of(pred, regions.nodes, seed)
     redraws = None if fields is None else Redraws.fit(fields, Trend(outcomes, regions.cells), outcomes)
     table = region_table(regions, outcomes, redraws, alpha, alpha)
     return table.loc[table["found"], COLUMNS]

@@ -6,6 +6,7 @@ Nothing here sees a label. Every step is a sparse product, so a hub costs no mor
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from weakref import WeakValueDictionary
 
 import numpy as np
 import scipy.sparse as sp
@@ -33,7 +34,7 @@ def affordable_draws(matrix: sp.csr_array) -> int:
     size = matrix.nnz + matrix.shape[0]
     if size < 10**6:
         return 199
-    return 99 if size < 10**7 else LEAST_DRAWS
+    return 99 if size < 2 * 10**6 else LEAST_DRAWS
 
 
 def _scaled(field: Tensor) -> Tensor:
@@ -135,12 +136,19 @@ class Fields:
         return torch.cat(results, dim=1).double().numpy()
 
 
-def fields_of(pred: Predictions, part: str, seed: int, draws: int = 199) -> Fields | None:
-    """The fields on the labelled nodes of `part`, or None without edges."""
+# An audit asks for the same fields several times. They are made again only once nobody holds them.
+_in_use: WeakValueDictionary[tuple[int, bytes, int, int], Fields] = WeakValueDictionary()
+
+
+def fields_of(pred: Predictions, nodes: np.ndarray, seed: int, draws: int = 199) -> Fields | None:
+    """The fields on these `nodes` of `pred`'s graph, or None without edges."""
     matrix = pred.context.adjacency
     if matrix is None or not matrix.nnz:
         return None
-    return Fields(matrix, indices(pred.mask(part)), seed, draws)
+    key = (id(matrix), nodes.tobytes(), seed, draws)  # the fields hold the matrix, so its id stays its own
+    fields = _in_use.get(key) or Fields(matrix, nodes, seed, draws)
+    _in_use[key] = fields
+    return fields
 
 
 def fields_for_rows(edge_index: ArrayLike, nodes: ArrayLike, known: Tensor, seed: int, draws: int) -> Fields | None:

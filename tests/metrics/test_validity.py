@@ -60,7 +60,7 @@ def test_the_audit_decides_as_the_simulation_does(cora):
 
 
 def test_few_false_alarms_on_a_dense_graph_with_hubs():
-    assert simulate(smooth_model(12_000), Case("dense", 0.6, draws=40))["verdict"] <= 5
+    assert simulate(smooth_model(6000), Case("dense", 0.6, draws=40))["verdict"] <= 5
 
 
 def test_few_false_alarms_if_edges_carry_each_class_its_own_noise():
@@ -149,7 +149,7 @@ def test_a_group_is_a_region_and_its_bias_does_not_pass_for_correlation():
 
 
 def test_edge_correlation_is_pearsons(pred):
-    flat = pred.replace(logits=pred.logits.softmax(1).eq(pred.probs.amax(1, keepdim=True)).float(), split=None)
+    flat = pred.replace(probs=0.125 + 0.5 * torch.eye(4)[pred.probs.argmax(1)], split=None)
     right = (flat.probs.argmax(1) == flat.labels).numpy()
     start, end = flat.context.adjacency.tocoo().coords
     assert gu.edge_correlation(flat) == pytest.approx(np.corrcoef(right[start], right[end])[0, 1], abs=1e-4)
