@@ -70,7 +70,9 @@ def verdict(results: Results) -> tuple[list[str], str]:
     """The findings as keywords, and as a sentence."""
     metrics = results.metrics
     nodes = counted(metrics["nodes"], "node")
-    too_few = f"Too few nodes to say: on {nodes}, chance alone gives errors of up to {points(metrics['ece_high'])}."
+    noise = points(metrics["ece_high"])
+    linked = " whose errors may go together along edges" if (results.edge_correlation or 0) > 0 else ""
+    too_few = f"Too few nodes to say: on {nodes}{linked}, chance alone gives errors of up to {noise}."
     if metrics["nodes"] < LEAST_NODES:
         return ["too_few_nodes"], too_few
 

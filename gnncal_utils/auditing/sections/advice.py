@@ -175,7 +175,7 @@ def advice(results: Results) -> list[str]:
     paragraphs = []
     if "too_few_nodes" in results.findings:
         wanted = max(ENOUGH_TO_SCORE, 2 * results.metrics["nodes"])
-        paragraphs.append(f"Label more test nodes, about {wanted:,} in all, and audit again.")
+        paragraphs.append(f"Label more test nodes, about {wanted:,} in all and spread over the graph, and audit again.")
     if results.recommendation and _applies(results):
         paragraphs += [_instruction(results, results.recommendation), _gain(results.recommendation)]
         paragraphs += _outcome(results, results.recommendation)

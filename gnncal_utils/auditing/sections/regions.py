@@ -85,7 +85,9 @@ def _page(results: Results) -> list[Block]:
     shown = shown_regions(results)
     rows = []
     for number, region in enumerate(shown.itertuples(), 1):
-        kind = "Has an error of its own." if region.beyond_global else "The overall error could explain it."
+        kind = (
+            "Has an error of its own." if region.beyond_global else "The overall or a class's error could explain it."
+        )
         name = Cell(f"({number}) {region.region}", f"{kind} {_examples(region)}.")
         rows.append(
             [name, Cell(percent(region.confidence)), Cell(percent(region.accuracy), span(region.low, region.high))]
