@@ -1,15 +1,14 @@
 """The figures of the README and the docs."""
 
 import matplotlib as mpl
-import numpy as np
 from matplotlib.figure import Figure
 
 import gnncal_utils as gu
 
+from .calibrator_tables import GATS, by_graph, change
 from .ferrini import FIVE
 from .hsu import compared
-from .own import OURS, change
-from .sources import ROOT, SEVEN, cells, runs
+from .sources import HELD_OUT, ROOT, SEVEN, cells, runs
 
 
 def headline() -> Figure:
@@ -35,16 +34,16 @@ def headline() -> Figure:
     second.set_xticks(curve.index, [f"{gamma:g}" for gamma in curve.index])
     second.set_title("Their local error against its noise floor", pad=22)
 
-    for method, shift, colour, marker in zip(OURS, (-0.12, 0.12), ("C2", "C3"), "os", strict=True):
-        splits = change(method, "gats", "nll").xs("gcn", level=1).loc[SEVEN]
-        rows = np.arange(len(SEVEN)) + shift
-        third.errorbar(
-            splits.mean(axis=1), rows, xerr=splits.std(axis=1, ddof=0), fmt=marker, color=colour, ms=4.5, label=method
-        )
+    graphs = [*SEVEN, *HELD_OUT]
+    changes = by_graph(change(GATS)["auto"], graphs)
+    labels = {"all": "with features", "no features": "without", "neither": "nor embedding"}
+    for (inputs, label), colour, marker in zip(labels.items(), ("C2", "C3", "C0"), "osx", strict=True):
+        third.plot(changes[inputs], range(len(graphs)), marker, color=colour, ms=4.5, label=label)
     third.axvline(0, color="grey", linewidth=0.8)
-    third.set_yticks(range(len(SEVEN)), SEVEN)
-    third.set(xlabel="change in test NLL (%), GCN, ± sd over splits", ylim=(len(SEVEN) - 0.5, -0.5))
-    third.set_title("Our calibrators against GATS", pad=22)
+    third.axhline(len(SEVEN) - 0.5, color="grey", linewidth=0.8, linestyle=":")
+    third.set_yticks(range(len(graphs)), graphs)
+    third.set(xlabel="change in test NLL (%); below the line: held out", ylim=(len(graphs) - 0.5, -0.5))
+    third.set_title("Our default calibrator against GATS", pad=22)
     for ax in (second, third):
         ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0, columnspacing=1, handletextpad=0.4)
     return figure

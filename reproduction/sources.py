@@ -12,6 +12,8 @@ ROOT = Path(__file__).parents[1]
 PLANETOID = ["cora", "citeseer", "pubmed"]
 SEVEN = [*PLANETOID, "photo", "computers", "cs", "physics"]
 BEYOND = ["tolokers", "chameleon_filtered"]
+DESIGN = [*BEYOND, "minesweeper", "twitch_de"]  # our calibrators were designed on these too
+HELD_OUT = ["citeseer_full", "flickr", "twitch_engb"]
 BACKBONES = ["gcn", "gat"]
 
 
@@ -36,7 +38,7 @@ def cells() -> pd.DataFrame:
 
 def in_order(table: pd.DataFrame) -> pd.DataFrame:
     """Rows by data set and backbone, as the docs list them."""
-    order = {name: place for place, name in enumerate([*SEVEN, "corafull", *BEYOND, *BACKBONES])}
+    order = {name: place for place, name in enumerate([*SEVEN, "corafull", *DESIGN, *HELD_OUT, *BACKBONES])}
     return table.sort_index(key=lambda level: level.map(order))
 
 

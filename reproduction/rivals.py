@@ -1,0 +1,68 @@
+"""Simple rivals of our calibrators, which are given the same features, edges or validation labels."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.linear_model import LogisticRegression
+from torch_geometric.nn.models import CorrectAndSmooth
+
+import gnncal_utils as gu
+from gnncal_utils.calibrators.design import Design
+from gnncal_utils.calibrators.feature_evidence import learn_scales, unit_rows
+from gnncal_utils.data.graph_file import to_arrays
+from gnncal_utils.experiments.store import graph_digest, load_run, run_key
+from gnncal_utils.sparse import compact
+from gnncal_utils.training.trainer import Trainer
+
+SMOOTHINGS = (0.2, 0.5, 0.8)
+STEPS = 10  # of each propagation in Correct & Smooth
+
+
+def calibrated(pred: gu.Predictions, name: str, **options: Any) -> gu.Predictions:
+    return gu.make_calibrator(name, device="cpu", **options).fit(pred).transform(pred)
+
+
+def logistic_stack(pred: gu.Predictions) -> gu.Predictions:
+    """a · the model's logits + b · those of a logistic regression on the training nodes' features."""
+    train = pred.mask("train").numpy()
+    val = pred.mask("val").numpy()
+    labels = pred.labels.numpy()
+    features = compact(pred.features)
+    x = unit_rows(features, learn_scales(features))
+    second = LogisticRegression(C=10, max_iter=300).fit(x[train], labels[train]).predict_log_proba(x)
+    both = np.stack([pred.logits.double().numpy(), second], axis=2)
+    design = Design(np.zeros(second.shape), np.empty((len(second), 0)), both)
+    weights = design.take(val).fit(labels[val], 1e-3 * np.eye(2), np.zeros(2))
+    return pred.replace(logits=(both @ weights).astype(np.float32))
+
+
+def correct_and_smooth(pred: gu.Predictions) -> gu.Predictions:
+    """PyG's Correct & Smooth (Huang et al. 2021) on the training labels, between two temperature scalings.
+
+    The validation NLL chooses the strength of the smoothing.
+    """
+    train = pred.mask("train")
+    known = (pred.labels[train], train, pred.edge_index)
+    steps = [CorrectAndSmooth(STEPS, 0.5, STEPS, alpha, autoscale=False) for alpha in SMOOTHINGS]
+    corrected = steps[0].correct(calibrated(pred, "ts").probs, *known)
+    scores = [step.smooth(corrected, *known).clamp(min=1e-4) for step in steps]
+    candidates = [calibrated(pred.replace(logits=each.log()), "ts") for each in scores]
+    return min(candidates, key=lambda candidate: gu.nll(*candidate.scored("val")))
+
+
+class _Unstopped(Trainer):
+    def monitor(self) -> torch.Tensor:
+        return torch.zeros(())  # every epoch is as good as the best, so the last is kept
+
+
+def retrained(pred: gu.Predictions, graph: Any, config: gu.TrainConfig, seed: int) -> gu.Predictions:
+    """The backbone trained again on train and val. No label is left over, so it takes the first run's number of epochs
+    and its temperature."""
+    first = load_run(run_key(graph_digest(to_arrays(graph, split=False)), pred.split, config, seed, "cpu"))
+    epochs = max(1, first.epochs - config.patience)
+    spare = pred.mask("val").nonzero()[0]  # the trainer demands one validation node
+    train = (pred.mask("train") | pred.mask("val")).index_fill(0, spare, False)
+    run = _Unstopped(graph, gu.Split(train, spare), replace(config, max_epochs=epochs), seed, "cpu").run()
+    return gu.make_calibrator("ts").fit(pred).transform(pred.replace(logits=run.logits))
