@@ -7,6 +7,7 @@ share adds b² to T. docs/local-calibration.md derives the interval, with the na
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from ..arrays import TINY, ArrayLike
 from ..errors import check_integer
 from .dependence import Redraws
 from .locality import FAR
-from .neighbourhoods import Block, Neighbourhoods, kernel_weights
+from .neighbourhoods import Neighbourhoods, kernel_weights
 from .nulls import NullTest
 from .outcomes import GlobalCurve, Outcomes
 
@@ -48,15 +49,23 @@ class LocalBias:
     per_node: Tensor = field(repr=False)
 
 
-def weights_of_others(near: Neighbourhoods, gamma: float) -> Iterator[tuple[Block, Tensor]]:
-    """Each block of queries, with kernel weights that leave the query itself out and sum to 1."""
+class Weights(NamedTuple):
+    """For a block of queries (`rows`), the weights of the nodes in their bin (`members`)."""
+
+    rows: slice
+    members: slice
+    values: Tensor
+
+
+def weights_of_others(near: Neighbourhoods, gamma: float) -> Iterator[Weights]:
+    """Kernel weights that leave the query itself out and sum to 1."""
     for block in near.blocks(near.queries):
         if block.distance.shape[1] > 1:
             itself = block.own[:, None]
             distance = block.distance.scatter_(1, itself, 2 * FAR)
             distance -= distance.amin(1, keepdim=True)  # so that the nearest other node's weight cannot underflow
             weights = kernel_weights(distance, gamma).scatter_(1, itself, 0)
-            yield block._replace(distance=weights), weights.div_(weights.sum(1, keepdim=True))
+            yield Weights(block.rows, block.members, weights.div_(weights.sum(1, keepdim=True)))
 
 
 def _variance_slope(columns: Tensor, pull: Tensor, queries: int, estimate: float, noise: float, graph: bool) -> float:
@@ -96,7 +105,7 @@ def _root(mean_square: float) -> float:
 def estimate_bias(
     near: Neighbourhoods,
     gamma: float,
-    blocks: Iterable[tuple[Block, Tensor]],
+    blocks: Iterable[Weights],
     outcomes: Outcomes,
     draws: int | Redraws,
 ) -> LocalBias:
@@ -105,9 +114,9 @@ def estimate_bias(
     own = columns[near.queries]
     around = torch.zeros_like(own)
     pull = columns.new_zeros(len(columns))
-    for block, weights in blocks:
-        around[block.rows] = weights @ columns[block.members]
-        pull[block.members] += own[block.rows, 0] @ weights  # a node moves T as the queries' neighbour...
+    for rows, members, weights in blocks:
+        around[rows] = weights @ columns[members]
+        pull[members] += own[rows, 0] @ weights  # a node moves T as the queries' neighbour...
     pull[near.queries] += around[:, 0]  # ...and as a query
 
     products = (own * around).cpu().numpy()

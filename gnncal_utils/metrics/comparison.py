@@ -13,7 +13,7 @@ from ..tools.streams import generator
 from .dependence import fit_shares
 from .fields import Fields, fields_of
 from .outcomes import Outcomes
-from .scores import brier_by_node, grouped_error, nll_by_node
+from .scores import brier_by_node, nll_by_node
 from .trend import Trend, cells_of
 
 COLUMNS = ["a", "b", "difference", "low", "high", "p_value"]
@@ -88,8 +88,9 @@ def _ece_row(a: Outcomes, b: Outcomes, bins: int, inflation: float, seed: int) -
     nodes = len(a.gap)
     sums = []  # for each model, its bins' total gaps
     noises = []  # and what each node adds to their noise
-    for outcomes in (a, b):
-        groups = bin_of(outcomes.confidence, bins)
+    used, places = np.unique(bin_of(np.r_[a.confidence, b.confidence], bins), return_inverse=True)
+    bins = len(used)  # bins that neither model uses play no part
+    for outcomes, groups in zip((a, b), np.split(places, 2), strict=True):
         total = np.bincount(groups, outcomes.gap, bins)
         centred = outcomes.gap - (total / (np.bincount(groups, minlength=bins) + 1))[groups]
         sums.append(total)
@@ -109,7 +110,7 @@ def _ece_row(a: Outcomes, b: Outcomes, bins: int, inflation: float, seed: int) -
     errors = [(np.abs(guess + noise) - np.abs(guess)) @ signs for guess in guesses]
     errors += [error - error.mean() for error in errors]  # the interval also holds the ECEs with their noise
 
-    first, second = (grouped_error(each.gap, bin_of(each.confidence, bins)) for each in (a, b))
+    first, second = (np.abs(total).sum() / nodes for total in sums)
     difference = second - first
     truths = difference - np.stack(errors)
     truths[np.abs(truths) < 1e-12] = 0

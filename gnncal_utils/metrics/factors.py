@@ -57,14 +57,16 @@ def node_factors(pred: Predictions, *, part: str = "test", bins: int = 15) -> pd
     [1.0, 0.5, 0.0]
     """
     check_predictions(pred)
-    nodes, (probs, labels) = indices(pred.mask(part)), pred.scored(part)
+    nodes = indices(pred.mask(part))
+    probs, labels = pred.scored(part)
     outcomes = Outcomes.of(probs, labels)
     table = pd.DataFrame({"confidence": outcomes.confidence, "correct": outcomes.correct}, pd.Index(nodes, name="node"))
     table["error"] = bin_gap(outcomes.confidence, outcomes.correct, bins)
     table["entropy"] = torch.special.entr(probs).sum(1).numpy()
     if pred.edge_index is not None:
         matrix = graph_of(pred, "node_factors")
-        rows, (confidence, predicted) = matrix[nodes], (values.numpy() for values in pred.probs.max(1))
+        rows = matrix[nodes]
+        confidence, predicted = (values.numpy() for values in pred.probs.max(1))
         table["degree"] = degree = degrees(rows)
         table["agreement"] = agreement(rows, predicted[nodes], predicted)
         table["relative_confidence"] = np.where(degree, confidence[nodes] - neighbour_mean(rows) @ confidence, 0)

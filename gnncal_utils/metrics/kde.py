@@ -11,7 +11,8 @@ GRID, STEP = np.linspace(-0.6, 1.6, 2**14, retstep=True)
 def _density(values: np.ndarray, width: float) -> np.ndarray:
     """A triweight estimate of standard deviation `width`, mirrored at 0 and 1."""
     position = (np.r_[values, np.where(values < 0.5, -values, 2 - values)] - GRID[0]) / STEP
-    below, share = np.floor(position).astype(int), position % 1
+    below = np.floor(position).astype(int)
+    share = position % 1
     mass = np.bincount(below, 1 - share, len(GRID)) + np.bincount(below + 1, share, len(GRID))
     reach = int(3 * width / STEP)
     kernel = 35 / (96 * width) * (1 - (np.arange(-reach, reach + 1) * STEP / (3 * width)) ** 2) ** 3
@@ -29,10 +30,12 @@ def kde_ece(probs: ArrayLike, labels: ArrayLike) -> float:
     0.25
     """
     outcomes = Outcomes.of(probs, labels)
-    confidence, correct = outcomes.confidence, outcomes.correct
+    confidence = outcomes.confidence
+    correct = outcomes.correct
     spread = confidence[correct].std() if correct.any() else 0
     width = max(spread * (2 * len(confidence)) ** -0.2, 2 * STEP)  # equal confidences still need a kernel
-    among_correct, overall = _density(confidence[correct], width), _density(confidence, width)
+    among_correct = _density(confidence[correct], width)
+    overall = _density(confidence, width)
     dense = np.maximum(among_correct, overall) > 1e-6
     right = np.minimum(1, correct.mean() * among_correct / np.where(overall > 0, overall, 1))
     error = np.where(dense, np.abs(GRID - right) * overall, 0)

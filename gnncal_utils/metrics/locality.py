@@ -36,7 +36,8 @@ class GraphLocality:
 
     def __init__(self, edge_index: ArrayLike, nodes: ArrayLike, kind: str = "hops", *, steps: int = 3) -> None:
         check_choice("kind", kind, ("hops", "diffusion"))
-        given, edges = as_part("nodes", nodes), as_edges(edge_index, math.inf)
+        given = as_part("nodes", nodes)
+        edges = as_edges(edge_index, math.inf)
         self.nodes = (given.nonzero()[:, 0] if given.dtype == torch.bool else given).numpy()
         self.matrix = adjacency(edges, 1 + max(self.nodes.max(initial=0), edges.numpy().max(initial=0)))
         self.points: np.ndarray | None = None

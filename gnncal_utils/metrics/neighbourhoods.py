@@ -68,10 +68,13 @@ class Neighbourhoods:
             self.queries = np.sort(generator(seed, 1).choice(len(groups), queries, replace=False))
 
     def blocks(self, queries: np.ndarray) -> Iterator[Block]:
-        rows, cuts = np.flatnonzero(self.outcomes.known.numpy())[self.order], queries.searchsorted(self.bounds)
+        """The distances from `queries` to the nodes of their bins, a few queries at a time."""
+        rows = np.flatnonzero(self.outcomes.known.numpy())[self.order]
+        cuts = queries.searchsorted(self.bounds)
         on_device = torch.as_tensor(queries, device=self.device)
         for start, stop, first, last in zip(self.bounds[:-1], self.bounds[1:], cuts[:-1], cuts[1:], strict=True):
-            measure, step = self.within(rows[start:stop]), max(32, BLOCK[self.device.type] // (stop - start))
+            measure = self.within(rows[start:stop])
+            step = max(32, BLOCK[self.device.type] // (stop - start))
             for low in range(first, last, step):
                 span = slice(low, min(low + step, last))
                 own = on_device[span] - start
@@ -146,9 +149,8 @@ class Neighbourhoods:
         target = 30.0 if ess is None else check_number("ess", ess, 1)
         if target > len(self.order):
             raise InputError(f"ess is {target:g}, but there are only {len(self.order)} nodes; lower ess, or pass gamma")
-        probes = self.queries[
-            :: max(1, min(int(len(self.queries) * self.most_ess / PROBE_PAIRS), len(self.queries) // 64))
-        ]
+        stride = min(int(len(self.queries) * self.most_ess / PROBE_PAIRS), len(self.queries) // 64)
+        probes = self.queries[:: max(1, stride)]
         kept = [block.distance for block in self.blocks(probes)]
 
         def mean_ess(log_gamma: float, blocks: Iterator[Tensor] | list[Tensor] = kept) -> float:
@@ -157,7 +159,8 @@ class Neighbourhoods:
 
         scale = torch.stack([block.masked_fill(block >= FAR, 0).mean() for block in kept]).mean()
         low, high = (math.log(float(scale) or 1) + shift for shift in (-20, 10))
-        least, most = mean_ess(low), mean_ess(high)
+        least = mean_ess(low)
+        most = mean_ess(high)
 
         def solve(aim: float) -> float:
             if not least < aim < most:

@@ -42,7 +42,7 @@ class NullTest:
         """From draws of the statistic. `smooth` fits a gamma distribution to them, where they are too few to count."""
         low, high = np.quantile(null, [0.025, 0.975])
         as_large = np.count_nonzero(null >= observed - 1e-6 * abs(observed) - 1e-12)
-        p_value = (1 + as_large) / (1 + len(null))
+        p_value = float((1 + as_large) / (1 + len(null)))
         if smooth and null.std() > 1e-9:
             fitted = pearson3(max(LEAST_SKEW, skew(null)), null.mean(), null.std(ddof=1))
             high = fitted.ppf(0.975)

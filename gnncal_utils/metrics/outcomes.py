@@ -60,7 +60,8 @@ class GlobalCurve:
 
     def __init__(self, outcomes: Outcomes) -> None:
         confidence = outcomes.confidence
-        low, high = confidence.min() - 1e-9, confidence.max() + 1e-9
+        low = confidence.min() - 1e-9
+        high = confidence.max() + 1e-9
         levels = np.linspace(0, 1, min(12, round(len(confidence) ** 0.2) + 1))[1:-1]
         inner = (np.quantile(confidence, levels) + low + levels * (high - low)) / 2  # between equal mass and width
         design = BSpline.design_matrix(confidence, np.r_[[low] * 4, inner, [high] * 4], 3).toarray()

@@ -93,7 +93,7 @@ class Regions:
         for name, values in pred.groups.items():
             codes, distinct = pd.factorize(values, sort=True)
             columns[f"group: {name}"] = pd.Categorical.from_codes(codes, [f"{name} = {value}" for value in distinct])
-        self.of_nodes = pd.DataFrame(columns)
+        self.of_nodes: pd.DataFrame = pd.DataFrame(columns)
 
         self.too_small: dict[str, int] = {}
         names = []
