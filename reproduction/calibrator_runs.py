@@ -130,10 +130,10 @@ def _jobs(datasets: list[str], most: int, backbones: int = 1, **more: tuple[int,
 
 STUDIES = {
     comparison: _jobs([*SEVEN, *HELD_OUT, *DESIGN], 5, backbones=2),
-    local_biases: _jobs(SEVEN, 5),
+    local_biases: _jobs(SEVEN, 2) + _jobs(SEVEN[:5], 5),
     rivals: _jobs([*SEVEN, *HELD_OUT], 1) + _jobs(["cora", "citeseer", "citeseer_full", "twitch_engb"], 5),
-    few_labels: _jobs(["cora", "citeseer", "citeseer_full", "twitch_engb"], 5, size=SIZES),
-    label_shares: _jobs(["cora", "citeseer", "pubmed"], 5, share=SHARES),
+    few_labels: _jobs(["cora", "citeseer", "citeseer_full", "twitch_engb"], 4, size=SIZES),
+    label_shares: _jobs(["cora", "citeseer"], 5, share=SHARES) + _jobs(["pubmed"], 1, share=SHARES),
 }
 
 

@@ -22,7 +22,7 @@ def calibrated(name, pred):
 
 def ignoring_features(classes, model, features, nodes=4000):
     """A calibrated model of the strength `model`, and features of the strength `features` that it did not read."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     labels = rng.integers(classes, size=nodes)
     truth = np.eye(classes)[labels]
     return gu.Predictions(
@@ -116,6 +116,11 @@ def test_a_validation_node_does_not_see_its_own_label(pred):
     disguised = corrupted.replace(logits=pred.logits * 1.01)  # no node is recognised, so none is left out
     assert nll_of_noise(corrupted) > np.log(4)
     assert nll_of_noise(disguised) < nll_of_noise(corrupted) - 0.03
+
+
+def test_the_trace_that_leaving_a_node_out_leaves_is_not_taken_for_evidence():
+    pred = ignoring_features(2, 1.5, 0).replace(features=np.ones((4000, 2)), split=gu.Split(val=range(4000)))
+    assert gu.nll(*calibrated("consensus_free", pred).scored("val")) > 0.99 * gu.nll(*pred.scored("val"))
 
 
 def test_a_second_run_of_the_model_that_rounds_differently_gives_the_same(pred):

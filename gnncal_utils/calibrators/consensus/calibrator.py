@@ -24,6 +24,9 @@ LEAST_NODES = 1000
 MOST_NODES = 10_000
 ROWS_AT_ONCE = 10_000
 STREAM = 60
+# Leaving a node out moves an opinion slightly away from its label. An opinion that hardly varies otherwise must not be
+# magnified, or the weights would read the label from that trace.
+LEAST_OPINION_SPREAD = 0.1
 
 
 def _table(supports: Supports, spreads: State, nodes: np.ndarray) -> Table:
@@ -47,7 +50,7 @@ class FreeConsensus(Calibrator):
     """
 
     name = "consensus_free"
-    summary = "weighs the model's logits with the neighbours, the features and the labels nearby"
+    summary = "weighs the model's logits with the other evidence at hand, such as neighbours or features"
     preserves_class = False
     uses = ("edges", "features", "embedding", "train")
 
@@ -87,7 +90,8 @@ class FreeConsensus(Calibrator):
     def _fit_weights(self, supports: Supports, val: Labelled, unlabelled: np.ndarray) -> State:
         spreads = {}
         for name, values in supports.of(unlabelled).items():
-            spreads[name] = (values - values.mean(1, keepdim=True)).std(correction=0).clamp(min=1e-3)
+            least = LEAST_OPINION_SPREAD if name.endswith(("_linear", "_curved")) else 1e-3
+            spreads[name] = (values - values.mean(1, keepdim=True)).std(correction=0).clamp(min=least)
         reference = _table(supports, spreads, unlabelled)
         weights, log_chances = weigh(_table(supports, spreads, val.nodes), val.labels.numpy(), reference)
         fitted = {"weights": torch.from_numpy(weights), "log_chances": torch.from_numpy(log_chances)}
@@ -148,5 +152,5 @@ class Consensus(FreeConsensus):
     """`consensus_free`, with the model's class put back on top wherever another overtook it."""
 
     name = "consensus"
-    summary = "raises a node's confidence where its neighbours, its features and the labels nearby agree with it"
+    summary = "sets each node's confidence by how well the evidence at hand, such as neighbours or features, agrees"
     preserves_class = True
