@@ -23,7 +23,7 @@ from .trend import Trend
 
 # How often each test may fault a calibrated model. Together they do so at most 5 % of the time (Bonferroni).
 BUDGET = {"overall": 0.015, "classes": 0.005, "local": 0.015, "regions": 0.015}
-# A model with only a global error is called locally miscalibrated at most 5 % of the time, too.
+# Once a global error is found, it is wrongly called local as well at most 5 % of the time.
 BEYOND_GLOBAL = 0.05 - BUDGET["local"]
 LEAST_FOR_LOCAL = 200
 KEPT_PAIRS = 2**25  # kernel weights that a `Checker` keeps between runs
