@@ -85,6 +85,6 @@ def regions(table: pd.DataFrame, ax: Axes) -> Axes:
         f"{textwrap.shorten(name, 60)} ({size:,})" for name, size in zip(table["region"], table["size"], strict=True)
     ]
     ax.set_yticks(rows, names, parse_math=False)
-    ax.set(xlabel="%", ylim=(len(table) - 0.5, -0.5))
+    ax.set(xlabel="accuracy and confidence (%)", ylim=(len(table) - 0.5, -0.5))
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
     return ax

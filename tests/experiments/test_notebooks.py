@@ -1,5 +1,6 @@
 """The notebooks, through papermill, nbval and an installed wheel."""
 
+import ast
 import json
 import os
 import re
@@ -11,6 +12,8 @@ import venv
 from pathlib import Path
 
 import nbformat
+import numpy as np
+import pandas as pd
 import pytest
 from torch_geometric.datasets import Planetoid
 
@@ -18,23 +21,44 @@ import gnncal_utils as gu
 from gnncal_utils.experiments import job
 from gnncal_utils.experiments.notebooks import execute, notebook_files
 from gnncal_utils.experiments.parameters import as_flag, as_number, as_seeds
+from reproduction.notebooks import is_stale
 
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = notebook_files()
+each_notebook = pytest.mark.parametrize(
+    "notebook", [nbformat.read(path, 4) for path in NOTEBOOKS], ids=[path.stem for path in NOTEBOOKS]
+)
+# A first cell for nbval's copy. With it, a notebook fails if it saves a figure with an unlabelled axis.
+DEMAND_LABELS = """
+import gnncal_utils as gu
+
+def save_labelled(study, figure, name, title, save=gu.experiments.Study.save_figure):
+    for ax in figure.axes:
+        assert ax.get_label() == "<colorbar>" or not ax.axison or (ax.get_xlabel() and ax.get_ylabel()), name
+    save(study, figure, name, title)
+
+gu.experiments.Study.save_figure = save_labelled
+"""
+
+
+def code_cells(notebook):
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
 
 
 def nbval(notebook, folder, environment):
     """On a copy, so that the figures do not land in the checkout."""
-    (folder / notebook.name).write_text(notebook.read_text())
-    line = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", "-q", "-x", notebook.name]
+    nbformat.write(notebook, folder / "copy.ipynb")
+    line = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", "-q", "-x", "copy.ipynb"]
     return subprocess.run(line, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("notebooks", [NOTEBOOKS[:4] + NOTEBOOKS[6:], NOTEBOOKS[4:6]], ids=["1-4, 7", "5, 6"])
-def test_nbval_on_cora_from_an_empty_run_store(notebooks, folder, tmp_path):
-    for notebook in notebooks:
+@pytest.mark.parametrize("paths", [NOTEBOOKS[:4] + NOTEBOOKS[6:], NOTEBOOKS[4:6]], ids=["1-4, 7", "5, 6"])
+def test_nbval_on_cora_from_an_empty_run_store(paths, folder, tmp_path):
+    for path in paths:
+        notebook = nbformat.read(path, 4)
+        notebook.cells.insert(0, nbformat.v4.new_code_cell(DEMAND_LABELS))
         result = nbval(notebook, tmp_path, {"GNNCAL_DATA": str(folder("GNNCAL_DATA").resolve())})
-        assert result.returncode == 0, result.stdout[-4000:]
+        assert result.returncode == 0, f"{path.name}: {result.stdout[-4000:]}"
         assert re.search(r"\d+ passed", result.stdout)
 
 
@@ -43,22 +67,89 @@ def test_nbval_notices_a_changed_ece_formula(tmp_path):
     by_hand = next(place for place, cell in enumerate(notebook.cells) if "by_hand" in cell.source)
     change = nbformat.v4.new_code_cell("ece = gu.ece\ngu.ece = lambda *given, bins: ece(*given, bins=1)")
     notebook.cells = [*notebook.cells[:by_hand], change, notebook.cells[by_hand]]
-    nbformat.write(notebook, tmp_path / "changed.ipynb")
-    result = nbval(tmp_path / "changed.ipynb", tmp_path, {})
+    result = nbval(notebook, tmp_path, {})
     assert result.returncode == 1
     assert "by gu.ece 0.0833" in result.stdout
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_committed_notebooks_are_executed_on_cora_with_public_names(path):
-    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+@each_notebook
+def test_committed_outputs_are_those_of_the_code_on_cora(notebook):
+    assert not is_stale(notebook), "the code has changed since it was executed: run `make notebooks`"
+    cells = code_cells(notebook)
     assert cells[0].metadata.tags == ["parameters"]
-    assert all(cell.execution_count for cell in cells)
     assert "cora: profile quick" in cells[1].outputs[0].data["text/plain"]
     assert not any(out.output_type == "error" or out.get("name") == "stderr" for cell in cells for out in cell.outputs)
-    source = "\n".join(cell.source for cell in cells)
+
+
+@pytest.mark.parametrize(
+    ("change", "stale"),
+    [
+        (lambda cells: cells[0].update(source="# Other prose"), False),
+        (lambda cells: cells[-1].update(source="pass"), True),
+        (lambda cells: cells[-1].update(execution_count=99), True),
+        (lambda cells: cells.pop(), True),
+    ],
+    ids=["prose", "code", "a cell run again", "a cell removed"],
+)
+def test_what_makes_outputs_stale(change, stale):
+    notebook = nbformat.read(NOTEBOOKS[0], 4)
+    change(notebook.cells)
+    assert is_stale(notebook) == stale
+
+
+@each_notebook
+def test_nbval_compares_a_result_of_the_package(notebook):
+    compared = [cell for cell in code_cells(notebook) if "nbval-ignore-output" not in cell.metadata.get("tags", [])]
+    assert any(cell.outputs and re.search(r"\bgu\.(?!plots)", cell.source) for cell in compared)
+
+
+@each_notebook
+def test_only_names_that_the_api_page_lists_are_used(notebook):
+    source = "\n".join(cell.source for cell in code_cells(notebook))
     assert set(re.findall(r"\bgu\.(\w+)", source)) <= set(gu.__all__)
     assert not re.search(r"\._[a-z]|from gnncal_utils", source)
+    listed = re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs/api.md").read_text())))
+    used = re.findall(r"\b(?:gu\.plots|gu\.experiments|gu|study\.tuning|study|report|pred)\.(\w+)", source)
+    assert set(used) - set(listed) == set()
+
+
+@each_notebook
+def test_a_question_gets_a_computed_answer_and_then_the_checks(notebook):
+    assert notebook.cells[0].source.splitlines()[0].endswith("?")
+    prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    assert re.findall(r"^## (.*)", prose, re.MULTILINE)[-2:] == ["Answer", "Regression checks"]
+    *others, answer, checks = code_cells(notebook)
+    assert any(out.get("name") == "stdout" for out in answer.outputs)
+    assert not any(re.search(r"^\s*assert ", cell.source, re.MULTILINE) for cell in [*others, answer])
+    assert all(node.msg for node in ast.walk(ast.parse(checks.source)) if isinstance(node, ast.Assert))
+
+
+@each_notebook
+@pytest.mark.parametrize("changed", [{"dataset": "other/cora.npz"}, {"profile": "paper"}, {"seeds": [7]}], ids=str)
+def test_the_checks_read_no_result_under_other_parameters(notebook, changed):
+    cells = code_cells(notebook)
+    variables = {}
+    exec(cells[0].source, variables)
+    exec(cells[-1].source, variables | changed)
+    with pytest.raises(NameError):
+        exec(cells[-1].source, variables)
+
+
+@each_notebook
+def test_tables_have_captions_and_progress_bars_have_names(notebook):
+    for cell in code_cells(notebook):
+        for page in (out.data.get("text/html", "") for out in cell.outputs if "data" in out):
+            assert page.count('class="dataframe"') <= page.count("<caption")
+        calls = [node for node in ast.walk(ast.parse(cell.source)) if isinstance(node, ast.Call)]
+        assert all(len(call.args) == 2 for call in calls if ast.unparse(call.func) == "tqdm")
+
+
+def test_a_captioned_table_is_whole_and_its_text_stays_text():
+    table = pd.DataFrame({"id": ["<b>" + "x" * 200] * 100, "ece": [1.234, np.nan] * 50, "p": [0.0004, np.nan] * 50})
+    page = gu.plots.captioned(table, "<i>Errors", digits=1)._repr_html_()
+    assert "&lt;i&gt;Errors</caption>" in page
+    assert page.count("&lt;b&gt;" + "x" * 200) == 100
+    assert [page.count(f"<td>{text}</td>") for text in ("1.2", "&lt;0.001", "")] == [50, 50, 100]
 
 
 def test_an_installed_wheel_runs_everything_with_a_foreign_python3_kernel(pred, tmp_path):

@@ -76,7 +76,9 @@ def test_another_model_is_named_and_nothing_speaks_of_cora(run):
 def test_other_settings_fail_no_check_and_a_rerun_leaves_no_old_calibrator(run, capsys):
     shutil.copy(TINY, "cora.npz")
     variables = run(dataset="cora.npz", weight_decay=0.01)
-    assert "Not as with the example's default settings" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "As the model is:" in printed
+    assert "usual for the example" not in printed
     assert Path("output/cora/calibrator.npz").exists()
     assert list(variables["pred"].groups) == ["features"]
     run(f"{OWN_MODEL}{NO_VALIDATION}.replace(name='GAT')\nstudy.graph", dataset="cora.npz")
