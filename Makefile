@@ -4,7 +4,9 @@ DEVICE ?= cpu
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 SWEEP := $(BIN)/gnncal sweep --profile paper --out results $(ARGS)
-LARGER := --dataset pubmed --dataset photo --dataset computers --dataset cs --dataset physics
+FURTHER := $(BIN)/python -m reproduction.further_runs
+PLANETOID := cora citeseer pubmed
+LARGER := cs pubmed photo physics computers
 
 .PHONY: run test lab bench docs notebooks reproduce
 
@@ -31,13 +33,18 @@ docs: .venv/base
 notebooks: .venv/base
 	$(BIN)/python -m reproduction.notebooks
 
-# Adds whatever results/ lacks.
+# Adds whatever results/ lacks, and may be stopped and run again. docs/reproduction.md counts what is missing.
 reproduce: .venv/base
-	$(SWEEP) --protocol ferrini --dataset cora --dataset citeseer --dataset pubmed
+	$(SWEEP) --protocol ferrini $(PLANETOID:%=--dataset %)
+	$(SWEEP) --protocol ferrini --dataset cora --recipe inferred
+	$(FURTHER) ferrini $(PLANETOID)
 	$(SWEEP) --protocol hsu --dataset cora --dataset citeseer
-	$(SWEEP) --protocol hsu $(LARGER) --backbone gcn --runs 15
-	$(SWEEP) --protocol hsu $(LARGER) --backbone gat --runs 5
+	$(SWEEP) --protocol hsu $(PLANETOID:%=--dataset %) --runs 15 --recipe inferred
+	$(SWEEP) --protocol hsu $(LARGER:%=--dataset %) --runs 15
 	$(SWEEP) --protocol hsu --dataset tolokers --dataset chameleon_filtered --backbone gcn --runs 5
+	$(FURTHER) local cora citeseer $(LARGER)
+	$(FURTHER) appendix cora citeseer $(LARGER)
+	$(BIN)/python -m reproduction
 
 .venv/base: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

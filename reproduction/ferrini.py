@@ -5,7 +5,7 @@ import pandas as pd
 import gnncal_utils as gu
 from gnncal_utils.experiments.ferrini import SETTINGS
 
-from .sources import PLANETOID, cells, markdown, runs, spread, summary
+from .sources import PLANETOID, cells, markdown, runs, spread
 
 FIVE = ["cagcn", "gats", "au_ls", "scar", "tuned"]
 
@@ -13,21 +13,34 @@ FIVE = ["cagcn", "gats", "au_ls", "scar", "tuned"]
 def choices() -> str:
     rows = []
     for dataset in PLANETOID:
-        grid = runs(f"ferrini-grid-{dataset}").groupby(["stage", *SETTINGS]).mean(numeric_only=True)
-        first, second = grid.loc[1], grid.loc[2]
-        for rule, stage, best in (
-            ("grid, by accuracy", first, first["val_accuracy"].idxmax()),
-            ("grid, by ECE", first, first["val_ece"].idxmin()),
-            ("grid, by NLL (`grid`)", first, first["val_nll"].idxmin()),
-            ("second stage, by NLL (`tuned`)", second, second["val_nll"].idxmin()),
-        ):
-            settings = {
-                name: f"{value:g}" if name != "normalize" else value for name, value in zip(SETTINGS, best, strict=True)
-            }
+        grid = runs(f"ferrini-grid-{dataset}")
+        first = grid.query("stage == 1")
+        rules = [
+            ("grid, by accuracy", first, "val_error"),
+            ("grid, by ECE", first, "val_ece"),
+            ("grid, by NLL (`grid`)", first, "val_nll"),
+            ("second stage, by NLL (`tuned`)", grid.query("stage == 2"), "val_nll"),
+        ]
+        if "raw_grid" in set(runs(f"ferrini-global-{dataset}")["method"]):  # so the raw grid is complete
+            raw = runs(f"ferrini-rawgrid-{dataset}")
+            rules += [("raw grid, by accuracy", raw, "val_error"), ("raw grid, by NLL (`raw_grid`)", raw, "val_nll")]
+        for rule, stage, measure in rules:
+            means = stage.assign(val_error=-stage["val_accuracy"]).groupby(SETTINGS).mean(numeric_only=True)
+            best = means[measure].idxmin()
+            settings = dict(zip(SETTINGS, map(str, best), strict=True))
             rows.append(
-                {"dataset": dataset, "choice": rule, **settings, **(100 * stage.loc[best, ["accuracy", "ece"]])}
+                {"dataset": dataset, "choice": rule, **settings, **(100 * means.loc[best, ["accuracy", "ece"]])}
             )
     return markdown(pd.DataFrame(rows))
+
+
+def tuning_gain() -> str:
+    methods = ["uncalibrated", "grid", "tuned", "raw_grid", "gats", "scar"]
+    means = 100 * runs("ferrini-global-*").groupby(["method", "dataset"])[["ece", "accuracy", "ece_high"]].mean()
+    table = means.apply(lambda row: "{ece:.1f} at {accuracy:.1f}".format(**row), axis=1).unstack()
+    table = table.reindex(methods)[PLANETOID].fillna("not run")
+    table.loc["a calibrated model, 39 times in 40"] = means.loc["tuned", "ece_high"].map("under {:.1f}".format)
+    return markdown(table)
 
 
 def table1() -> str:
@@ -44,69 +57,99 @@ def table1() -> str:
         rows.setdefault(method, {}).update(
             {dataset: cell, f"{dataset}: floor, accuracy": "{:.1f}, {:.1f}".format(*more)}
         )
-    order = [*FIVE, "uncalibrated", "raw", "grid"]
+    order = [*FIVE, "uncalibrated", "raw", "grid", "raw_grid"]
     table = pd.DataFrame(rows).T.loc[order + sorted(set(rows) - set(order))]
     columns = [column for dataset in PLANETOID for column in (dataset, f"{dataset}: floor, accuracy")]
     return markdown(table[columns].rename_axis("method"))
 
 
-def _lce(dataset: str) -> pd.DataFrame:
-    rows = runs(f"ferrini-local-{dataset}").dropna(subset="gamma")
-    groups = rows.assign(gamma=rows["gamma"].map("{:g}".format)).groupby(["method", "gamma", "bins"])
+def _lce(rows: pd.DataFrame) -> pd.DataFrame:
+    """The cells of Tables 2 and 3 for one model and reading."""
+    groups = rows.dropna(subset="gamma").groupby(["gamma", "bins"])
     values = {
         "LCE": groups["lce"].apply(lambda lce: spread(100 * lce)),
         "floor": 100 * groups["floor"].mean(),
-        "ESS": groups["ess"].mean().map(lambda ess: f"{ess:.1f} †" if ess < 30 else f"{ess:.1f}"),
+        "ESS": groups["ess"].mean(),
     }
-    return pd.concat([pd.DataFrame(values).loc[model].add_prefix(f"{model} ") for model in ("tuned", "raw")], axis=1)
+    return pd.DataFrame(values)
+
+
+def _judged(*, inferred: bool) -> pd.DataFrame:
+    """Tables 2 and 3 as text, with the misses in bold."""
+    table = cells(inferred=inferred).query("paper == 'ferrini' and table > 1")
+    text = table["mean"].map("{:.2f}".format)
+    table = table.assign(text=text.where(table["near"], "**" + text + "**"))
+    return table.pivot(index=["gamma", "bins"], columns="metric", values="text")
 
 
 def tables2_3() -> str:
-    table = _lce("cora")
-    for metric in ("lce", "ess"):
-        quoted = cells().query("metric == @metric").sort_values(["gamma", "bins"])
-        table[f"quoted {metric.upper()}"] = [
-            f"{mean:.2f} ± {sd:.2f}" for mean, sd in quoted[["mean_quoted", "sd_quoted"]].to_numpy()
-        ]
-    return markdown(table)
+    quoted = cells().query("paper == 'ferrini' and table > 1").set_index(["metric", "gamma", "bins"])
+    quoted = quoted.apply(lambda cell: "{mean_quoted:.2f} ± {sd_quoted:.2f}".format(**cell), axis=1)
+    written = _judged(inferred=False)
+    inferred = _judged(inferred=True)
+    columns = {
+        "published LCE": quoted["lce"],
+        "LCE as written": written["lce"],
+        "floor as written": _lce(runs("ferrini-local-cora").query("method == 'tuned'"))["floor"],
+        "LCE inferred": inferred["lce"],
+        "floor inferred": _lce(runs("inferred-local-cora"))["floor"],
+        "published ESS": quoted["ess"],
+        "ESS as written": written["ess"],
+        "ESS inferred": inferred["ess"],
+    }
+    return markdown(pd.DataFrame(columns).rename(index="{:g}".format, level="gamma"))
 
 
 def tables2_3_others() -> str:
-    return markdown(
-        pd.concat({dataset: _lce(dataset).xs(15, level="bins") for dataset in PLANETOID[1:]}, names=["dataset"])
-    )
+    parts = {}
+    for (dataset, model), rows in runs("ferrini-local-*").groupby(["dataset", "method"]):
+        if (dataset, model) != ("cora", "tuned"):
+            parts[dataset, model] = _lce(rows).xs(15, level="bins").rename(index="{:g}".format)
+    return markdown(pd.concat(parts, names=["dataset", "model"]))
+
+
+def floor_shares() -> pd.Series:
+    """For each inferred cell of Table 2, the floor as a percentage of the LCE."""
+    means = runs("inferred-local-cora").groupby(["gamma", "bins"])[["lce", "floor"]].mean()
+    return 100 * means["floor"] / means["lce"]
 
 
 def ferrini_count() -> str:
-    counts = cells().query("paper == 'ferrini'").groupby("table")["near"].agg(["sum", "size"])
-    each = ", ".join(f"{near} of {size} in Table {table}" for table, (near, size) in counts.iterrows())
-    raw = summary().query("dataset == 'cora' and method == 'raw'")[["metric", "bins", "gamma", "mean"]]
-    both = cells().query("paper == 'ferrini' and table > 1").drop(columns="mean").merge(raw)
-    lce, ess = ((both["mean"] - both["mean_quoted"]).abs() <= 2 * both["sd_quoted"]).groupby(both["table"]).sum()
-    return (
-        f"Within two published standard deviations: {each}. "
-        f"With the two-layer GCN on raw features in place of the tuned one, Table 2 has {lce} and Table 3 has {ess}."
-    )
+    rows = {}
+    for title, inferred in (("as written", False), ("inferred", True)):
+        tables = cells(inferred=inferred).query("paper == 'ferrini'").groupby("table")["near"]
+        rows[title] = tables.apply(lambda near: f"{near.sum()} of {len(near)}")
+    table = pd.DataFrame(rows).T.add_prefix("Table ").rename_axis(index="cells that match", columns=None)
+    table.loc["inferred", "Table 1"] = "no change"
+    return markdown(table)
+
+
+def tuned_local_tests() -> pd.DataFrame:
+    """The tuned GCNs' rows at an ESS of 30, with whether a local error is `found` after correcting for many tests."""
+    rows = runs("ferrini-local-*").query("method == 'tuned' and gamma.isna() and on_graph == 1")
+    return rows.assign(found=gu.adjust_p_values(rows["local_p"]) <= 0.05)
 
 
 def locality() -> str:
-    tests = runs("ferrini-local-*").query("dataset in @PLANETOID and method == 'tuned' and gamma.isna()")
-    tests = tests.assign(adjusted=gu.adjust_p_values(tests["local_p"]))
     rows = []
     for dataset in PLANETOID:
-        local = tests.query("dataset == @dataset")
+        local = tuned_local_tests().query("dataset == @dataset")
+        if local.empty:
+            continue
         overall = runs(f"ferrini-global-{dataset}").query("method == 'tuned'")
         means = {
-            "ECE": overall["ece"],
-            "its floor": overall["ece_floor"],
-            "LCE": local["lce"],
-            "LCE's floor": local["floor"],
+            "LCE": local["lce"].mean(),
+            "its floor": local["floor"].mean(),
+            "overall gap": (overall["confidence"] - overall["accuracy"]).abs().mean(),
+            "local bias": max(0, local["local_mean_square"].mean()) ** 0.5,
         }
-        row = {"dataset": dataset} | {name: 100 * values.mean() for name, values in means.items()}
-        row["overall gap"] = 100 * (overall["confidence"] - overall["accuracy"]).abs().mean()
-        found = f"{(local['adjusted'] <= 0.05).sum()} of {len(local)}"
-        rows.append(row | {"local bias": spread(100 * local["local_bias"]), "seeds with a local error": found})
-    return markdown(pd.DataFrame(rows))
+        row = {"dataset": dataset} | {name: 100 * value for name, value in means.items()}
+        rows.append(row | {"seeds with a local error": f"{local['found'].sum()} of {len(local)}"})
+    shares = floor_shares()
+    return (
+        f"In the 18 inferred cells of Table 2, the floor is {shares.min():.0f} to {shares.max():.0f} % of the LCE. "
+        f"The tuned GCNs, as written and at a mean ESS of 30:\n\n{markdown(pd.DataFrame(rows), 1)}"
+    )
 
 
-BLOCKS = (choices, table1, tables2_3, tables2_3_others, ferrini_count, locality)
+BLOCKS = (choices, tuning_gain, table1, tables2_3, tables2_3_others, ferrini_count, locality)

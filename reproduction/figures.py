@@ -21,7 +21,7 @@ def headline() -> Figure:
     gu.plots.against_floor(table, first, label="ECE (%) on Cora, mean ± sd of 10 seeds")
     first.set_title("Ferrini's Table 1 against its noise floor", pad=22)
 
-    curve = runs("ferrini-local-cora").query("method == 'raw' and bins == 15").groupby("gamma").mean(numeric_only=True)
+    curve = runs("inferred-local-cora").query("bins == 15").groupby("gamma").mean(numeric_only=True)
     gu.plots.floor_curve(curve.rename(columns={"lce": "observed"}), second)
     second.plot(
         *cells().query("metric == 'lce' and bins == 15")[["gamma", "mean_quoted"]].to_numpy().T,
@@ -30,7 +30,7 @@ def headline() -> Figure:
         ms=4.5,
         label="quoted",
     )
-    second.set(xscale="log", xlabel="bandwidth γ (Cora, two-layer GCN, raw features)", ylabel="LCE (%)", ylim=0)
+    second.set(xscale="log", xlabel="bandwidth γ (Cora, with the inferred kernel)", ylabel="LCE (%)", ylim=0)
     second.set_xticks(curve.index, [f"{gamma:g}" for gamma in curve.index])
     second.set_title("Their local error against its noise floor", pad=22)
 
@@ -51,14 +51,16 @@ def headline() -> Figure:
 
 def hsu_cells() -> Figure:
     figure = Figure((8, 3.6))
-    ax, table = figure.subplots(), compared()
+    ax = figure.subplots()
+    parts = {
+        "GCN": compared().query("backbone == 'gcn'"),
+        "GAT": compared().query("backbone == 'gat'"),
+        "GAT, inferred": compared(inferred=True).query("recipe == 'inferred'"),
+    }
     ax.axhspan(-2, 2, color="0.87", linewidth=0)
-    for backbone, shift, marker in (("gcn", -0.2, "o"), ("gat", 0.2, "^")):
-        part = table.query("backbone == @backbone")
-        x = part["dataset"].map(SEVEN.index) + shift + (part["table"] - 5.5) * 0.05
-        ax.scatter(
-            x, (part["mean"] - part["mean_quoted"]) / part["sd_quoted"], 9, marker=marker, label=backbone.upper()
-        )
+    for (label, part), shift, marker in zip(parts.items(), (-0.28, 0, 0.28), "o^s", strict=True):
+        x = part["dataset"].map(SEVEN.index) + shift + (part["table"] - 5.5) * 0.04
+        ax.scatter(x, (part["mean"] - part["mean_quoted"]) / part["sd_quoted"], 9, marker=marker, label=label)
     ax.set_xticks(range(len(SEVEN)), SEVEN)
     ax.set(
         ylabel="ours − published, in published sd",

@@ -4,7 +4,6 @@ Usage: python -m reproduction.further_runs STUDY DATASET... [--backbone gcn] [--
 """
 
 import argparse
-import warnings
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -19,7 +18,7 @@ import pandas as pd
 import gnncal_utils as gu
 from gnncal_utils.experiments import ferrini, hsu, tuned_options
 from gnncal_utils.experiments.ledger import Ledger
-from gnncal_utils.experiments.measures import FERRINI_BINS, Rows, scores
+from gnncal_utils.experiments.measures import FERRINI_BINS, Rows, bias_columns, fitted, scored_with_vectors, scores
 from gnncal_utils.experiments.profiles import PROFILES
 from gnncal_utils.experiments.runner import Job, Measure, Runner
 from gnncal_utils.experiments.workers import Workers
@@ -31,22 +30,12 @@ SURE = 0.9  # Appendix E's "high confidence"
 CLOSE = 0.1  # Appendix H's "around zero" relative confidence
 
 
-def _fitted(pred: gu.Predictions, name: str, **options: Any) -> Any:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", gu.CalibrationWarning)  # the row shows what a poor fit does
-        return gu.make_calibrator(name, **options).fit(pred)
-
-
 def local_test(pred: gu.Predictions, seed: int, device: str) -> Rows:
     """The local bias after temperature scaling: with linked nodes free to err together, and taken as independent."""
-    pred = _fitted(pred, "ts").transform(pred)
-    nulls = {"graph": {"edge_index": pred.edge_index, "nodes": pred.mask()}, "independent": {}}
-    options = {"ess": 30, "queries": PAPER.queries, "draws": 99, "seed": seed, "device": device}
-    rows = []
-    for name, graph in nulls.items():
-        bias = gu.local_bias(*pred.scored(), pred.embedding[pred.mask()], **options, **graph)
-        rows.append({"null_model": name, "local_mean_square": bias.mean_square, "local_p": bias.test.p_value})
-    return rows
+    rows = scored_with_vectors(fitted(pred, "ts").transform(pred))
+    options = {"queries": PAPER.queries, "seed": seed, "device": device}
+    linked = bias_columns(rows, edge_index=pred.edge_index, nodes=pred.mask(), **options)
+    return [linked | {"on_graph": 1}, bias_columns(rows, **options) | {"on_graph": 0}]
 
 
 def _weights_by_rank(gats: Any) -> dict[str, float]:
@@ -64,16 +53,14 @@ def on_a_share(
     """Appendices D to F: a calibrator that is fitted on a random `share` of the validation nodes."""
     val = np.random.default_rng(seed).permutation(np.flatnonzero(pred.split.val))
     val = val[: round(share * len(val))]
-    fitted = _fitted(
-        pred.replace(split=gu.Split(pred.split.train, val)), calibrator, seed=seed, device=device, **options
-    )
-    probs, labels = fitted.transform(pred).scored()
+    model = fitted(pred.replace(split=gu.Split(pred.split.train, val)), calibrator, seed=seed, device=device, **options)
+    probs, labels = model.transform(pred).scored()
     confidence, predicted = probs.max(1)
     gaps = (confidence - (predicted == labels).float())[confidence >= SURE]
     row = {"val_nodes": len(val), "ece": gu.ece(probs, labels), "nll": gu.nll(probs, labels)}
     row |= {"sure_nodes": len(gaps), "sure_gap": float(gaps.mean())}
-    if "theta" in fitted.state:
-        row |= _weights_by_rank(fitted)
+    if "theta" in model.state:
+        row |= _weights_by_rank(model)
     return [row]
 
 

@@ -5,8 +5,10 @@ import textwrap
 import pandas as pd
 
 from . import calibrator_tables as ours
-from .hsu import PAIR, compared
+from .ferrini import floor_shares
+from .hsu import compared, local_tests
 from .sources import HELD_OUT, SEVEN, markdown, runs
+from .units import PAIR, span
 
 METRICS = ["nll", "brier", "accuracy", "ece", "ece_floor", "local_bias"]
 READ_FEATURES = ("support_ts", "support_stack", "consensus", "consensus_free", "auto", "gets")
@@ -25,6 +27,8 @@ def all_calibrators() -> str:
     rows = {}
     for method in [*runs("hsu-*")["method"].unique(), "ts (Hsu's)"]:
         scores = _first_runs(method)
+        if len(scores) < len(gats):  # a mean over fewer graphs would not compare with the others
+            continue
         changes = (scores[METRICS[:2]] / gats[METRICS[:2]] - 1).mean().rename(titles).add_suffix(" against GATS (%)")
         label = f"{method} (reads features)" if method in READ_FEATURES else method
         rows[label] = 100 * pd.concat([changes, scores[METRICS[2:]].mean().rename(titles)])
@@ -37,31 +41,33 @@ def _noise() -> str:
     band = 100 * table1[["ece_low", "ece_high"]].mean()
     return (
         "**Much of a published error is noise.** On Cora's 1,000 test nodes a perfectly calibrated model scores an "
-        f"ECE of {band['ece_low']:.1f} to {band['ece_high']:.1f} %. The five methods of Ferrini's Table 1, rerun, "
-        f"score {errors.min():.1f} to {errors.max():.1f} % (10 seeds)."
+        f"ECE of {band['ece_low']:.1f} to {band['ece_high']:.1f} %, if its nodes err independently. The five methods "
+        f"of Ferrini's Table 1, rerun, score {errors.min():.1f} to {errors.max():.1f} % (10 seeds)."
     )
 
 
 def _local_error() -> str:
-    tuned = runs("ferrini-local-*").query("method == 'tuned' and gamma.isna()")
-    scaled = runs("hsu-*").query(f"method == 'ts' and recipe == 'default' and seed < 5 and dataset in {SEVEN}")
-    cora = 100 * tuned.query("dataset == 'cora'")[["lce", "floor"]].mean()
-    found = [f"{(rows['local_p'] <= 0.05).sum()} of {len(rows)}" for rows in (tuned, scaled)]
-    bias = ours.local_bias_by_graph().mean()
+    shares = floor_shares()
+    scaled = local_tests()
+    found = scaled.groupby("dataset")["found"].sum()
     return (
-        f"**LCE overstates local error, but local error exists.** The tuned GCN's LCE on Cora is {cora['lce']:.1f} %, "
-        f"where a calibrated model scores {cora['floor']:.1f} %. A test that removes noise and global error finds "
-        f"local error in {found[0]} tuned runs and {found[1]} temperature-scaled ones, but it takes nodes as "
-        "independent, and so overstates. Allowing for neighbours that err together leaves a local bias of "
-        f"{bias['`ts`']:.1f} points after temperature scaling."
+        "**LCE overstates local error, though some exists.** Where our rerun comes closest to Ferrini's Table 2, "
+        f"a calibrated model scores {shares.min():.0f} to {shares.max():.0f} % of the LCE. A test that removes noise "
+        "and global error, and lets neighbours err together, finds local error in "
+        f"{found.sum()} of {len(scaled)} temperature-scaled runs on {len(found)} graphs, {found.max()} of them on "
+        f"{found.idxmax().capitalize()}."
     )
 
 
 def _hsu_cells() -> str:
-    near = compared()["near"]
+    written = compared()
+    inferred = compared(inferred=True)["near"]
     return (
-        f"**Hsu's tables mostly reproduce.** {near.sum()} of {len(near)} cells on seven graphs lie within two "
-        "published standard deviations (5 to 75 runs a cell)."
+        f"**Hsu's tables mostly reproduce.** {written['near'].sum()} of {len(written)} cells on seven graphs lie "
+        f"within two published standard deviations ({span(written['runs'])} runs a cell), and {inferred.sum()} "
+        "with a GAT setting that we inferred from those same numbers. That count tests the backbones, and temperature "
+        "scaling in every calibrator's place would pass as well. GATS's lead in ECE over its three closest rivals is "
+        "not significant."
     )
 
 

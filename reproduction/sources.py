@@ -27,18 +27,29 @@ def summary() -> pd.DataFrame:
     return summarise(ROOT / "results")
 
 
+def is_near(table: pd.DataFrame) -> pd.Series:
+    """Whether ours is within two published standard deviations or, where that is wider, the printed rounding."""
+    return (table["mean"] - table["mean_quoted"]).abs() <= (2 * table["sd_quoted"]).clip(lower=0.005)
+
+
 @cache
-def cells() -> pd.DataFrame:
-    """Each published cell (`mean_quoted`, `sd_quoted`) with ours, and whether ours is within two published sd."""
+def cells(*, inferred: bool = False) -> pd.DataFrame:
+    """Each published cell (`mean_quoted`, `sd_quoted`) with ours, and whether ours `is_near`.
+
+    With `inferred`, a cell that was rerun with an inferred setting has that rerun as ours.
+    """
     keys = ["paper", "dataset", "backbone", "method", "metric", "bins", "gamma"]
     quoted = gu.experiments.published().astype({"bins": "Int64"})
-    both = quoted.merge(summary().query("recipe == 'published'"), on=keys, suffixes=("_quoted", ""))
-    return both.assign(near=(both["mean"] - both["mean_quoted"]).abs() <= 2 * both["sd_quoted"])
+    recipes = ["inferred", "published"] if inferred else ["published"]
+    ours = pd.concat(summary()[summary()["recipe"] == recipe] for recipe in recipes).drop_duplicates(keys)
+    both = quoted.merge(ours, on=keys, suffixes=("_quoted", ""))
+    return both.assign(near=is_near(both))
 
 
 def in_order(table: pd.DataFrame) -> pd.DataFrame:
     """Rows by data set and backbone, as the docs list them."""
     order = {name: place for place, name in enumerate([*SEVEN, "corafull", *DESIGN, *HELD_OUT, *BACKBONES])}
+    order["gat, inferred"] = len(order)
     return table.sort_index(key=lambda level: level.map(order))
 
 

@@ -1,41 +1,53 @@
 """What is measured on a trained run. Each function gives rows of fractions, and can be sent to a worker.
 
-Floors and p-values take nodes to be independent, as in the rows that sweeps have stored, except those of the factors.
+In a row with `on_graph` 1, floors and p-values let linked nodes err together. Elsewhere they take nodes to be
+independent, so that new rows can be averaged with those that sweeps have stored.
 """
 
 import warnings
 from typing import Any
+
+from torch import Tensor
 
 from ..calibrators.registry import make_calibrator
 from ..errors import CalibrationWarning
 from ..metrics.bias import local_bias
 from ..metrics.factors import LEVELS, factor_test
 from ..metrics.kde import kde_ece
-from ..metrics.local import lce, lce_table, lce_test
 from ..metrics.nulls import ece_test
 from ..metrics.scores import accuracy, brier, classwise_ece, ece, nll
 from ..predictions import Predictions
 
 Rows = list[dict[str, Any]]
 FERRINI_BINS = 20
+LOCAL_DRAWS = 99
+ON_GRAPH = {"on_graph": 1}
 
 
-def _local(pred: Predictions, seed: int, device: str, queries: int) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The arguments of a local metric on the test nodes."""
-    embedding = pred.logits if pred.embedding is None else pred.embedding
-    return (*pred.scored(), embedding[pred.mask()]), {"queries": queries, "seed": seed, "device": device}
+def scored_with_vectors(pred: Predictions, embedding: str = "hidden") -> tuple[Tensor, Tensor, Tensor]:
+    """The test nodes' probabilities, labels, and `hidden` layer or `logits`."""
+    vectors = pred.logits if embedding == "logits" or pred.embedding is None else pred.embedding
+    return (*pred.scored(), vectors[pred.mask()])
 
 
-def _bias(arguments: tuple[Any, ...], options: dict[str, Any]) -> dict[str, float]:
+def bias_columns(rows: tuple[Tensor, Tensor, Tensor], **options: Any) -> dict[str, float]:
+    """`local_bias` at a mean ESS of 30, as columns of a row."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", CalibrationWarning)  # a small graph gets the nearest ESS it allows
-        bias = local_bias(*arguments, ess=min(30, len(arguments[0])), draws=99, **options)
+        bias = local_bias(*rows, ess=min(30, len(rows[0])), draws=LOCAL_DRAWS, **options)
     return {
         "local_mean_square": bias.mean_square,
         "local_bias": bias.rms,
         "local_p": bias.test.p_value,
         "bandwidth": bias.gamma,
     }
+
+
+def fitted(pred: Predictions, calibrator: str, **options: Any) -> Any:
+    """The fitted calibrator. It does not warn of a worse NLL or an absent class, since the row shows their effect."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* raises the NLL|no validation node has the class", CalibrationWarning)
+        return make_calibrator(calibrator, **options).fit(pred)
 
 
 def scores(
@@ -50,7 +62,7 @@ def scores(
 ) -> Rows:
     """The six test metrics and the ECE's floor, after `calibrator` if one is named. `queries` adds the local bias."""
     if calibrator:
-        pred = make_calibrator(calibrator, seed=seed, device=device, **options or {}).fit(pred).transform(pred)
+        pred = fitted(pred, calibrator, seed=seed, device=device, **options or {}).transform(pred)
     scored = pred.scored()
     test = ece_test(*scored, bins, seed, draws=199)
     row = {metric.__name__: metric(*scored) for metric in (accuracy, nll, brier)}
@@ -66,7 +78,9 @@ def scores(
         "ece_high": test.high,
         "ece_p": test.p_value,
     }
-    return [row | (_bias(*_local(pred, seed, device, queries)) if queries else {})]
+    if queries:
+        row |= bias_columns(scored_with_vectors(pred), queries=queries, seed=seed, device=device)
+    return [row]
 
 
 def grid_scores(pred: Predictions, seed: int, device: str) -> Rows:
@@ -77,18 +91,6 @@ def grid_scores(pred: Predictions, seed: int, device: str) -> Rows:
     return [row | {"nll": nll(*test), "accuracy": accuracy(*test), "ece": result.observed, "ece_floor": result.floor}]
 
 
-def local_scores(pred: Predictions, seed: int, device: str, *, queries: int) -> Rows:
-    """Ferrini's Tables 2 and 3 with floors, and a last row, without `gamma`, at a mean ESS of 30."""
-    arguments, options = _local(pred, seed, device, queries)
-    cells = lce_table(*arguments, draws=99, **options).drop(columns="p_adjusted")
-    bias = _bias(arguments, options)
-    options["gamma"] = bias["bandwidth"]
-    test = lce_test(*arguments, draws=99, **options)
-    equal = {"bins": 15, "lce": test.observed, "ess": lce(*arguments, **options).mean_ess}
-    equal |= {"floor": test.floor, "low": test.low, "high": test.high, "p_value": test.p_value}
-    return [*cells.to_dict("records"), equal | bias]
-
-
 def factor_scores(pred: Predictions, seed: int, device: str) -> Rows:
-    """A row for each factor. `on_graph` tells these rows from stored ones whose null took nodes to be independent."""
-    return [{"factor": factor, "on_graph": 1, **vars(factor_test(pred, factor, seed=seed))} for factor in LEVELS]
+    """A row for each factor. The draws give p-values that are fine enough to correct for many tests."""
+    return [{"factor": name, **ON_GRAPH, **vars(factor_test(pred, name, draws=199, seed=seed))} for name in LEVELS]

@@ -56,6 +56,21 @@ class Job:
         return "/".join([*map(str, measure.labels.values()), f"{self.seed:02}"])
 
 
+def _described(jobs: Sequence[Job], task: str) -> str:
+    """What a progress bar counts, such as `GCN, 28 settings` or `GAT (uncalibrated, ts)`."""
+    text = " and ".join(dict.fromkeys(job.config.backbone.upper() for job in jobs))
+    settings = len({job.config for job in jobs})
+    if settings > 1:
+        text += f", {settings} settings"
+    labels = (measure.labels for job in jobs for measure in job.measures)
+    methods = list(dict.fromkeys(label["method"] for label in labels if "method" in label))
+    if task == "training" or not methods:
+        return text
+    if len(methods) > 3:
+        return f"{text}, {len(methods)} methods"
+    return f"{text} ({', '.join(methods)})"
+
+
 def _train(arrays: storage.Arrays, job: Job, device: str) -> Run:
     return Trainer(from_arrays(arrays, "", dense=False), job.split, job.config, job.seed, job.device or device).run()
 
@@ -99,9 +114,8 @@ class Runner:
 
     def _each(self, jobs: Sequence[Job], prepare: Callable[[Job], Call], task: str) -> Iterator[tuple[Job, Any]]:
         results = self.workers.map(jobs, prepare) if self.workers else ((job, prepare(job)()) for job in jobs)
-        for job, result in tqdm(
-            results, f"{self.name}: {task}", len(jobs), unit="run", mininterval=1, disable=not jobs
-        ):
+        title = f"{self.name}: {task} {_described(jobs, task)}"
+        for job, result in tqdm(results, title, len(jobs), unit="run", mininterval=1, disable=not jobs):
             if self._succeeded(result, f"{task}, {job.config.backbone}, seed {job.seed}"):
                 yield job, result
 

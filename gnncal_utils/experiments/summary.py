@@ -33,9 +33,9 @@ def read_runs(folder: Path, pattern: str) -> pd.DataFrame:
 
 def _one_null(rows: pd.DataFrame) -> pd.DataFrame:
     """Where an older table was continued, its floors and local biases, which have another null, are left out."""
-    if "null_model" not in rows:
+    if "on_graph" not in rows:
         return rows
-    newer = rows["null_model"].notna()
+    newer = rows["on_graph"].notna()
     continued = newer.groupby(rows["dataset"]).transform("any")
     rows = rows.copy()
     rows.loc[continued & ~newer, ["floor", "local_bias"]] = float("nan")

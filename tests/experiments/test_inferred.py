@@ -60,7 +60,7 @@ def test_the_other_embedding_and_kernel_follow_their_formula(pred):
 
 def test_floors_of_two_nulls_are_not_averaged(tmp_path):
     rows = {"dataset": "g", "backbone": "gcn", "method": "tuned", "recipe": "published", "bins": 15, "gamma": 1.0}
-    rows |= {"lce": [0.1, 0.3], "floor": [0.01, 0.05], "local_bias": np.nan, "null_model": [None, "graph"]}
+    rows |= {"lce": [0.1, 0.3], "floor": [0.01, 0.05], "local_bias": np.nan, "on_graph": [None, 1]}
     (tmp_path / "runs").mkdir()
     pd.DataFrame(rows).to_csv(tmp_path / "runs/ferrini-local-g.csv", index=False)
     summary = summarise(tmp_path).query("dataset == 'g'").set_index("metric")

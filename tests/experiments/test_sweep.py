@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 import gnncal_utils as gu
-from gnncal_utils.calibrators.scaling import VectorScaling
+from gnncal_utils.calibrators.linear import VectorScaling
 from gnncal_utils.data.graph_file import write_graph
 from gnncal_utils.experiments.sweep import sweep
 from gnncal_utils.experiments.workers import Workers
@@ -195,11 +195,27 @@ def test_a_new_calibrator_reuses_backbones_and_rows_need_no_store(dataset, expec
         sweep("hsu", [dataset], tmp_path / "out", **OPTIONS)
 
 
-def test_ferrini_chooses_on_validation_nodes_and_fills_its_tables(graph, dataset, tmp_path):
+def test_ferrini_fills_its_tables(dataset, tmp_path):
     assert sweep("ferrini", [dataset], tmp_path, profile="smoke", jobs=1) == []
     summary = pd.read_csv(tmp_path / "summary.csv").query("dataset == 'small' and recipe == 'published'")
     assert set(summary.query("metric == 'ece'")["method"]) == {"cagcn", "gats", "au_ls", "scar", "tuned"}
     assert len(summary.query("metric == 'lce'").dropna(subset="gamma")) == 18
-    tuning = gu.experiments.Study(dataset, "smoke").tuning
-    assert tuning.grid_choice.layers == tuning.grid.loc[tuning.grid["val_nll"].idxmin(), "layers"]
-    assert tuning.choice.normalize == tuning.second.loc[tuning.second["val_nll"].idxmin(), "normalize"]
+
+
+def test_tuning_follows_the_validation_labels_and_ignores_the_test_labels(graph, tmp_path):
+    split = gu.public_split(graph)
+
+    def tuning(scrambled):
+        changed = graph.clone()
+        changed.train_mask, changed.val_mask, changed.test_mask = split.train, split.val, split.test
+        if scrambled:  # every test label moves to the next class, so the least confident model scores best there
+            changed.y[split.test] = (changed.y[split.test] + 1) % (graph.y.max() + 1)
+        write_graph(changed, path := tmp_path / f"{scrambled}.npz")
+        return gu.experiments.Study(str(path), "smoke").tuning
+
+    usual = tuning(scrambled=False)
+    scrambled = tuning(scrambled=True)
+    assert (scrambled.grid_choice, scrambled.choice) == (usual.grid_choice, usual.choice)
+    assert scrambled.second["val_nll"].equals(usual.second["val_nll"])
+    assert scrambled.second["nll"].idxmin() != usual.second["nll"].idxmin()  # a choice by test NLL would have moved
+    assert usual.choice.normalize == usual.second.loc[usual.second["val_nll"].idxmin(), "normalize"]
