@@ -19,6 +19,7 @@ def stored(version):
     return Path(__file__).parent / "stored" / f"v{version}"
 
 
+@pytest.mark.filterwarnings("ignore:.*saved in format version 1")
 def test_predictions_and_calibrators(stored):
     pred, graph = gu.load_predictions(stored / "predictions.npz"), gu.load_graph(stored / "graph.npz")
     assert (pred.node_ids[7], pred.class_names, pred.split.val.sum()) == ("007", ["a", "b", "c"], 70)
@@ -28,6 +29,18 @@ def test_predictions_and_calibrators(stored):
     for name, probs in expected.items():
         result = gu.load_calibrator(stored / "calibrators" / f"{name}.npz").transform(pred)
         np.testing.assert_allclose(result.probs, probs, atol=1e-3, err_msg=name)
+
+
+def test_what_version_2_added(stored, version):
+    pred = gu.load_predictions(stored / "predictions.npz")
+    if version == 1:
+        assert (pred.groups, pred.feature_names, pred.calibrated_by) == ({}, None, None)
+        return
+    assert (pred.name, pred.groups["half"][[0, -1]].tolist()) == ("stored", ["first", "second"])
+    assert pred.feature_names[:2] == ["word 0", "word 1"]
+    unlabelled = pred.replace(labels=None, split=None, edge_index=None)
+    result = gu.load_calibrator(stored / "calibrators/auto.npz").transform(unlabelled)
+    np.testing.assert_allclose(result.probs, np.load(stored / "without_edges.npy"), atol=1e-3)
 
 
 def test_run_store(stored, tmp_path, monkeypatch):
