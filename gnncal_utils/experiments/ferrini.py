@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
+from typing import Any
 
 import pandas as pd
 
@@ -25,7 +26,7 @@ RECIPES: dict[str, dict[str, object]] = {
     "gats": {"recipe": "hsu"},
 }
 # The paper prints exp(-d²/γ) on the last message-passing layer. Its tables fit this reading better.
-INFERRED = {"embedding": "logits", "kernel": "d2/2gamma2"}
+INFERRED: dict[str, Any] = {"embedding": "logits", "kernel": "d2/2gamma2"}
 
 
 @dataclass(frozen=True)

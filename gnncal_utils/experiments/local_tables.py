@@ -21,16 +21,16 @@ def local_scores(
     pred: Predictions, seed: int, device: str, *, queries: int, embedding: str = "hidden", kernel: str = "d2/gamma"
 ) -> Rows:
     """Ferrini's Tables 2 and 3 with floors, and a last row, without `gamma`, at a mean ESS of 30."""
-    rows = scored_with_vectors(pred, embedding)
+    probs, labels, vectors = scored_with_vectors(pred, embedding)
     options: dict[str, Any] = {"queries": queries, "seed": seed, "device": device}
     graph: dict[str, Any] = {"edge_index": pred.edge_index, "nodes": pred.mask()}
 
     shown = {KERNELS[kernel](gamma): gamma for gamma in GAMMAS}
-    cells = lce_table(*rows, list(shown), draws=LOCAL_DRAWS, **options, **graph)
+    cells = lce_table(probs, labels, vectors, list(shown), draws=LOCAL_DRAWS, **options, **graph)
     cells["gamma"] = cells["gamma"].map(shown)
 
-    bias = bias_columns(rows, **options, **graph)
-    test = lce_test(*rows, bias["bandwidth"], draws=LOCAL_DRAWS, **options, **graph)
-    last = {"bins": 15, "lce": test.observed, "ess": lce(*rows, bias["bandwidth"], **options).mean_ess}
+    bias = bias_columns((probs, labels, vectors), **options, **graph)
+    test = lce_test(probs, labels, vectors, bias["bandwidth"], draws=LOCAL_DRAWS, **options, **graph)
+    last = {"bins": 15, "lce": test.observed, "ess": lce(probs, labels, vectors, bias["bandwidth"], **options).mean_ess}
     last |= {"floor": test.floor, "low": test.low, "high": test.high, "p_value": test.p_value}
     return [row | ON_GRAPH for row in [*cells.to_dict("records"), last | bias]]
