@@ -1,20 +1,15 @@
 """Simple rivals of our calibrators, which are given the same features, edges or validation labels."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn.linear_model import LogisticRegression
 from torch_geometric.nn.models import CorrectAndSmooth
 
 import gnncal_utils as gu
 from gnncal_utils.calibrators.design import Design
 from gnncal_utils.calibrators.feature_evidence import learn_scales, unit_rows
-from gnncal_utils.data.graph_file import to_arrays
-from gnncal_utils.experiments.store import graph_digest, load_run, run_key
 from gnncal_utils.sparse import compact
-from gnncal_utils.training.trainer import Trainer
 
 SMOOTHINGS = (0.2, 0.5, 0.8)
 STEPS = 10  # of each propagation in Correct & Smooth
@@ -52,17 +47,9 @@ def correct_and_smooth(pred: gu.Predictions) -> gu.Predictions:
     return min(candidates, key=lambda candidate: gu.nll(*candidate.scored("val")))
 
 
-class _Unstopped(Trainer):
-    def monitor(self) -> torch.Tensor:
-        return torch.zeros(())  # every epoch is as good as the best, so the last is kept
-
-
 def retrained(pred: gu.Predictions, graph: Any, config: gu.TrainConfig, seed: int) -> gu.Predictions:
-    """The backbone trained again on train and val. No label is left over, so it takes the first run's number of epochs
-    and its temperature."""
-    first = load_run(run_key(graph_digest(to_arrays(graph, split=False)), pred.split, config, seed, "cpu"))
-    epochs = max(1, first.epochs - config.patience)
-    spare = pred.mask("val").nonzero()[0]  # the trainer demands one validation node
-    train = (pred.mask("train") | pred.mask("val")).index_fill(0, spare, False)
-    run = _Unstopped(graph, gu.Split(train, spare), replace(config, max_epochs=epochs), seed, "cpu").run()
-    return gu.make_calibrator("ts").fit(pred).transform(pred.replace(logits=run.logits))
+    """The backbone trained again on train and val. As many unused nodes again stop it and fit its temperature."""
+    unused = np.flatnonzero(~(pred.split.train | pred.split.val | pred.split.test))
+    val = np.random.default_rng(seed).permutation(unused)[: int(pred.split.val.sum())]
+    split = gu.Split(pred.split.train | pred.split.val, val, pred.split.test)
+    return calibrated(gu.experiments.stored_train(graph, split, config, seed=seed, device="cpu"), "ts")

@@ -64,7 +64,7 @@ def _log_degrees(edges: sp.csr_array) -> Tensor:
 
 def learn_views(inputs: Inputs, rng: np.random.Generator) -> State:
     """For each source, its scales and its main directions (a truncated SVD). No label is used."""
-    state = {}
+    state: State = {}
     rows = np.sort(rng.permutation(len(inputs.logits))[:MOST_ROWS])
     for name, x in _sources(inputs):
         learned = {} if name == "logits" else learn_scales(x[rows] if isinstance(x, np.ndarray) else x)
