@@ -91,7 +91,7 @@ def test_where_the_consensus_agrees_with_the_model_keeping_changes_nothing():
     np.testing.assert_allclose(contest.apply(contest.best_rule()), probs)
 
 
-@pytest.mark.parametrize(("classes", "model", "features"), [(2, 0.6, 2), (5, 0.4, 2), (9, 1.4, 3)])
+@pytest.mark.parametrize(("classes", "model", "features"), [(2, 0.6, 2), (5, 0.4, 2), (9, 1.4, 3), (9, 0.2, 3)])
 def test_confidence_stays_honest_when_the_features_overrule_the_model_often(classes, model, features):
     pred = ignoring_features(classes, model, features)
     kept = calibrated("auto", pred).scored()

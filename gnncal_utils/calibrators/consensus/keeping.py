@@ -17,6 +17,8 @@ from ...tools.binning import bin_of
 CAPS = (0.5, 0.45, 0.4, 0.35, 0.3, 0.25, 0.2, 0.1, 0.0)  # a tie cannot exceed 0.5, so the first does nothing
 RAMP = 0.3  # in log-odds: from being pooled to being left alone, so that nothing jumps
 ECE_PRICE = 4  # in NLL
+ECE_LIMIT = 0.01  # beyond it, the price is EXCESS_PRICE more, which no gain in NLL repays
+EXCESS_PRICE = 100
 ECE_BINS = 15
 HAIR = 1e-3  # the least lead of the model's class, in log-odds
 LEAST = 1e-300  # probability of a class that is not ruled out
@@ -101,7 +103,10 @@ class Contest:
         probs = self.apply(rule)
         nll = -(self.probs * np.log(probs + LEAST)).sum(1).mean()
         gaps = np.bincount(bin_of(probs[self.own], ECE_BINS), probs[self.own] - self.probs[self.own])
-        return float(nll + ECE_PRICE * abs(gaps).sum() / len(probs))
+        ece = abs(gaps).sum() / len(probs)
+        return float(nll + ECE_PRICE * ece + EXCESS_PRICE * max(0, ece - ECE_LIMIT))
 
     def best_rule(self) -> Rule:
-        return min((self._balanced(cap) for cap in CAPS), key=self._cost)
+        accuracy = float(self.probs[self.own].mean())  # the highest honest cap for a model that is mostly wrong
+        caps = (*CAPS, accuracy) if accuracy < 0.5 else CAPS
+        return min((self._balanced(cap) for cap in caps), key=self._cost)
