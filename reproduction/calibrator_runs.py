@@ -65,6 +65,13 @@ def comparison(graph: Any, backbone: str, seed: int) -> Rows:
         yield {"method": method, "inputs": inputs} | _scores(_ours(pred, method, inputs))
 
 
+def after_mend(graph: Any, backbone: str, seed: int) -> Rows:
+    """`auto` again. The other studies' committed rows were made before `keeping.py` had its limit on the ECE."""
+    pred = _hsu_run(graph, backbone, seed)
+    for inputs in LEFT_OUT:
+        yield {"method": "auto", "inputs": inputs} | _scores(_ours(pred, "auto", inputs))
+
+
 def _local_rows(pred: gu.Predictions) -> Rows:
     yield {"method": "ts"} | _scores(calibrated(pred, "ts"), local=True)
     for method, inputs in product(("auto", "consensus_free"), ("all", "no features")):
@@ -130,6 +137,7 @@ def _jobs(datasets: list[str], most: int, backbones: int = 1, **more: tuple[int,
 
 STUDIES = {
     comparison: _jobs([*SEVEN, *HELD_OUT, *DESIGN], 5, backbones=2),
+    after_mend: _jobs(["flickr", "chameleon_filtered"], 5, backbones=2) + _jobs([*SEVEN, *HELD_OUT, *DESIGN], 1),
     local_biases: _jobs(SEVEN, 2) + _jobs(SEVEN[:5], 5),
     rivals: _jobs([*SEVEN, *HELD_OUT], 1) + _jobs(["cora", "citeseer", "citeseer_full", "twitch_engb"], 5),
     few_labels: _jobs(["cora", "citeseer", "citeseer_full", "twitch_engb"], 4, size=SIZES),

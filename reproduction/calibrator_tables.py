@@ -61,19 +61,21 @@ def against_gats() -> str:
     return _summary([("uncalibrated", "neither"), TS, GATS, *OURS])
 
 
-def each_graph() -> str:
-    def joined(table: pd.DataFrame, methods: list[tuple[str, str]], form: str) -> pd.Series:
-        return table[methods].groupby(PAIR).mean().apply(lambda row: " / ".join(map(form.format, row)), axis=1)
+def _joined(table: pd.DataFrame, columns: list, form: str) -> pd.Series:
+    """For each graph and backbone, the means of some columns in one cell."""
+    return table[columns].groupby(PAIR).mean().apply(lambda row: " / ".join(map(form.format, row)), axis=1)
 
+
+def each_graph() -> str:
     columns = {
         "runs": by_run("nll").groupby(PAIR).size(),
-        "NLL of `ts`": joined(change(GATS), [TS], "{:+.1f}"),
-        "NLL of `auto`": joined(change(GATS), OURS[:3], "{:+.1f}"),
-        "NLL of `consensus_free`": joined(change(GATS), OURS[3:], "{:+.1f}"),
-        "ECE of `ts` / `gats`": joined(by_run("ece"), [TS, GATS], "{:.1f}"),
-        "ECE of `auto`": joined(by_run("ece"), OURS[:3], "{:.1f}"),
-        "accuracy of the model": joined(by_run("accuracy"), [TS], "{:.1f}"),
-        "of `consensus_free`": joined(by_run("accuracy"), OURS[3:], "{:.1f}"),
+        "NLL of `ts`": _joined(change(GATS), [TS], "{:+.1f}"),
+        "NLL of `auto`": _joined(change(GATS), OURS[:3], "{:+.1f}"),
+        "NLL of `consensus_free`": _joined(change(GATS), OURS[3:], "{:+.1f}"),
+        "ECE of `ts` / `gats`": _joined(by_run("ece"), [TS, GATS], "{:.1f}"),
+        "ECE of `auto`": _joined(by_run("ece"), OURS[:3], "{:.1f}"),
+        "accuracy of the model": _joined(by_run("accuracy"), [TS], "{:.1f}"),
+        "of `consensus_free`": _joined(by_run("accuracy"), OURS[3:], "{:.1f}"),
     }
     return markdown(in_order(pd.DataFrame(columns).loc[[*SEVEN, *DESIGN, *HELD_OUT]]))
 
@@ -89,6 +91,25 @@ def worst_cases() -> str:
             f"{backbone.upper()}, {GIVEN[inputs]}). In a single run it is {table['auto'].max(axis=None):+.1f} {unit}."
         )
     return "\n".join(lines)
+
+
+def after_mend() -> str:
+    def both(metric: str) -> pd.DataFrame:
+        again = by_run(metric, "after_mend")["auto"]
+        first = by_run(metric).loc[again.index]
+        return pd.concat({"ts": first[[TS]].droplevel(0, axis=1), "before": first["auto"], "after": again}, axis=1)
+
+    nll = both("nll")
+    moved = (nll["after"] - nll["before"]).abs().max(axis=1) > 0.01
+    changes = 100 * (nll.div(nll["ts", "neither"], axis=0) - 1)
+    columns = {"runs": nll.groupby(PAIR).size()}
+    for title, table, form in (("NLL against `ts` (%)", changes, "{:+.1f}"), ("ECE", both("ece"), "{:.1f}")):
+        for when in ("before", "after"):
+            columns[f"{title}, {when}"] = _joined(table[when], list(GIVEN), form)
+    table = pd.DataFrame(columns)[moved.groupby(PAIR).any()]
+    graphs = nll.index.get_level_values("dataset").nunique()
+    summary = f"Of {len(nll)} runs on {graphs} graphs that were made again, {moved.sum()} changed:"
+    return f"{summary}\n\n{markdown(in_order(table))}"
 
 
 def rivals() -> str:
@@ -136,4 +157,4 @@ def label_shares() -> str:
     return markdown(table.rename_axis("labelled nodes (%)"), 1)
 
 
-BLOCKS = (against_gats, each_graph, worst_cases, few_labels, local_biases)
+BLOCKS = (against_gats, each_graph, worst_cases, after_mend, rivals, few_labels, local_biases, label_shares)

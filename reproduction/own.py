@@ -75,6 +75,8 @@ def _our_calibrator() -> str:
     gains = -ours.change(ours.GATS)["auto"]
     seven = ours.by_graph(gains, SEVEN).mean()
     held_out = ours.by_graph(gains, HELD_OUT)
+    again = ours.by_run("nll", "after_mend")["auto", "all"]
+    mended = ours.by_graph(100 * (1 - again / ours.by_run("nll")[ours.GATS]), ["flickr"]).item()
     count = len(gains.loc[[*SEVEN, *HELD_OUT]])
     return (
         f"**Our default calibrator lowers the NLL by {seven['all']:.0f} % against GATS, and keeps every prediction.** "
@@ -83,7 +85,7 @@ def _our_calibrator() -> str:
         f"{seven['neither']:.0f} %. "
         f"On three held-out graphs it runs from {held_out['all'].min():z.0f} to {held_out['all'].max():.0f} %, and "
         f"without either from {held_out['neither'].min():z.0f} to {held_out['neither'].max():.0f} % ({count} runs in "
-        "all, GCN and GAT)."
+        f"all, GCN and GAT). It missed in ECE on one of those, and the mend lowers that graph's gain to {mended:.0f} %."
     )
 
 

@@ -183,7 +183,7 @@ class Auto(Calibrator):
 
 
 def labels_needed(classes: int) -> int:
-    """About how many validation labels `auto` needs to reach most of its gain (docs/calibrators.md has the curve).
+    """About how many validation labels `auto` needs for two thirds of its gain (docs/calibrators.md has the curve).
 
     That was measured on two to seven classes. For more, ten labels a class is a rule of thumb.
 
