@@ -2,7 +2,9 @@
 
 import typer
 
+from .decisions import decide
 from .files import audit, calibrate
+from .graphs import graph
 from .runs import run, sweep
 
 app = typer.Typer(
@@ -13,5 +15,5 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-for command in (run, sweep, audit, calibrate):
+for command in (run, sweep, audit, calibrate, decide, graph):
     app.command()(command)

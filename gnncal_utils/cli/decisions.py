@@ -1,0 +1,5 @@
+"""`gnncal decide`."""
+
+
+def decide() -> None:
+    raise NotImplementedError

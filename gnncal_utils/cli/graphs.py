@@ -1,0 +1,5 @@
+"""`gnncal graph`."""
+
+
+def graph() -> None:
+    raise NotImplementedError
