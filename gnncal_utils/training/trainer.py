@@ -36,6 +36,7 @@ class Run:
 
     def predictions(self, graph: Any, split: Split) -> Predictions:
         known = {"labels": as_tensor("y", graph.y).clone(), "edge_index": graph.edge_index, "features": graph.x}
+        known |= {name: getattr(graph, name, None) for name in ("node_ids", "class_names")}
         return Predictions(logits=self.logits, embedding=self.embedding, split=split, copy=False, **known)
 
 
