@@ -1,4 +1,4 @@
-"""The package's one error and one warning, and checks of single options."""
+"""The package's error and warnings, and checks of single options."""
 
 import math
 from collections.abc import Collection
@@ -27,6 +27,13 @@ class RowError(InputError):
 
 class CalibrationWarning(UserWarning):
     """A result was computed, but the data cannot support what was asked."""
+
+
+class ShiftWarning(CalibrationWarning):
+    """New scores differ clearly from those of a fit, so the calibrator or rule may not hold for them.
+
+    The message says what moved. It is no estimate of the new error: only labels give that.
+    """
 
 
 def check_integer(name: str, value: object, low: int = 0, high: float = math.inf) -> int:

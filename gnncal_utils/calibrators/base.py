@@ -19,6 +19,7 @@ from .cautions import check_inputs, in_words, match_classes, match_features, war
 from .inputs import OPTIONAL, Inputs, needed, offered, usual_lead
 from .labelled import Labelled
 from .options import check_options, whole
+from .shift import Summary, summarise, warn_if_moved
 from .temperature import fit_temperature, obstacle
 
 State = dict[str, Tensor]
@@ -33,6 +34,7 @@ class Record:
     lead: float = 1.0  # see `usual_lead`
     calibrated_by: str | None = None  # the calibrator that had made its scores
     feature_names: list[str] | None = None
+    scores: Summary | None = None  # files of format version 1 have none
 
 
 def _break_ties(logits: Tensor, predicted: Tensor) -> Tensor:
@@ -114,6 +116,7 @@ class Calibrator(ABC):
             raise InputError(
                 "calibration needs labelled validation nodes; mark them with val in the split column, "
                 "with val_mask, or with Split(train, val, test)"
+                + (". The calib nodes serve only decisions" if pred.mask("calib").any() else "")
             )
         given = self._given(pred)
         for name in self.needs:
@@ -122,7 +125,8 @@ class Calibrator(ABC):
         if pred.calibrated_by:
             warn(f"these predictions are already calibrated, by {pred.calibrated_by}, and are now calibrated again")
         feature_names = pred.feature_names if "features" in given else None
-        record = Record(given, usual_lead(pred.logits[labelled.nodes]), pred.calibrated_by, feature_names)
+        lead = usual_lead(pred.logits[labelled.nodes])
+        record = Record(given, lead, pred.calibrated_by, feature_names, summarise(pred))
         inputs = Inputs.of(pred, given, record.lead)
         val = inputs.possible(labelled)
         if impossible := len(labelled.nodes) - len(val.nodes):
@@ -163,7 +167,7 @@ class Calibrator(ABC):
     def transform(self, pred: Predictions) -> Predictions:
         """New predictions for all nodes, of this graph or another. Only the labels of training nodes are seen.
 
-        Their `notes` say if an input was left out.
+        Their `notes` say if an input was left out. A `ShiftWarning` says if the scores differ from those of the fit.
         """
         check_predictions(pred)
         self._check_fitted()
@@ -173,6 +177,8 @@ class Calibrator(ABC):
                 f"these predictions are already calibrated, by {pred.calibrated_by}, so {self.name} corrects them "
                 "twice. Apply it to the model's own output"
             )
+        else:
+            warn_if_moved(self.name, self.record.scores, pred)
         if order == sorted(order):
             logits, notes = self._apply(pred)
         else:

@@ -15,18 +15,18 @@ from ..errors import CalibrationWarning, InputError
 from .inputs import OPTIONAL, Inputs
 from .labelled import Labelled
 
-PACKAGE_PART = str(Path(__file__).parent)
+PACKAGE = str(Path(__file__).parents[1])
 NLL_TOLERANCE = 1e-4  # a smaller rise is rounding
 
 
-def warn(message: str) -> None:
-    """A `CalibrationWarning` that points at the first caller outside this folder."""
+def warn(message: str, kind: type[CalibrationWarning] = CalibrationWarning) -> None:
+    """A warning that points at the first caller outside the package."""
     frame = inspect.currentframe()
     level = 1
-    while frame is not None and frame.f_code.co_filename.startswith(PACKAGE_PART):
+    while frame is not None and frame.f_code.co_filename.startswith(PACKAGE):
         frame = frame.f_back
         level += 1
-    warnings.warn(message, CalibrationWarning, stacklevel=level)
+    warnings.warn(message, kind, stacklevel=level)
 
 
 def in_words(names: Collection[str]) -> str:
