@@ -18,7 +18,7 @@ from .errors import InputError, check_choice
 from .parts import CONTEXT_FIELDS, ROW_FIELDS, check_signs, checked_context, checked_rows
 from .rows import Rows
 from .sparse import compact
-from .split import PARTS, Split
+from .split import ALL_PARTS, Split, parts_of
 
 Value = TypeVar("Value")
 REMARKS = ("name", "notes", "reading", "calibrated_by")
@@ -153,9 +153,9 @@ class Predictions:
         return result
 
     def mask(self, part: str = "test") -> Tensor:
-        """(N,) booleans: the labelled nodes of `train`, `val` or `test`. Without a split, all are test nodes."""
-        if part not in PARTS:
-            raise InputError(f"part must be train, val or test; got {part!r}")
+        """(N,) booleans: the labelled nodes of `train`, `val`, `calib` or `test`. Without a split, all are `test`."""
+        if part not in ALL_PARTS:
+            raise InputError(f"part must be train, val, calib or test; got {part!r}")
         labelled = self.labels != UNLABELLED
         return labelled & (part == "test" if self.split is None else getattr(self.split, part))
 
@@ -175,7 +175,7 @@ class Predictions:
         arrays = {name: getattr(self, name) for name in (self.rows.scores.kind, "labels", "edge_index", "embedding")}
         arrays |= {f"group_{place}": values.astype(str) for place, values in enumerate(self.groups.values())}
         if self.split is not None:
-            arrays |= {f"{part}_mask": getattr(self.split, part) for part in PARTS}
+            arrays |= {f"{part}_mask": getattr(self.split, part) for part in parts_of(self.split)}
         if self.node_ids is not None:
             arrays["node_ids"] = self.node_ids.astype(str)
         if self.features is not None:

@@ -1,4 +1,4 @@
-"""Which nodes train a model, which fit a calibrator, and which are scored."""
+"""Which nodes train a model, which fit a calibrator, which set a threshold, and which are scored."""
 
 import torch
 from torch import Tensor
@@ -8,6 +8,7 @@ from .errors import InputError
 from .storage import MAX_ROWS
 
 PARTS = ("train", "val", "test")
+ALL_PARTS = (*PARTS, "calib")  # most splits have no calib nodes
 
 
 def _is_mask(part: Tensor) -> bool:
@@ -38,6 +39,7 @@ class Split:
         train: the nodes whose labels trained the model.
         val: the nodes that stop its training and fit calibrators.
         test: the nodes that are scored.
+        calib: the nodes that set the thresholds of `Acceptance` and `PredictionSets`, and serve nothing else.
         num_nodes: the size of the graph, where no part is a mask.
 
     >>> split = gu.Split(train=[0], val=[1, 2], num_nodes=4)
@@ -46,30 +48,45 @@ class Split:
     """
 
     def __init__(
-        self, train: ArrayLike = None, val: ArrayLike = None, test: ArrayLike = None, *, num_nodes: int | None = None
+        self,
+        train: ArrayLike = None,
+        val: ArrayLike = None,
+        test: ArrayLike = None,
+        *,
+        calib: ArrayLike = None,
+        num_nodes: int | None = None,
     ) -> None:
-        self._given = [as_part(name, part) for name, part in zip(PARTS, (train, val, test), strict=True)]
-        sizes = [len(part) for part in self._given if part.dtype == torch.bool]
+        given = zip(ALL_PARTS, (train, val, test, calib), strict=True)
+        self._given = {name: as_part(name, part) for name, part in given}
+        parts = self._given.values()
+        sizes = [len(part) for part in parts if part.dtype == torch.bool]
         if num_nodes is None:
-            num_nodes = sizes[0] if sizes else max(int(part.max()) + 1 if len(part) else 0 for part in self._given)
+            num_nodes = sizes[0] if sizes else max(int(part.max()) + 1 if len(part) else 0 for part in parts)
         if any(size != num_nodes for size in sizes):
             raise InputError(f"the split's masks have lengths {sizes}; expected {num_nodes}, one entry a node")
         masks = []
-        for name, part in zip(PARTS, self._given, strict=True):
+        for name, part in self._given.items():
             if part.dtype != torch.bool:
                 as_indices(name, part, 0, num_nodes - 1, f"nodes run from 0 to {num_nodes - 1}")
                 part = torch.zeros(num_nodes, dtype=torch.bool).index_fill_(0, part, True)
             masks.append(part)
-        self.train, self.val, self.test = masks
+        self.train, self.val, self.test, self.calib = masks
         overlap = (self.train & self.val) | (self.test & (self.train | self.val))
         refuse_rows("split", overlap, "the node is in two of train, val and test; the parts must not overlap")
+        reused = self.calib & (self.train | self.val | self.test)
+        refuse_rows("split", reused, "the node is in calib and in another part; calib nodes must serve nothing else")
 
     def __repr__(self) -> str:
-        return f"Split({', '.join(f'{name}={int(getattr(self, name).sum())}' for name in PARTS)})"
+        return f"Split({', '.join(f'{name}={int(getattr(self, name).sum())}' for name in parts_of(self))})"
+
+
+def parts_of(split: Split | None) -> tuple[str, ...]:
+    """The names of the parts to show or save: calib is among them only if it has nodes."""
+    return ALL_PARTS if split is not None and split.calib.any() else PARTS
 
 
 def sized(split: object, nodes: int) -> Split:
     """`split`, checked against a graph of `nodes` nodes."""
     if not isinstance(split, Split):
         raise InputError(f"split must be a Split(train, val, test); got {type(split).__name__}")
-    return split if len(split.train) == nodes else Split(*split._given, num_nodes=nodes)
+    return split if len(split.train) == nodes else Split(**split._given, num_nodes=nodes)

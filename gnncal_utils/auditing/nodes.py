@@ -8,7 +8,7 @@ import pandas as pd
 
 from ..metrics.bias import local_bias
 from ..predictions import Predictions, indices
-from ..split import PARTS
+from ..split import ALL_PARTS
 from ..tools.streams import generator
 from .results import Results
 from .subject import Subject
@@ -62,7 +62,7 @@ class Nodes:
     def _parts(self) -> np.ndarray:
         parts = np.full(len(self.labels), "", dtype=object)
         if self.split is not None:
-            for part in PARTS:
+            for part in ALL_PARTS:
                 parts[getattr(self.split, part).numpy()] = part
         return parts
 

@@ -10,18 +10,19 @@ from torch import Tensor
 
 from ..arrays import as_tensor
 from ..errors import InputError, check_integer
-from ..split import PARTS, Split, as_part
+from ..split import ALL_PARTS, Split, as_part
 
 PART_OF_WORD = {
     **dict.fromkeys(("train", "training", "trn", "tr"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "va"), "val"),
     **dict.fromkeys(("test", "testing", "tst", "te"), "test"),
+    **dict.fromkeys(("calib", "calibration", "cal"), "calib"),
 }
 ID_WORDS = {"id", "ids"}
 # What may stand beside a part's word: train_mask, idx_train, valid_node_ids, is_test, trainIdx.
 KIND_WORDS = {"mask", "masks", "idx", "idxs", "ind", "inds", "index", "indexes", "indices", "nid", "nids"}
 KIND_WORDS |= {"node", "nodes", "set", "split", "is"} | ID_WORDS
-# These hold all three parts: as a dict, like OGB's, or as one word for each node.
+# These hold all the parts: as a dict, like OGB's, or as one word for each node.
 WHOLE_SPLITS = ("split", "splits", "split_idx", "idx_split", "split_dict", "split_masks", "masks")
 SEVERAL = "say which one was used with split=public_split(data, index), or keep only that one"
 
@@ -81,7 +82,7 @@ def named_parts(mapping: Any) -> dict[str, dict[str, Any]]:
         for key, value in inner.items():
             if part := _part_of(key.removeprefix(name)):
                 parts.setdefault(part, {})[key] = value
-    return {part: parts[part] for part in PARTS if part in parts}
+    return {part: parts[part] for part in ALL_PARTS if part in parts}
 
 
 def split_names(mapping: Any) -> list[str]:

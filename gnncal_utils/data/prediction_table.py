@@ -8,7 +8,7 @@ import numpy as np
 from .. import storage
 from ..errors import InputError, RowError
 from ..predictions import Predictions, check_predictions
-from ..split import PARTS
+from ..split import ALL_PARTS
 from .node_ids import Key, Nodes, as_key, bare
 from .table_columns import (
     ID_NAMES,
@@ -120,7 +120,7 @@ def prediction_columns(pred: Predictions) -> list[tuple[str, Any]]:
     columns: dict[str, Any] = {} if pred.node_ids is None else {"node": pred.node_ids}
     columns["label"] = np.array([*pred.class_names, None], dtype=object)[pred.labels.numpy()]
     if pred.split is not None:
-        columns["split"] = np.select([getattr(pred.split, part).numpy() for part in PARTS], PARTS, "")
+        columns["split"] = np.select([getattr(pred.split, part).numpy() for part in ALL_PARTS], ALL_PARTS, "")
     columns |= {f"prob_{name}": values for name, values in zip(pred.class_names, pred.probs.numpy().T, strict=True)}
     if pred.embedding is not None:
         columns |= {f"emb_{place}": values for place, values in enumerate(pred.embedding.numpy().T)}

@@ -76,8 +76,9 @@ def public_split(graph: Any, index: int = 0) -> Split:
     Split(train=120, val=500, test=1000)
     """
     check_integer("index", index)
-    held = list(named_parts(graph))
-    if not held:
+    named = named_parts(graph)
+    held = [part for part in PARTS if part in named]
+    if not named:
         return _completed(_labels(graph), {}, index)
     nodes = graph.num_nodes if getattr(graph, "y", None) is None else len(graph.y)
     several = any(mask.shape[1] > 1 for mask in named_masks(graph, nodes).values())
@@ -86,8 +87,10 @@ def public_split(graph: Any, index: int = 0) -> Split:
     if len(held) == len(PARTS):
         return split
     given = {part: np.flatnonzero(getattr(split, part).numpy()) for part in held}
-    completed = _completed(_labels(graph), given, index)
-    message = f"The graph's split has only {' and '.join(held)} nodes, so the rest was drawn: {completed}."
+    reserved = split.calib.numpy()
+    drawn = _completed(np.where(reserved, -1, _labels(graph)), given, index)
+    completed = Split(drawn.train, drawn.val, drawn.test, calib=reserved)
+    message = f"The graph's split has only {' and '.join(named)} nodes, so the rest was drawn: {completed}."
     warnings.warn(message, CalibrationWarning, stacklevel=2)
     return completed
 

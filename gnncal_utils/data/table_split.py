@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from ..split import PARTS, Split
+from ..split import ALL_PARTS, Split, parts_of
 from .named_split import KIND_WORDS, PART_OF_WORD, words_of
 from .table_columns import named_as_usual, named_by_user, plain
 from .text_table import TRUTHS, UNKNOWN, Table, listed, whole_number
@@ -20,20 +20,20 @@ FEW_WORDS = 12  # a column with more different texts is no split
 
 
 class Found(NamedTuple):
-    """The columns that hold a split, and for each row 0, 1 or 2 for its part, or `NO_PART`."""
+    """The columns that hold a split, and for each row its part's place in `ALL_PARTS`, or `NO_PART`."""
 
     columns: list[int]
     roles: np.ndarray
 
     def split(self) -> Split:
-        return Split(*(self.roles == role for role in range(len(PARTS))))
+        return Split(**{part: self.roles == role for role, part in enumerate(ALL_PARTS)})
 
 
 def parts_text(split: Split | None, source: str) -> str:
     """The size of each part and where the split came from, for `Predictions.reading`."""
     if split is None:
         return "no split"
-    sizes = [f"{int(getattr(split, part).sum()):,} {part}" for part in PARTS]
+    sizes = [f"{int(getattr(split, part).sum()):,} {part}" for part in parts_of(split)]
     return f"{', '.join(sizes)}, from {source}"
 
 
@@ -49,7 +49,7 @@ def _part_and_rest(text: str) -> tuple[str | None, list[str]]:
 def _role(text: str) -> int:
     part, rest = _part_and_rest(text.lower())
     if part and not rest:
-        return PARTS.index(part)
+        return ALL_PARTS.index(part)
     return NO_PART if text.strip().lower() in (*UNKNOWN, "unused", "unlabelled", "unlabeled") else NOT_A_PART
 
 
@@ -58,7 +58,7 @@ def _from_words(table: Table, column: int) -> Found:
     roles = np.array([_role(text) for text in texts])[codes]
     if (roles == NOT_A_PART).any():
         position = int(roles.argmin())
-        problem = f"the split {texts[codes[position]][:40]!r} is not one of train, val, test or empty"
+        problem = f"the split {texts[codes[position]][:40]!r} is not one of train, val, calib, test or empty"
         raise table.fault(
             position, f"{problem}. If {table.title(column)!r} is not the split, say which is with --split"
         )
@@ -90,7 +90,7 @@ def _truth(text: str) -> int | None:
 def _from_masks(table: Table, columns: list[int]) -> Found:
     roles = np.full(len(table.cells), NO_PART)
     for column in columns:
-        role = PARTS.index(str(_part_and_rest(table.header[column])[0]))
+        role = ALL_PARTS.index(str(_part_and_rest(table.header[column])[0]))
         codes, texts = pd.factorize(table.texts(column))
         truths = [_truth(text) for text in texts]
         if None in truths:
@@ -99,7 +99,7 @@ def _from_masks(table: Table, columns: list[int]) -> Found:
             raise table.fault(int(np.argmax(codes == code)), f"{problem}. If it is not the split, give --split")
         mask = np.array(truths, dtype=bool)[codes]
         if (twice := mask & (roles != NO_PART) & (roles != role)).any():
-            raise table.fault(int(twice.argmax()), "the node is in two of train, val and test; parts must not overlap")
+            raise table.fault(int(twice.argmax()), "the node is in two parts of the split, which must not overlap")
         roles[mask] = role
     return Found(columns, roles)
 
@@ -110,6 +110,8 @@ def mask_columns(header: list[str], taken: Collection[int] = ()) -> list[list[in
     for place, title in enumerate(header):
         part, rest = _part_and_rest(title)
         counts_nodes = {"id", "ids", "idx", "index"} & set(words_of(title))
+        if plain(title) == "cal":  # alone, more often calories than a part
+            continue
         if part and place not in taken and not counts_nodes and all(word.isdigit() for word in rest):
             families.setdefault(tuple(rest), []).append(place)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .. import storage
 from ..predictions import Predictions
-from ..split import PARTS
+from ..split import parts_of
 
 RECORD = "audit-source.txt"
 RESULTS = ("audit.html", "calibrated.npz", "calibrator.npz")
@@ -19,7 +19,7 @@ def folder_name(name: str) -> str:
 def fingerprint(pred: Predictions) -> str:
     """Eight characters that stand for the scores, the labels and the split."""
     digest = hashlib.sha256()
-    for values in (pred.logits, pred.labels, *map(pred.mask, PARTS)):
+    for values in (pred.logits, pred.labels, *map(pred.mask, parts_of(pred.split))):
         digest.update(values.numpy().tobytes())
     return digest.hexdigest()[:8]
 

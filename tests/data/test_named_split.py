@@ -79,3 +79,27 @@ def test_other_names_are_not_a_split():
 def test_what_is_unclear_is_refused(arrays, message):
     with pytest.raises(gu.InputError, match=message):
         split_from(arrays, NODES)
+
+
+def test_calib_nodes_survive_every_way_in_and_out(tmp_path):
+    split = gu.Split([0], [1, 2], [5], calib=[3, 4])
+    pred = gu.Predictions(logits=[1.0, -1, 2, 3, -2, 1, 0.5], labels=[1, 0, 1, 1, 0, 1, 0], split=split)
+    pred.save(tmp_path / "p.npz")
+    gu.write_csv(pred, tmp_path / "p.csv")
+    found = [pred.split, *(gu.load_predictions(tmp_path / name).split for name in ("p.npz", "p.csv"))]
+    found.append(split_from({"idx_train": [0], "val_idx": [1, 2], "test_idx": [5], "calibration_idx": [3, 4]}, 7))
+    for each in found:
+        assert repr(each) == "Split(train=1, val=2, test=1, calib=2)"
+        assert each.calib.nonzero().flatten().tolist() == [3, 4]
+    with pytest.raises(gu.InputError, match="calib nodes must serve nothing else"):
+        gu.Split([0], [1, 2], [5], calib=[2])
+
+
+def test_a_drawn_part_leaves_the_calib_nodes_alone():
+    graph = gu.load_graph("synthetic").clone()
+    whole = gu.public_split(graph)
+    graph.train_mask, graph.calib_mask, graph.val_mask, graph.test_mask = whole.train, whole.val, None, None
+    with pytest.warns(gu.CalibrationWarning, match="only train and calib nodes"):
+        split = gu.public_split(graph)
+    assert split.calib.equal(whole.val)
+    assert split.val.any()

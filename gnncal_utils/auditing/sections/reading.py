@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...arrays import UNLABELLED
-from ...split import PARTS
+from ...split import parts_of
 from ..blocks import Block, Heading, Items
 from ..results import Results
 from ..section import Section
@@ -14,11 +14,12 @@ from ..wording import counted, listed
 def _measure(subject: Subject, results: Results) -> None:
     pred = subject.given
     adjacency = pred.context.adjacency
+    split = pred.split
     results.reading = {
         "rows": len(pred.labels),
         "labelled": int((pred.labels != UNLABELLED).sum()),
         "classes": len(pred.class_names),
-        "parts": None if pred.split is None else {part: int(getattr(pred.split, part).sum()) for part in PARTS},
+        "parts": None if split is None else {part: int(getattr(split, part).sum()) for part in parts_of(split)},
         "scored": int(subject.pred.mask().sum()),
         "edges": None if adjacency is None else adjacency.nnz // 2,
         "embedding": None if pred.embedding is None else pred.embedding.shape[1],
