@@ -62,7 +62,7 @@ def hsu_config(dataset: str, backbone: str = "gcn") -> TrainConfig:
 
     Args:
         dataset: a name in the catalogue. A graph that the authors did not use gets Cora's settings.
-        backbone: `gcn` or `gat`.
+        backbone: `gcn` or `gat`. Any other gets the settings of their GCN.
 
     Returns:
         A `TrainConfig` for `train`.
@@ -125,7 +125,7 @@ def tuned_options(method: str, dataset: str, backbone: str = "gcn") -> dict[str,
     Args:
         method: the calibrator's name.
         dataset: a name in the catalogue. A graph that the authors did not use gets Cora's settings.
-        backbone: `gcn` or `gat`.
+        backbone: `gcn` or `gat`. Any other gets the options for a GCN.
 
     Returns:
         Options for `make_calibrator`; none for a calibrator that was not tuned.

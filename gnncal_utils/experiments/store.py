@@ -15,8 +15,9 @@ from ..predictions import Predictions
 from ..sparse import pick_device
 from ..split import PARTS, Split, sized
 from ..training import trainer
+from ..training.backbones import model_digest
 from ..training.config import TrainConfig
-from ..training.trainer import Run, Trainer
+from ..training.task import Run, class_count
 
 
 def graph_digest(arrays: storage.Arrays) -> str:
@@ -28,11 +29,21 @@ def graph_digest(arrays: storage.Arrays) -> str:
     return digest.hexdigest()
 
 
-def run_key(graph: str, split: Split, config: TrainConfig, seed: int, device: str) -> str:
-    """Only settings that differ from the defaults count, so a new option keeps old runs in reach."""
+def own_model(arrays: storage.Arrays, config: TrainConfig) -> str | None:
+    """The digest of a user's backbone, as it is built for this graph. None for a built-in one."""
+    return model_digest(config, int(arrays["attr_shape"][1]), class_count(arrays["labels"]))
+
+
+def run_key(graph: str, split: Split, config: TrainConfig, seed: int, device: str, model: str | None = None) -> str:
+    """Only settings that differ from the defaults count, so a new option keeps old runs in reach.
+
+    `model` is from `own_model`, so that an edited backbone does not get the runs of its earlier version.
+    """
     defaults = asdict(TrainConfig())
     settings = {name: value for name, value in asdict(config).items() if value != defaults[name]}
     parts = [graph, settings, check_integer("seed", seed), device.partition(":")[0], trainer.TRAINER_VERSION]
+    if model:
+        parts.append(model)
     digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode())
     for part in PARTS:
         digest.update(getattr(split, part).numpy().tobytes())
@@ -63,6 +74,7 @@ def stored_train(
     """Like `train`, but a run that is in the store under `GNNCAL_CACHE` is not trained again.
 
     A run is found by the graph's content (not its name), the split, the configuration, the seed and the kind of device.
+    For a backbone of your own, the model's layers, initial weights and code count too.
 
     Args:
         graph, split, config, seed, device: as in `train`.
@@ -77,8 +89,9 @@ def stored_train(
     """
     arrays = to_arrays(graph, split=False)
     config = config or TrainConfig()
-    key = run_key(graph_digest(arrays), sized(split, len(arrays["labels"])), config, seed, pick_device(device).type)
+    split = sized(split, len(arrays["labels"]))
+    key = run_key(graph_digest(arrays), split, config, seed, pick_device(device).type, own_model(arrays, config))
     if (run := load_run(key)) is None:
-        run = Trainer(graph, split, config, seed, device).run()
+        run = trainer.trained(graph, split, config, seed, device)
         save_run(key, run)
     return run.predictions(graph, split)

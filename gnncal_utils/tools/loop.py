@@ -1,7 +1,7 @@
 """The one training loop, for backbones and learned calibrators alike."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -35,12 +35,14 @@ def minimise(
     *,
     max_epochs: int,
     patience: int,
+    buffers: Callable[[], Iterable[Tensor]] = tuple,
 ) -> int:
     """Run Adam on `loss(epoch)`, leave the best weights in place, and return the epochs run.
 
     After each step `monitor()` gives one or more criteria, lower being better. The weights are kept
     when all criteria are at their best, and patience is renewed when any is. Reading them is the
-    loop's only synchronisation with the device.
+    loop's only synchronisation with the device. `buffers()` gives other tensors that belong to an
+    epoch, such as BatchNorm's running means.
     """
     weights = [weight.requires_grad_() for group in groups for weight in group["params"]]
     steps = [_adam(**group) for group in groups]
@@ -59,12 +61,14 @@ def minimise(
         best = list(map(min, best or criteria, criteria))
         at_best = [value == record for value, record in zip(criteria, best, strict=True)]
         if all(at_best):
-            kept = [weight.detach().clone() for weight in weights]
+            kept = [weight.detach().clone() for weight in (*weights, *buffers())]
         waited = 0 if any(at_best) else waited + 1
         if waited == patience:
             break
     if not kept:
         raise InputError("training diverged in its first step; lower lr, or scale the inputs")
-    for weight, value in zip(weights, kept, strict=True):
-        weight.requires_grad_(False).copy_(value)
+    for weight, value in zip((*weights, *buffers()), kept, strict=True):
+        weight.detach().copy_(value)
+    for weight in weights:
+        weight.requires_grad_(False)
     return epoch + 1

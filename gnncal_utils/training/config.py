@@ -3,6 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 
 from ..errors import InputError, check_choice, check_integer, check_number, check_positive
+from .backbones import BUILT_IN, FAST, check_backbone
 
 
 @dataclass(frozen=True)
@@ -10,9 +11,10 @@ class TrainConfig:
     """A backbone and its training.
 
     Args:
-        backbone: `gcn` or `gat`.
+        backbone: `gcn`, `gat`, `sage`, `modern_gcn`, or a name from `register_backbone`. A model of your own is
+            free to read `hidden`, `layers`, the dropout rates and the heads, or to ignore them.
         hidden: width of each hidden layer; a GAT divides it among its heads.
-        layers: 1 to 4.
+        layers: 1 to 4 for `gcn` and `gat`, and any number for the others.
         dropout: rate on hidden layers, and on a GAT's attention.
         lr, weight_decay: of Adam, whose decay is coupled and includes the biases.
         normalize: divide each node's features by the sum of their sizes, where that exceeds 1.
@@ -21,7 +23,7 @@ class TrainConfig:
         max_epochs, patience: the most epochs in all, and in a row without progress.
         heads: attention heads in a GAT's hidden layers, whose outputs are put side by side.
         output_heads: attention heads in a GAT's last layer, whose outputs are averaged.
-        input_dropout: rate on the features; by default 0 for a GCN and `dropout` for a GAT.
+        input_dropout: rate on the features; by default `dropout` for a GAT, and 0 for the others.
         init: `glorot`, or `scar` for the shifted normal draws of SCAR's code.
         output_lr, output_weight_decay: the last layer's own values (SCAR, part 1).
         centroid_mix: SCAR's α and β (part 2), for the neighbours of training nodes and for the rest.
@@ -56,7 +58,7 @@ class TrainConfig:
     smoothing_boost: float = 0.0
 
     def __post_init__(self) -> None:
-        check_choice("backbone", self.backbone, ("gcn", "gat"))
+        check_backbone(self.backbone)
         check_choice("stop", self.stop, ("nll", "hsu"))
         check_choice("init", self.init, ("glorot", "scar"))
         check_choice("normalize", self.normalize, (True, False))
@@ -64,7 +66,7 @@ class TrainConfig:
             raise InputError(f"centroid_mix must be a pair (alpha, beta); got {self.centroid_mix!r}")
         # Stored as plain ints and floats, so that equal settings share one key in the run store.
         checked: dict[str, object] = {
-            "layers": check_integer("layers", self.layers, 1, 4),
+            "layers": check_integer("layers", self.layers, 1, 4 if self.backbone in FAST else float("inf")),
             "lr": check_positive("lr", self.lr),
             "centroid_mix": tuple(check_number("centroid_mix", share, 0, 1) for share in self.centroid_mix),
         }
@@ -76,10 +78,14 @@ class TrainConfig:
         vars(self).update(checked)
         if self.backbone == "gat" and self.layers > 1 and self.hidden % self.heads:
             raise InputError(f"hidden ({self.hidden}) must be a multiple of heads ({self.heads})")
-        if self.output_heads > 1 and self.backbone != "gat":
+        if self.output_heads > 1 and self.backbone != "gat" and self.backbone in BUILT_IN:
             raise InputError(f"output_heads belongs to a GAT; a {self.backbone} has no heads")
         if self.output_heads > 1 and any(self.centroid_mix):
             raise InputError("centroid_mix needs one column of weights for each class, so output_heads must be 1")
+        if self.backbone not in FAST:
+            for name in ("init", "output_lr", "output_weight_decay", "centroid_mix"):
+                if getattr(self, name) != getattr(TrainConfig, name):
+                    raise InputError(f"{name} belongs to SCAR, which only gcn and gat have; not {self.backbone}")
 
 
 _RANGES = (

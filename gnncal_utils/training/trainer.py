@@ -1,69 +1,39 @@
 """From a graph, a split and a configuration to `Predictions`."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from ..arrays import as_tensor
-from ..data.graph_file import graph_parts
 from ..errors import InputError
-from ..graph import adjacency, propagation, training_role, with_loops
-from ..predictions import Predictions, indices
-from ..sparse import compact, pick_device
-from ..split import Split, sized
-from ..tools.features import Features, normalized
+from ..graph import propagation, training_role, with_loops
+from ..predictions import Predictions
+from ..split import Split
+from ..tools.features import Features
 from ..tools.gcn import GCN, gcn_weights
 from ..tools.loop import Weights, minimise
 from ..tools.noise import Noise
+from .backbones import FAST
 from .config import TrainConfig
 from .gat import GAT, gat_weights
+from .modules import ModuleTrainer
+from .task import Run, Task
 
 TRAINER_VERSION = 1  # part of every stored run's key: raise it when a seed's result changes
 
 
-@dataclass(frozen=True)
-class Run:
-    """What training adds to a graph."""
-
-    logits: np.ndarray
-    embedding: np.ndarray
-    epochs: int
-
-    def predictions(self, graph: Any, split: Split) -> Predictions:
-        known = {"labels": as_tensor("y", graph.y).clone(), "edge_index": graph.edge_index, "features": graph.x}
-        known |= {name: getattr(graph, name, None) for name in ("node_ids", "class_names")}
-        return Predictions(logits=self.logits, embedding=self.embedding, split=split, copy=False, **known)
-
-
-class Trainer:
-    """One run. It is given the labels of training and validation nodes, and the number of classes."""
+class Trainer(Task):
+    """One run of the fast GCN or GAT."""
 
     def __init__(self, graph: Any, split: Split, config: TrainConfig, seed: int, device: str) -> None:
-        if not isinstance(config, TrainConfig):
-            raise InputError(f"config must be a TrainConfig; got {type(config).__name__}")
-        x, edges, labels = graph_parts(graph)
-        self.config = config
-        self.split = sized(split, len(labels))
-        self.device = pick_device(device)
-        self.adjacency = adjacency(edges, len(labels))
+        super().__init__(graph, split, config, device)
         self.matrix = (propagation if config.backbone == "gcn" else with_loops)(self.adjacency)
-        self.x = normalized(compact(x)) if config.normalize else compact(x)
         self.noise = Noise(seed, self.device)
-        self.weights = self._initial(
-            [x.shape[1], *[config.hidden] * (config.layers - 1), max(2, int(labels.max()) + 1)]
-        )
-        train, val = (indices(part & (labels >= 0)) for part in (self.split.train, self.split.val))
-        if not len(train) or not len(val):
-            raise InputError(f"training needs labelled training and validation nodes; got {len(train)} and {len(val)}")
-        self.train_labels = labels[train].to(self.device)
-        self.val_labels = labels[val].to(self.device)
-        self.on_train = self.network(train)
-        self.on_val = self.network(val)
+        self.weights = self._initial([self.x.shape[1], *[config.hidden] * (config.layers - 1), self.classes])
+        self.on_train = self.network(self.train_nodes)
+        self.on_val = self.network(self.val_nodes)
         self._shared: tuple[Features, Tensor] | None = None
         self._known: tuple[Tensor, ...] = ()
         if isinstance(self.on_train, GCN) and isinstance(self.on_val, GCN):
@@ -104,12 +74,7 @@ class Trainer:
 
     def loss(self, epoch: int) -> Tensor:
         logits, _ = self.on_train(self.weights, self.noise, *self._known)
-        if not (self.config.smoothing or self.config.smoothing_boost):
-            return F.cross_entropy(logits, self.train_labels)
-        # AU-LS. The smoothing may be negative, and then the 1e-9 is the loss's only lower bound.
-        smoothing = self.config.smoothing + self.config.smoothing_boost / (1 + epoch)
-        log_probs = (logits.softmax(1) + 1e-9).log()
-        return (1 - smoothing) * F.nll_loss(log_probs, self.train_labels) - smoothing * log_probs.mean()
+        return self.training_loss(logits, epoch)
 
     def monitor(self) -> Tensor:
         if self._shared:
@@ -119,8 +84,7 @@ class Trainer:
             logits, _ = self.on_val(self.weights, None, product.index_select(0, val_rows))
         else:
             logits, _ = self.on_val(self.weights)
-        nll = F.cross_entropy(logits, self.val_labels)
-        return nll if self.config.stop == "nll" else torch.stack([nll, (logits.argmax(1) != self.val_labels).sum()])
+        return self.criteria(logits)
 
     def fit(self) -> int:
         config = self.config
@@ -157,6 +121,13 @@ class Trainer:
         return Run(logits.cpu().numpy(), (hidden if self.config.layers > 1 else logits).cpu().numpy(), epochs)
 
 
+def trained(graph: Any, split: Split, config: TrainConfig, seed: int, device: str) -> Run:
+    if not isinstance(config, TrainConfig):
+        raise InputError(f"config must be a TrainConfig; got {type(config).__name__}")
+    kind = Trainer if config.backbone in FAST else ModuleTrainer
+    return kind(graph, split, config, seed, device).run()
+
+
 def train(
     graph: Any, split: Split, config: TrainConfig | None = None, *, seed: int = 0, device: str = "auto"
 ) -> Predictions:
@@ -168,7 +139,7 @@ def train(
         graph: a PyG `Data` with `x` (N, F), `edge_index` (2, E) and `y` (N,). The edges are taken as undirected and
             unweighted.
         split: its training nodes fit the weights, and its validation nodes choose the epoch.
-        config: what to train; by default a two-layer GCN.
+        config: what to train; by default a two-layer GCN. `register_backbone` adds a model of your own.
         seed: on a CPU, a seed gives the same result every time.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
 
@@ -181,4 +152,4 @@ def train(
     >>> pred.logits.shape, pred.embedding.shape
     (torch.Size([2000, 6]), torch.Size([2000, 16]))
     """
-    return Trainer(graph, split, config or TrainConfig(), seed, device).run().predictions(graph, split)
+    return trained(graph, split, config or TrainConfig(), seed, device).predictions(graph, split)
