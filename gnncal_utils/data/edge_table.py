@@ -59,7 +59,7 @@ def read_edges(path: storage.PathLike, nodes: Nodes) -> tuple[np.ndarray, str]:
             ends = table_ends(*open_table(path, lambda cells: is_edge_header(cells, nodes), nodes.notes), nodes)
         nodes.notes += [f"In {name}, {remark}." for remark in ends.remarks]
         codes, distinct = pd.factorize(ends.pairs.ravel(), use_na_sentinel=False)
-        texts = distinct if distinct.dtype == object else as_strings("edges", distinct)
+        texts = as_strings("edges", distinct)
         key = nodes.choose(texts, "edges") if len(texts) else nodes.key
         rows = key.rows(texts)[codes]
         if (rows == ABSENT).any():

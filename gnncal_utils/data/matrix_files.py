@@ -5,15 +5,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
+import torch
 
 from .. import storage
 from ..errors import InputError
+from ..sparse import scipy_csr
+from .in_memory import InMemory
 from .table_columns import ID_NAMES, named_as_usual
 from .text_table import listed
 
 
 def holds_arrays(path: storage.PathLike) -> bool:
+    if isinstance(path, InMemory):
+        return not isinstance(path.value, pd.DataFrame)
     return Path(path).suffix.lower() in (".npy", ".npz")
 
 
@@ -41,11 +47,26 @@ def _scipy_matrix(path: storage.PathLike, arrays: storage.Arrays) -> sp.csr_arra
         raise InputError(f"it is not a sparse matrix as scipy.sparse.save_npz writes one ({error})") from None
 
 
+def _in_memory(value: Any) -> np.ndarray | sp.csr_array:
+    if isinstance(value, torch.Tensor):
+        value = value.detach().cpu()
+        return value.numpy() if value.layout == torch.strided else scipy_csr(value.to_sparse_csr())
+    try:
+        matrix = sp.csr_array(value) if sp.issparse(value) else np.asarray(value)
+    except ValueError:
+        raise InputError("its rows differ in length; give a table or a matrix") from None
+    if matrix.ndim == 0:
+        raise InputError(f"expected the name of a file, a table or a matrix; got {type(value).__name__}")
+    return matrix
+
+
 def read_matrix(path: storage.PathLike, names: Sequence[str]) -> tuple[Any, np.ndarray | None]:
     """The file's only matrix, or the first of `names` that it holds; and the ids beside it, if there are any.
 
     Call it inside `storage.naming`.
     """
+    if isinstance(path, InMemory):
+        return _in_memory(path.value), None
     if Path(path).suffix.lower() == ".npy":
         return storage.read_npy(path), None
     arrays = storage.read_npz(path)

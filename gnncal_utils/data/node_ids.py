@@ -75,20 +75,32 @@ def _different(matches: dict[Key, np.ndarray]) -> list[Key]:
     return keys
 
 
+def _is_usual(title: str) -> bool:
+    return bool(named_as_usual([title], ID_NAMES))
+
+
 @dataclass
 class Nodes:
-    """The rows of the predictions, as edges and features may name them.
+    """The rows of the predictions or of a node table, as edges and features may name them.
 
     Attributes:
         key: the ids, or row numbers where no column is known to hold ids.
         settled: whether the user or a documented name chose `key`, so that nothing else is tried.
         find_others: gives the unused columns that could be ids.
+        table: what messages call these rows.
+        is_likely: whether a title makes its column likelier to hold the ids than row numbers are.
+        answers: the titles of columns that hold the labels, and so are no features in any table.
+        fault: what is wrong with the column that should hold the ids. It is raised unless another column is chosen.
     """
 
     key: Key
     settled: bool
     find_others: Callable[[], list[Key]] = list
     notes: list[str] = field(default_factory=list)
+    table: str = "the predictions"
+    is_likely: Callable[[str], bool] = _is_usual
+    answers: list[str] = field(default_factory=list)
+    fault: InputError | None = None
 
     @cached_property
     def others(self) -> list[Key]:
@@ -128,10 +140,8 @@ class Nodes:
             return self.key
         numbers = Key(self.key.count)
         fitting = self._fitting(texts, [self.key, *self.others, numbers])
-        if self.key.ids is not None:
-            usual = [self.key, *(key for key in self.others if named_as_usual([key.title], ID_NAMES))]
-        else:
-            usual = self._indexes()
+        usual = [key for key in self.others if self.is_likely(key.title)]
+        usual += self._indexes() if self.key.ids is None else [self.key]
         likely = {key: rows for key, rows in fitting.items() if key in usual}
         keys = _different(likely or fitting)
         if len(keys) > 1:

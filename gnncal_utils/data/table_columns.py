@@ -83,6 +83,11 @@ def is_index(title: str) -> bool:
     return bool(re.fullmatch(r"|unnamed: \d+(\.\d+)?|index|idx|level_0", title.lower()))
 
 
+def speaks_of_ids(title: str) -> bool:
+    """Whether the title is a usual one for ids, or is like `new_id`, `paperId` or `user_idx`."""
+    return bool(named_as_usual([title], ID_NAMES) or re.search(r"(?i:[\W_](id|idx))$|[a-z](Id|ID)$", title))
+
+
 def is_score(title: str) -> bool:
     return any(pattern.fullmatch(title) for pattern in SCORES)
 

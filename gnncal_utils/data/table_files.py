@@ -15,6 +15,7 @@ import pandas as pd
 
 from .. import storage
 from ..errors import InputError
+from .in_memory import InMemory
 from .text_file import MAX_CELLS, Place, TextFile, Wanted
 from .text_table import Table
 
@@ -56,6 +57,11 @@ def _decoded(raw: bytes) -> str:
         if "\0" not in text:
             return text.lstrip("\ufeff").rstrip("\x1a")
     raise InputError("this is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV in UTF-8")
+
+
+def read_text(path: storage.PathLike) -> str:
+    """The text of a file, which may be gzipped. Call it inside `storage.naming`."""
+    return _decoded(_unpacked(Path(path)))
 
 
 def _cell_text(value: object) -> object:
@@ -111,9 +117,34 @@ def _parquet(path: Path) -> Table:
             if len(values) == rows:
                 stored = stored.add_column(0, str(index["name"] or ""), pa.array(values))
     header = ["" if name.startswith("__index_level_") else name.strip() for name in stored.column_names]
-    cells = pd.DataFrame({place: pd.arrays.ArrowExtensionArray(column) for place, column in enumerate(stored.columns)})
+    return _typed(header, stored.columns)
+
+
+def _typed(header: list[str], columns: list[Any]) -> Table:
+    """A table of Arrow's columns."""
+    cells = pd.DataFrame({place: pd.arrays.ArrowExtensionArray(column) for place, column in enumerate(columns)})
     cells.index += 1
     return Table(header, cells, typed=True)
+
+
+def _frame(frame: object) -> Table:
+    """A data frame, as if it had been saved as Parquet. An index that only counts the rows is no column."""
+    import pyarrow as pa
+
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(f"expected the name of a file or a pandas DataFrame; got {type(frame).__name__}")
+    named = list(frame.items())
+    if any(frame.index.names) or not frame.index.equals(pd.RangeIndex(len(frame))):
+        levels = enumerate(frame.index.names)
+        named = [(name or "", frame.index.get_level_values(level).to_series()) for level, name in levels] + named
+    columns = []
+    for _, values in named:
+        if isinstance(values.dtype, pd.SparseDtype):
+            values = values.sparse.to_dense()
+        if values.dtype.kind not in "biuf":  # Arrow refuses a column of mixed kinds
+            values = values.astype(object).map(str, na_action="ignore").astype(object)
+        columns.append(pa.array(values, from_pandas=True))
+    return _typed([str(name).strip() for name, _ in named], columns)
 
 
 def _sources(path: Path) -> dict[str, TextFile] | dict[str, Table]:
@@ -132,15 +163,17 @@ def _sources(path: Path) -> dict[str, TextFile] | dict[str, Table]:
         kind = "a Parquet file" if start == b"PAR1" else "an .xlsx workbook"
         cause = " ".join(str(error).split())[:100]
         raise InputError(f"truncated, damaged or not {kind} ({cause}); copy it again, or save it as CSV") from None
-    return {"": TextFile(_decoded(_unpacked(path)))}
+    return {"": TextFile(read_text(path))}
 
 
 def open_table(path: storage.PathLike, is_header: Wanted, notes: list[str]) -> tuple[TextFile | Table, Place | None]:
-    """The file's text with the place of its header, if it has one; or, for Parquet, the table itself.
+    """The file's text with the place of its header, if it has one; or else the typed table itself.
 
     The kind of file is told by its content. Of a workbook, the one sheet with such a header is taken.
     Call it inside `storage.naming`.
     """
+    if isinstance(path, InMemory):
+        return _frame(path.value), None
     sources = _sources(Path(path))
     if not sources:
         raise InputError("the workbook is empty")

@@ -37,7 +37,7 @@ def in_counting_order(names: list[str]) -> list[str]:
     return [name for _, name in sorted(zip(numbers, names, strict=True))]
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold()
 
 
@@ -47,14 +47,14 @@ def _number(text: str) -> int | None:
 
 def _by_name(texts: list[str], names: list[str]) -> list[int | None]:
     """The class that each text names, None where it names none."""
-    folded = [_folded(name) for name in names]
+    spellings = [folded(name) for name in names]
     numbers: list[int | None] = [*(class_numbers(names) or map(whole_number, names))]
 
     def class_of(text: str) -> int | None:
         if text in names:
             return names.index(text)
-        if folded.count(_folded(text)) == 1:
-            return folded.index(_folded(text))
+        if spellings.count(folded(text)) == 1:
+            return spellings.index(folded(text))
         number = _number(text)
         if number is not None and numbers.count(number) == 1:
             return numbers.index(number)
@@ -98,7 +98,7 @@ def read_labels(cells: np.ndarray, names: list[str], notes: list[str]) -> np.nda
     elif None not in by_place and by_place != classes:
         notes.append("The labels were read as the numbers in the classes' names, not as places counted from 0.")
     for text, label in zip(texts, classes, strict=True):
-        if label is not None and label >= 0 and _folded(text) == _folded(names[label]) and names[label] not in texts:
+        if label is not None and label >= 0 and folded(text) == folded(names[label]) and names[label] not in texts:
             names[label] = text
     labels = np.array(classes)[codes]
     if any(whole_number(text) == -1 and label == UNLABELLED for text, label in zip(texts, classes, strict=True)):
