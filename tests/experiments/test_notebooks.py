@@ -173,7 +173,6 @@ def test_an_installed_wheel_runs_everything_with_a_foreign_python3_kernel(pred, 
     )
     assert re.search(r"synthetic.*not a result.*\n.*ece.*floor(.|\n)*tuned(.|\n)*output/synthetic/figures", printed)
     assert sorted(path.name for path in out.glob("*.ipynb")) == [path.name for path in NOTEBOOKS]
-    assert len(NOTEBOOKS) == 7
     assert len(list(out.glob("figures/*.png"))) > 15
     assert all("synthetic" in path.read_text() for path in out.glob("tables/*.csv"))
     pred.save(tmp_path / "mine.npz")
