@@ -13,6 +13,7 @@ from typing import Any
 import nbformat
 import papermill
 from ipykernel.kernelspec import get_kernel_dict
+from nbclient.exceptions import DeadKernelError
 
 from .. import storage
 from ..errors import InputError
@@ -37,7 +38,7 @@ def own_kernel() -> Iterator[str]:
     """A kernel of this interpreter, whichever one `python3` points at."""
     before = os.environ.get("JUPYTER_PATH")
     with tempfile.TemporaryDirectory() as folder:
-        spec = get_kernel_dict(["--IPKernelApp.log_level=ERROR", "--HistoryManager.enabled=False"])
+        spec = get_kernel_dict(["--IPKernelApp.log_level=CRITICAL", "--HistoryManager.enabled=False"])
         spec["env"] = {"MPLBACKEND": "module://matplotlib_inline.backend_inline"}
         storage.write_text(Path(folder, "kernels", KERNEL, "kernel.json"), json.dumps(spec))
         os.environ["JUPYTER_PATH"] = folder
@@ -59,23 +60,29 @@ def _tidy(path: Path) -> None:
     storage.write_text(path, nbformat.writes(nbformat.from_dict(notebook)) + "\n")
 
 
+def _literal(path: Path) -> str:
+    """The path, written so that papermill takes it neither for a template nor for an address."""
+    return str(path.absolute()).replace("{", "{{").replace("}", "}}")
+
+
 def execute(source: Path, target: Path, parameters: dict[str, Any]) -> None:
-    """Run one notebook. After a failure `target` holds what ran, with the error."""
-    logging.getLogger("papermill").setLevel(logging.ERROR)
-    with storage.naming(target.parent):
-        target.parent.mkdir(parents=True, exist_ok=True)
+    """Run one notebook. `target` is saved after each cell, so it holds what ran however the run ends."""
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)  # each error is told once, below
+    storage.check_writable(target)
+    target.parent.mkdir(parents=True, exist_ok=True)
     progress = {"desc": source.stem, "unit": "cell", "file": sys.stderr, "mininterval": 1}
     try:
         with own_kernel() as kernel:
             papermill.execute_notebook(
-                source,
-                target,
-                parameters,
-                kernel_name=kernel,
-                progress_bar=progress,
-                request_save_on_cell_execute=False,
+                _literal(source), _literal(target), parameters, kernel_name=kernel, progress_bar=progress
             )
     except papermill.PapermillExecutionError as error:
         kind = InputError if error.ename in ("InputError", "RowError") else NotebookFailed
         raise kind(f"{target} stopped: {error.ename}: {error.evalue}") from None
+    except DeadKernelError:
+        raise NotebookFailed(f"{target} stopped: its kernel died, perhaps for lack of memory") from None
+    except RuntimeError as error:  # the kernel did not start
+        raise NotebookFailed(f"{target} stopped: {error}") from None
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(f"{target} holds the cells that ran") from None
     _tidy(target)

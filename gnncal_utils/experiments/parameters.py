@@ -1,26 +1,48 @@
 """Notebook parameters. Papermill may pass any of them as text, and it lets a misspelt name through."""
 
 import ast
+import difflib
 import json
 import sys
+import warnings
 from collections.abc import Collection
 from contextlib import suppress
+from itertools import pairwise
 
 from ..errors import InputError, check_choice, check_integer, check_number
 
 
-def refuse_unknown(known: Collection[str]) -> None:
-    """Look at the cell that papermill injects, if this kernel has run one."""
+def _unattended_cells() -> list[str]:
+    """The cells that this kernel has run. There are none if a person runs it, since then papermill injected nothing."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    for source in shell.user_ns.get("In", []) if shell else []:
-        if source.startswith("# Parameters\n"):
-            for node in ast.walk(ast.parse(source)):
-                if (
-                    isinstance(node, ast.Name)
-                    and isinstance(node.ctx, ast.Store)
-                    and not node.id.startswith("PAPERMILL_")
-                ):
-                    check_choice("a parameter's name", node.id, known)
+    request = getattr(shell, "parent_header", None) or {}
+    if request.get("content", {}).get("allow_stdin", True):  # Jupyter can answer `input()`, and papermill cannot
+        return []
+    return shell.user_ns.get("In", []) if shell else []
+
+
+def _assigned(source: str) -> set[str]:
+    with suppress(SyntaxError):
+        names = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name))
+        return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    return set()
+
+
+def refuse_unknown(known: Collection[str]) -> None:
+    """Stop at a misspelt name in the cell that papermill injects, and warn of any other that nothing declares.
+
+    That cell starts with `# Parameters` and follows the cell of defaults. A user's own cell may do both, which is why
+    a name unlike ours does not stop the notebook.
+    """
+    for defaults, cell in pairwise(_unattended_cells()):
+        if not cell.startswith("# Parameters\n") or "dataset" not in _assigned(defaults):
+            continue
+        for name in sorted(_assigned(cell) - _assigned(defaults) - set(known)):
+            if difflib.get_close_matches(name.lower(), known, cutoff=0.7):
+                check_choice("a parameter's name", name, known)
+            if not name.startswith("PAPERMILL_"):
+                warnings.warn(f"{name} is not among the study's parameters: {', '.join(known)}", stacklevel=3)
+        return
 
 
 def _parsed(value: object) -> object:

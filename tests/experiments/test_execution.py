@@ -1,0 +1,106 @@
+"""How a run of a notebook ends, and which cells count as papermill's. The notebooks here are tiny."""
+
+import os
+import signal
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import nbformat
+import pytest
+from typer.testing import CliRunner
+
+import gnncal_utils as gu
+from gnncal_utils import threads
+from gnncal_utils.cli import app
+from gnncal_utils.experiments import job
+from gnncal_utils.experiments.notebooks import COMMON_KERNEL, execute
+
+DEFAULTS = "dataset = 'cora'\nprofile = 'quick'\nmy_own = 1"
+
+
+def write_notebook(path, *sources):
+    cells = [nbformat.v4.new_code_cell(source) for source in (DEFAULTS, *sources)]
+    cells[0].metadata.tags = ["parameters"]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": COMMON_KERNEL}), path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "message"),
+    [
+        ("os._exit(1)", 1, "its kernel died"),
+        (f"os.kill({os.getpid()}, {int(signal.SIGINT)}); time.sleep(60)", 130, "holds the cells that ran"),
+    ],
+    ids=["a dead kernel", "Ctrl-C"],
+)
+def test_a_run_ends_with_one_line_and_the_notebook_so_far(
+    ending, status, message, tmp_path, monkeypatch, caplog, capfd
+):
+    source = write_notebook(tmp_path / "01_{tiny}.ipynb", "import os, time; print(output_dir)", ending, "print(2)")
+    monkeypatch.setattr(job, "notebook_files", lambda: [source])
+    out = tmp_path / "{out} {0} }"
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
+    result = CliRunner().invoke(app, ["run", "--dataset", "synthetic", "--profile", "smoke", "--out", str(out)])
+    signal.signal(signal.SIGINT, before)
+    saved = out / "synthetic" / source.name
+    assert result.exit_code == status
+    assert str(saved) in result.output.splitlines()[-1]
+    assert message in result.output.splitlines()[-1]
+    assert not caplog.records
+    assert "Traceback" not in capfd.readouterr().err
+    outputs = [output for cell in nbformat.read(saved, 4).cells for output in cell.get("outputs", [])]
+    assert [output.text for output in outputs if "text" in output] == [f"{saved.parent}\n"]
+
+
+def test_under_papermill_a_misspelt_name_stops_the_notebook(tmp_path):
+    check = "from gnncal_utils.experiments import parameters\nparameters.refuse_unknown(['dataset', 'profile'])"
+    with pytest.raises(gu.InputError, match="got 'datset'"):
+        execute(write_notebook(tmp_path / "in.ipynb", check), tmp_path / "out.ipynb", {"datset": "synthetic"})
+
+
+@pytest.fixture
+def study_after(monkeypatch):
+    """Makes a `Study` in a kernel that has run these cells."""
+
+    def made(*cells, attended=False):
+        shell = SimpleNamespace(user_ns={"In": ["", *cells]}, parent_header={"content": {"allow_stdin": attended}})
+        study = gu.experiments.Study
+        with monkeypatch.context() as patch:
+            patch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
+            return study("synthetic")
+
+    return made
+
+
+@pytest.mark.parametrize("name", ["datset", "data", "seed", "Profile", "out_dir"])
+def test_a_study_refuses_a_misspelt_name(study_after, name):
+    with pytest.raises(gu.InputError, match=f"got '{name}'"):
+        study_after(DEFAULTS, f"# Parameters\n{name} = 1\n")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_users_own_cell_of_parameters_is_left_alone(study_after):
+    own = "# Parameters\nseed = 0\nlr = 0.1\n"
+    assert study_after(DEFAULTS, own, attended=True).name == "synthetic"
+    assert study_after(own, DEFAULTS).name == "synthetic"
+    assert study_after(DEFAULTS, "import torch", own).name == "synthetic"
+    assert study_after(DEFAULTS, "# Parameters\ndataset = 'pubmed'\nmy_own = 2\n", own).name == "synthetic"
+    assert study_after(DEFAULTS, "# Parameters\nnot Python at all").name == "synthetic"
+    with pytest.warns(UserWarning, match="lr is not among"):
+        study_after(DEFAULTS, "# Parameters\nlr = 0.1\n")
+
+
+def test_importing_the_package_sets_how_threads_wait_before_any_library_reads_it():
+    program = "import gnncal_utils, os, sys; print(os.environ['OMP_WAIT_POLICY'], {'numpy', 'torch'} & {*sys.modules})"
+    environment = {name: value for name, value in os.environ.items() if name not in threads.OPENMP_CHOICES}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True) == "PASSIVE set()\n"
+
+
+@pytest.mark.parametrize("name", threads.OPENMP_CHOICES)
+def test_a_users_choice_of_how_threads_wait_stands(name, monkeypatch):
+    chosen = {name: "chosen", "OPENBLAS_THREAD_TIMEOUT": "30"}
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "environ", after := dict(chosen))
+        threads.let_idle_threads_sleep()
+    assert after == chosen
