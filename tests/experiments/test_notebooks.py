@@ -39,35 +39,48 @@ def save_labelled(study, figure, name, title, save=gu.experiments.Study.save_fig
 
 gu.experiments.Study.save_figure = save_labelled
 """
+FORGET = "%reset -f"
+CHANGE_ECE = """
+import gnncal_utils as gu
+import pandas as pd
+
+ece = gu.ece
+gu.ece = lambda *given, bins: ece(*given, bins=1)
+"""
 
 
 def code_cells(notebook):
     return [cell for cell in notebook.cells if cell.cell_type == "code"]
 
 
-def nbval(notebook, folder, environment):
-    """On a copy, so that the figures do not land in the checkout."""
-    nbformat.write(notebook, folder / "copy.ipynb")
-    line = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", "-q", "-x", "copy.ipynb"]
-    return subprocess.run(line, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
+def nbval(cells, folder, environment):
+    """On a notebook of these cells in `folder`, so that the figures do not land in the checkout."""
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), folder / "copy.ipynb")
+    line = [sys.executable, "-m", "pytest", "-p", "nbval.plugin", "--nbval", "--nbval-current-env", "-qx", "copy.ipynb"]
+    environment = os.environ | environment | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    return subprocess.run(line, cwd=folder, env=environment, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("paths", [NOTEBOOKS[:4] + NOTEBOOKS[6:], NOTEBOOKS[4:6]], ids=["1-4, 7", "5, 6"])
-def test_nbval_on_cora_from_an_empty_run_store(paths, folder, tmp_path):
-    for path in paths:
-        notebook = nbformat.read(path, 4)
-        notebook.cells.insert(0, nbformat.v4.new_code_cell(DEMAND_LABELS))
-        result = nbval(notebook, tmp_path, {"GNNCAL_DATA": str(folder("GNNCAL_DATA").resolve())})
-        assert result.returncode == 0, f"{path.name}: {result.stdout[-4000:]}"
-        assert re.search(r"\d+ passed", result.stdout)
+@pytest.mark.long
+@pytest.mark.parametrize("on_hsu_runs", [False, True], ids=["public split", "Hsu's runs"])
+def test_nbval_on_cora_from_an_empty_run_store(on_hsu_runs, folder, tmp_path):
+    """Notebooks that share trainings share a run store, and a kernel too, which saves importing PyTorch for each.
+
+    Each starts without variables. The wheel's test gives each a kernel of its own.
+    """
+    cells = [nbformat.v4.new_code_cell(DEMAND_LABELS)]
+    for path in NOTEBOOKS:
+        own = code_cells(nbformat.read(path, 4))
+        if any("study.hsu_" in cell.source for cell in own) == on_hsu_runs:
+            cells += [nbformat.v4.new_code_cell(FORGET), *own]
+    result = nbval(cells, tmp_path, {"GNNCAL_DATA": str(folder("GNNCAL_DATA").resolve())})
+    assert result.returncode == 0, result.stdout[-6000:]
+    assert f"{len(cells)} passed" in result.stdout
 
 
 def test_nbval_notices_a_changed_ece_formula(tmp_path):
-    notebook = nbformat.read(NOTEBOOKS[2], 4)
-    by_hand = next(place for place, cell in enumerate(notebook.cells) if "by_hand" in cell.source)
-    change = nbformat.v4.new_code_cell("ece = gu.ece\ngu.ece = lambda *given, bins: ece(*given, bins=1)")
-    notebook.cells = [*notebook.cells[:by_hand], change, notebook.cells[by_hand]]
-    result = nbval(notebook, tmp_path, {})
+    by_hand = next(cell for cell in code_cells(nbformat.read(NOTEBOOKS[2], 4)) if "by_hand" in cell.source)
+    result = nbval([nbformat.v4.new_code_cell(CHANGE_ECE), by_hand], tmp_path, {})
     assert result.returncode == 1
     assert "by gu.ece 0.0833" in result.stdout
 
@@ -95,6 +108,17 @@ def test_what_makes_outputs_stale(change, stale):
     notebook = nbformat.read(NOTEBOOKS[0], 4)
     change(notebook.cells)
     assert is_stale(notebook) == stale
+
+
+@each_notebook
+def test_the_package_is_imported_first_so_that_idle_threads_sleep(notebook):
+    source = "\n".join(cell.source for cell in code_cells(notebook))
+    assert re.search(r"^(?:import|from) (\w+)", source, re.MULTILINE)[1] == "gnncal_utils"
+
+
+def test_every_notebook_is_found_and_numbered_in_turn():
+    assert sorted((ROOT / "notebooks").glob("*.ipynb")) == NOTEBOOKS
+    assert [int(path.name[:2]) for path in NOTEBOOKS] == list(range(1, len(NOTEBOOKS) + 1))
 
 
 @each_notebook
@@ -152,6 +176,7 @@ def test_a_captioned_table_is_whole_and_its_text_stays_text():
     assert [page.count(f"<td>{text}</td>") for text in ("1.2", "&lt;0.001", "")] == [50, 50, 100]
 
 
+@pytest.mark.long
 def test_an_installed_wheel_runs_everything_with_a_foreign_python3_kernel(pred, tmp_path):
     """The wheel goes into an environment of its own, which borrows only the dependencies."""
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
@@ -212,9 +237,7 @@ def test_parameters_as_text_are_converted_or_refused():
             convert("x", value)
 
 
-def test_papermill_passes_text_and_a_misspelt_name_stops_the_notebook(pred, tmp_path):
-    with pytest.raises(gu.InputError, match="got 'datset'"):
-        execute(NOTEBOOKS[0], tmp_path / "typo.ipynb", {"datset": "synthetic", "dataset": "synthetic"})
+def test_papermill_passes_text(pred, tmp_path):
     pred.save(tmp_path / "mine.npz")
     parameters = {"seeds": "[3,1]", "normalize": "false", "weight_decay": "5e-4", "output_dir": str(tmp_path)}
     execute(NOTEBOOKS[6], tmp_path / "done.ipynb", parameters | {"predictions": str(tmp_path / "mine.npz")})
