@@ -11,6 +11,7 @@ import gnncal_utils as gu
 def private_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("GNNCAL_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("GNNCAL_DATA", raising=False)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")  # a proxy cannot reach the servers that tests start
 
 
 @pytest.fixture(autouse=True)

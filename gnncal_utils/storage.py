@@ -149,8 +149,10 @@ def read_npz(path: PathLike) -> Arrays:
 def save(path: PathLike, kind: str, meta: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
     header = {"format_version": FORMAT_VERSION, "kind": kind, "meta": json.dumps(meta, default=np.generic.item)}
     contents: dict[str, Any] = {key: np.asarray(value) for key, value in {**arrays, **header}.items()}
+    if any(array.dtype.hasobject for array in contents.values()):
+        raise ValueError("arrays of objects cannot be saved without a pickle")
     with atomic(path) as file:
-        np.savez(file, allow_pickle=False, **contents)
+        np.savez(file, **contents)
 
 
 def load(path: PathLike, kind: str) -> tuple[dict[str, Any], Arrays]:

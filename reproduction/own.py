@@ -85,7 +85,7 @@ def _our_calibrator() -> str:
         f"{seven['neither']:.0f} %. "
         f"On three held-out graphs it runs from {held_out['all'].min():z.0f} to {held_out['all'].max():.0f} %, and "
         f"without either from {held_out['neither'].min():z.0f} to {held_out['neither'].max():.0f} % ({count} runs in "
-        f"all, GCN and GAT). It missed in ECE on one of those, and the mend lowers that graph's gain to {mended:.0f} %."
+        f"all, GCN and GAT). On one of the three it raised the ECE. With that mended, it gains {mended:.0f} % there."
     )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .sources import ROOT, summary
 
-SOURCES = [path for path in sorted(Path(__file__).parent.glob("*.py")) if "\nBLOCKS = (" in path.read_text()]
+SOURCES = [path for path in sorted(Path(__file__).parent.glob("*.py")) if "\nBLOCKS = (" in path.read_text("utf-8")]
 MODULES = [importlib.import_module(f"reproduction.{path.stem}") for path in SOURCES]
 BLOCKS = {block.__name__: block for module in MODULES for block in module.BLOCKS}
 MARKED = re.compile(r"<!-- generated: ([\w ]+) -->.*?<!-- end -->", re.DOTALL)
@@ -20,5 +20,6 @@ def _filled(match: re.Match[str]) -> str:
 
 def expected() -> dict[Path, str]:
     """What each file should hold, given the per-run rows."""
-    pages = {path: MARKED.sub(_filled, path.read_text()) for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+    paths = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    pages = {path: MARKED.sub(_filled, path.read_text("utf-8")) for path in paths}
     return pages | {ROOT / "results/summary.csv": summary().to_csv(index=False, lineterminator="\n")}

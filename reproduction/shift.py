@@ -1,0 +1,110 @@
+"""The runs and tables behind docs/shift.md: a model and its calibrator move from Twitch DE to Twitch ENGB.
+
+Usage: python -m reproduction.shift FOLDER, which holds twitch_de.npz and twitch_engb.npz.
+"""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch_geometric.data import Batch, Data
+
+import gnncal_utils as gu
+from gnncal_utils.experiments import hsu_config, stored_train
+
+from .sources import ROOT, markdown
+
+Rows = Iterator[dict[str, Any]]
+SAVED = ROOT / "results/shift.csv"
+RUNS = 3
+METHODS = ("ts", "vs", "auto")
+NEW_LABELS = (25, 50, 100, 250, 500, 1000)
+REFITS = 4  # draws of the new labels, in each run
+BATCH_SIZES = (20, 100, 500, 2000)
+BATCHES = 200
+
+
+def home_and_away(home: Any, away: Any, seed: int) -> tuple[gu.Predictions, gu.Predictions]:
+    """A GCN that is trained on `home`, on both graphs. No edge joins the two, so one pass serves both."""
+    both = Batch.from_data_list([Data(graph.x, graph.edge_index, y=graph.y) for graph in (home, away)])
+    split = gu.kfold_split(home, seed)
+    parts = gu.Split(split.train.nonzero()[:, 0], split.val.nonzero()[:, 0])
+    logits = stored_train(both, parts, hsu_config(home.name, "gcn"), seed=seed, device="cpu").logits
+    first, second = logits.split([home.num_nodes, away.num_nodes])
+    return (
+        gu.Predictions(logits=first, labels=home.y, edge_index=home.edge_index, split=split),
+        gu.Predictions(logits=second, labels=away.y, edge_index=away.edge_index),
+    )
+
+
+def _warns(calibrator: Any, pred: gu.Predictions) -> bool:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        calibrator.transform(pred)
+    return any(each.category is gu.ShiftWarning for each in caught)
+
+
+def batches(fitted_on: gu.Predictions, drawn_from: gu.Predictions, case: str, seed: int) -> Rows:
+    """How often random batches of all nodes, with no split marked, get a warning."""
+    calibrator = gu.make_calibrator("ts").fit(fitted_on)
+    rng = np.random.default_rng(seed)
+    for size in BATCH_SIZES:
+        draws = [rng.choice(len(drawn_from.logits), size, replace=False) for _ in range(BATCHES)]
+        warned = [_warns(calibrator, gu.Predictions(logits=drawn_from.logits[rows])) for rows in draws]
+        yield {"study": "warned", "case": case, "size": size, "value": np.mean(warned)}
+
+
+def errors(home: gu.Predictions, away: gu.Predictions, seed: int) -> Rows:
+    """The ECE at home, and on the new graph before and after a fit on labels from there."""
+    rng = np.random.default_rng(seed)
+    orders = [rng.permutation(len(away.labels)) for _ in range(REFITS)]
+    for method in METHODS:
+        calibrator = gu.make_calibrator(method).fit(home)
+        yield {"study": "home", "case": method, "value": gu.ece(*calibrator.transform(home).scored())}
+        yield {"study": "away", "case": method, "size": 0, "value": gu.ece(*calibrator.transform(away).scored())}
+        for order, size in product(orders, NEW_LABELS):
+            pred = away.replace(split=gu.Split(val=order[:size], test=order[max(NEW_LABELS) :]))
+            better = gu.make_calibrator(method).fit(pred).transform(pred)
+            yield {"study": "away", "case": method, "size": size, "value": gu.ece(*better.scored())}
+
+
+def main(folder: Path) -> None:
+    warnings.simplefilter("ignore", gu.CalibrationWarning)
+    graphs = [gu.load_graph(folder / f"twitch_{name}.npz") for name in ("de", "engb")]
+    rows = []
+    for seed in range(RUNS):
+        home, away = home_and_away(*graphs, seed)
+        found = [*errors(home, away, seed), *batches(home, away, "Twitch DE, on ENGB", seed)]
+        found += batches(home, home, "Twitch DE, on itself", seed)
+        for name in ("cora", "citeseer", "pubmed"):
+            (pred,) = gu.experiments.Study(name, seeds=[seed], device="cpu").hsu_runs("gcn")
+            found += batches(pred, pred, f"{name.capitalize()}, on itself", seed)
+        rows += [{"seed": seed} | row for row in found]
+    pd.DataFrame(rows).to_csv(SAVED, index=False, float_format="%.4f", lineterminator="\n")
+
+
+def _percent(study: str) -> pd.DataFrame:
+    rows = pd.read_csv(SAVED).query("study == @study").fillna({"size": 0}).astype({"size": int})
+    return 100 * rows.pivot_table("value", "case", "size", sort=False)
+
+
+def shift_warnings() -> str:
+    table = _percent("warned").rename(columns="{:,} rows".format)
+    return markdown(table.rename_axis("fitted on"), 1)
+
+
+def shift_refits() -> str:
+    table = _percent("away").rename(columns=lambda size: f"{size:,} new labels" if size else "on ENGB")
+    table.insert(0, "on DE", _percent("home")[0])
+    return markdown(table.rename(index="`{}`".format).rename_axis("calibrator"), 1)
+
+
+BLOCKS = (shift_warnings, shift_refits)
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
