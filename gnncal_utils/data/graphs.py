@@ -86,7 +86,7 @@ def load_graph(name: storage.PathLike, *, timeout: float | None = None) -> Data:
 
     Args:
         name: a catalogue name, `synthetic`, an `.npz` file (in our layout or Yandex's), or a folder in OGB's layout.
-        timeout: seconds to wait for a download; by default, as long as it takes.
+        timeout: seconds of silence after which a download is given up; by default, it waits.
 
     Returns:
         A PyG `Data` with raw features `x` (N, F), `edge_index` (2, E) in both directions and without loops, labels

@@ -95,6 +95,19 @@ def public_split(graph: Any, index: int = 0) -> Split:
     return completed
 
 
+def split_remark(graph: Any) -> str | None:
+    """What `public_split` puts in the place of a missing split; None if the graph has all three parts."""
+    if set(PARTS) <= set(named_parts(graph)):
+        return None
+    with warnings.catch_warnings(action="ignore", category=CalibrationWarning):
+        split = public_split(graph)
+    train, val, test = (int(getattr(split, part).sum()) for part in PARTS)
+    sizes = f"{train:,} training, {val:,} validation and {test:,} test nodes"
+    if named_parts(graph):
+        return f"The graph's split lacks a part, which was drawn with a seed. It now has {sizes}."
+    return f"The graph has no public split, so a seeded one stands in: {sizes}."
+
+
 def kfold_split(graph: Any, split: int = 0, fold: int = 0, *, seed: int = 0) -> Split:
     """The stratified split of Hsu et al. (2022), whatever split the graph itself has.
 
@@ -125,5 +138,7 @@ def kfold_split(graph: Any, split: int = 0, fold: int = 0, *, seed: int = 0) -> 
     if not observed:
         raise InputError("the graph has no labelled nodes")
     dealt = np.concatenate(observed)
+    if len(dealt) < 2:
+        raise InputError("the graph has too few labelled nodes for a split that takes 15 % of each class")
     validates = np.arange(len(dealt)) % 3 == fold
     return _checked(dealt[~validates], dealt[validates], np.concatenate(test), len(graph.y))

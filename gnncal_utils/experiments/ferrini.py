@@ -20,6 +20,15 @@ from .settings import HSU_CALIBRATORS, au_ls_config, scar_config, tuned_options
 SETTINGS = ["hidden", "layers", "dropout", "normalize", "weight_decay"]
 GRID = [TrainConfig(hidden=h, layers=n, dropout=d) for h, n, d in product((16, 32, 64), (1, 2, 3, 4), (0.1, 0.3, 0.5))]
 SECOND_STAGE = list(product((True, False), (1e-4, 5e-4, 2e-3, 1e-2)))
+# For each size of the search, the grid's cells and the second stage's pairs of `normalize` and `weight_decay`.
+STAGES = {
+    "whole": (GRID, SECOND_STAGE),
+    "small": (
+        [TrainConfig(), TrainConfig(dropout=0.1), *(TrainConfig(hidden=16, layers=n) for n in (1, 2, 3))],
+        list(product((True, False), (1e-4, 5e-4))),
+    ),
+    "smoke": ([TrainConfig(hidden=16, layers=3), TrainConfig()], [(True, 5e-4), (False, 5e-4)]),
+}
 # CaGCN as in its own paper, and GATS as in its own.
 RECIPES: dict[str, dict[str, object]] = {
     "cagcn": {"recipe": "hsu", "margin": 0.5, "stop": "val"},
@@ -69,10 +78,8 @@ def search(
 def tune(runner: Runner, profile: Profile, seeds: Sequence[int]) -> Tuning:
     """The paper's grid, then feature scaling and weight decay at its winner."""
     seeds = seeds[: profile.grid_seeds]
-    smoke = profile.epochs is not None
-    configs = [TrainConfig(hidden=16, layers=3), TrainConfig()] if smoke else GRID
+    configs, pairs = STAGES[profile.grid]
     grid, winner = search(runner, profile, 1, configs, seeds)
-    pairs = [(True, 5e-4), (False, 5e-4)] if smoke else SECOND_STAGE
     second, choice = search(runner, profile, 2, [replace(winner, normalize=n, weight_decay=w) for n, w in pairs], seeds)
     return Tuning(grid, second, effective(winner, profile), effective(choice, profile))
 

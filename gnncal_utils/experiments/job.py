@@ -2,16 +2,31 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from .. import storage
 from ..data.graphs import dataset_name, load_graph
+from ..data.splits import kfold_split, split_remark
 from ..errors import InputError
 from ..sparse import pick_device
+from .cost import notebooks_estimate
 from .notebooks import execute, notebook_files
-from .profiles import get_profile
+from .profiles import MANY_EDGES, REDUCED, REDUCTION, get_profile
 
 CORA_TIMEOUT = 20
+
+
+def _announcement(graph: Any, profile: str, device: str) -> list[str]:
+    """What to know before the notebooks start."""
+    plan = get_profile(profile, graph.num_edges)
+    lines = [f"{graph.name}: {note}" for note in graph.get("notes", [])]
+    if plan is REDUCED:
+        lines.append(f"{graph.name}: {REDUCTION}")
+    if profile != "smoke" or graph.num_edges > MANY_EDGES:
+        lines += filter(None, [notebooks_estimate(graph, plan, device, len(notebook_files()))])
+    return lines
 
 
 def run_notebooks(datasets: Sequence[str], profile: str, out: Path, device: str) -> Iterator[str]:
@@ -20,8 +35,10 @@ def run_notebooks(datasets: Sequence[str], profile: str, out: Path, device: str)
     pick_device(device)
     if len({dataset_name(dataset) for dataset in datasets}) < len(datasets):
         raise InputError("two data sets have the same name, so they would share an output folder")
-    for dataset in datasets:  # a bad name is an error now, not after the first data set's run
-        load_graph(dataset)
+    for dataset in datasets:  # a bad graph is an error now, not after the first data set's run
+        graph = load_graph(dataset)
+        with storage.naming(dataset):
+            kfold_split(graph)
     if not datasets:
         try:
             datasets = [load_graph("cora", timeout=CORA_TIMEOUT).name]
@@ -29,6 +46,12 @@ def run_notebooks(datasets: Sequence[str], profile: str, out: Path, device: str)
             yield f"Cora is not available. {error}."
             yield "Running on `synthetic`, a generated graph: its numbers are not Cora's."
             datasets = ["synthetic"]
+    splits = {}
+    for dataset in datasets:
+        graph = load_graph(dataset)
+        splits[dataset] = split_remark(graph)
+        yield from _announcement(graph, profile, device)
+    graph = None  # each notebook loads its own
     for dataset in datasets:
         folder = out / dataset_name(dataset)
         parameters = {"dataset": dataset, "profile": profile, "device": device, "output_dir": str(folder)}
@@ -37,4 +60,5 @@ def run_notebooks(datasets: Sequence[str], profile: str, out: Path, device: str)
         headline = pd.read_csv(folder / "tables" / "table1.csv", dtype=str, keep_default_na=False)
         yield f"\n{headline.pop('dataset')[0]}: test nodes of the public split, in percent (NLL × 100; 20 bins)"
         yield headline.to_string(index=False)
+        yield from filter(None, [splits[dataset]])
         yield f"\nNotebooks: {folder}\nFigures:   {folder / 'figures'}\nTables:    {folder / 'tables'}"

@@ -9,7 +9,6 @@ from typing import Any
 
 from torch import Tensor
 
-from ..calibrators.registry import make_calibrator
 from ..errors import CalibrationWarning
 from ..metrics.bias import local_bias
 from ..metrics.factors import LEVELS, factor_test
@@ -17,6 +16,7 @@ from ..metrics.kde import kde_ece
 from ..metrics.nulls import ece_test
 from ..metrics.scores import accuracy, brier, classwise_ece, ece, nll
 from ..predictions import Predictions
+from .fits import fitted
 
 Rows = list[dict[str, Any]]
 FERRINI_BINS = 20
@@ -41,13 +41,6 @@ def bias_columns(rows: tuple[Tensor, Tensor, Tensor], **options: Any) -> dict[st
         "local_p": bias.test.p_value,
         "bandwidth": bias.gamma,
     }
-
-
-def fitted(pred: Predictions, calibrator: str, **options: Any) -> Any:
-    """The fitted calibrator. It does not warn of a worse NLL or an absent class, since the row shows their effect."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* raises the NLL|no validation node has the class", CalibrationWarning)
-        return make_calibrator(calibrator, **options).fit(pred)
 
 
 def scores(

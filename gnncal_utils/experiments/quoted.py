@@ -40,6 +40,7 @@ def graph_statistics(graph: Any) -> pd.DataFrame:
     """The graph's size and homophily, beside the papers' tables where they list it.
 
     Homophily is the share of a node's neighbours that have its label, averaged over the nodes (Pei et al. 2020).
+    Unlabelled nodes are left out of it.
 
     Args:
         graph: a PyG `Data` with `x`, `edge_index` and `y`. Its `name` finds it in the papers.
@@ -54,7 +55,10 @@ def graph_statistics(graph: Any) -> pd.DataFrame:
     x, edges, labels = graph_parts(graph)
     matrix = adjacency(edges, len(labels))
     name = getattr(graph, "name", "")
-    homophily = 100 * np.mean(same_neighbours(matrix, labels.numpy(), labels.numpy()) / np.maximum(degrees(matrix), 1))
+    known = np.flatnonzero(labels >= 0)
+    classes = labels.numpy()[known]
+    labelled = matrix[known][:, known]
+    homophily = 100 * np.mean(same_neighbours(labelled, classes, classes) / np.maximum(degrees(labelled), 1))
     columns: dict[str, list[Any]] = {
         "ours": [len(labels), matrix.nnz, x.shape[1], int(labels.max()) + 1, round(homophily, 2)]
     }

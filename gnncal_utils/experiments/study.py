@@ -1,5 +1,6 @@
 """What every notebook starts with: its checked parameters, its graph, and the protocols on that graph."""
 
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,8 +12,11 @@ from matplotlib.figure import Figure
 
 from .. import storage
 from ..calibrators.registry import CALIBRATORS, make_calibrator
-from ..data.graphs import dataset_name, load_graph
-from ..data.splits import public_split
+from ..data.catalogue import CATALOGUE
+from ..data.graph_file import checked_graph
+from ..data.graphs import dataset_name, find_graph, load_graph
+from ..data.splits import public_split, split_remark
+from ..data.stand_in import NO_FEATURES
 from ..data.text_table import escape
 from ..errors import check_choice
 from ..predictions import Predictions, check_predictions
@@ -20,7 +24,8 @@ from ..sparse import pick_device
 from ..training.config import TrainConfig
 from . import ferrini, hsu, parameters
 from .audit_folder import claim, fingerprint, folder_name
-from .profiles import get_profile
+from .fits import Fits, fitted, remembering
+from .profiles import REDUCED, REDUCTION, get_profile
 from .runner import Job, Runner
 from .settings import HSU_CALIBRATORS, tuned_options
 
@@ -40,15 +45,17 @@ class Study:
     Every argument may also be given as text, as papermill passes it.
 
     Args:
-        dataset: a name or path, as in `load_graph`. The graph is loaded when it is first needed.
-        profile: how much to run: `smoke`, `quick` or `paper`.
+        dataset: a name or path, as in `load_graph`, or a PyG `Data`. Nothing is downloaded until it is needed.
+        profile: how much to run: `smoke`, `quick` or `paper`. On a graph of over 100,000 edges, `quick` is reduced.
         seeds: in place of the profile's, for both papers' protocols.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         output_dir: where figures and tables go; by default `output/NAME`.
         extras: a notebook's own parameters, which come back converted in the dict `extras`.
 
     Attributes:
-        name, label: the graph's name; and the same for titles, with a remark where the numbers are no result.
+        name, label: the graph's name; and the same for titles, with a remark on what limits the numbers.
+        reduced: whether `quick` was reduced for the graph's size.
+        backbones, max_epochs: the backbones that the profile trains, and the most epochs that it allows.
 
     >>> study = gu.experiments.Study("synthetic", "smoke", seeds="[3, 1]")
     >>> study.seeds, study.graph.num_nodes
@@ -57,7 +64,7 @@ class Study:
 
     def __init__(
         self,
-        dataset: str = "cora",
+        dataset: Any = "cora",
         profile: str = "quick",
         seeds: Sequence[int] | str | None = None,
         device: str = "auto",
@@ -69,32 +76,62 @@ class Study:
             check_choice("a parameter's name", name, EXTRAS)
         self.extras: dict[str, Any] = {name: EXTRAS[name](name, value) for name, value in extras.items()}
         self.profile = profile
-        self._profile = get_profile(profile)
-        self._dataset = str(dataset)
-        self.name = dataset_name(self._dataset)
         self.device = str(pick_device(device))
+        edges = self._open(dataset)
+        self._profile = get_profile(profile, edges)
+        self.reduced = self._profile is REDUCED
+        self.backbones = self._profile.backbones
+        self.max_epochs = self._profile.config(TrainConfig()).max_epochs
         given = parameters.as_seeds(seeds)
         self.seeds = given or list(range(self._profile.seeds))
         self._hsu_seeds = given or list(range(self._profile.hsu_runs))
+        self._fits: Fits = {}
         self._chosen_dir = None if output_dir is None else Path(str(output_dir))
         self.output_dir = self._chosen_dir or Path("output", self.name)
         self.label = Path(self.extras["predictions"]).name if self.extras.get("predictions") else self._graph_label()
+
+    def _open(self, dataset: Any) -> int:
+        """Name the graph, refuse a mistyped one, and count its edges. That needs no download."""
+        if not isinstance(dataset, str | os.PathLike | int):
+            self.name = folder_name(str(getattr(dataset, "name", None) or "graph"))
+            self.graph = checked_graph(dataset, self.name)
+            return self.graph.num_edges
+        self._dataset = str(dataset)
+        self.name = dataset_name(self._dataset)
+        path = find_graph(self._dataset)
+        if self.extras.get("predictions"):
+            return 0
+        if path or self.name not in CATALOGUE:
+            return self.graph.num_edges
+        return CATALOGUE[self.name].edges
 
     def _graph_label(self) -> str:
         remarks = []
         if self.name == "synthetic":
             remarks.append("a generated graph")
+        if "graph" in vars(self) and NO_FEATURES in self.graph.get("notes", []):
+            remarks.append("features made from the edges")
         if self.profile == "smoke":
             remarks.append("smoke profile: not a result")
+        if self.reduced:
+            remarks.append("reduced for its size")
         return f"{self.name} ({'; '.join(remarks)})" if remarks else self.name
 
     def __repr__(self) -> str:
-        return f"{self.label}: profile {self.profile}, seeds {self.seeds}"
+        lines = [f"{self.label}: profile {self.profile}, seeds {self.seeds}"]
+        if self.reduced:
+            lines.append(REDUCTION)
+        return "\n".join(lines + self.notes if "graph" in vars(self) else lines)
 
     @cached_property
     def graph(self) -> Any:
         """The PyG `Data` of the data set."""
         return load_graph(self._dataset)
+
+    @property
+    def notes(self) -> list[str]:
+        """What was guessed when the graph was read, and what stands in for its features or its split."""
+        return [*self.graph.get("notes", []), *filter(None, [split_remark(self.graph)])]
 
     @cached_property
     def _runner(self) -> Runner:
@@ -120,7 +157,8 @@ class Study:
 
     def global_table(self) -> pd.DataFrame:
         """Ferrini's Table 1: a row for each `method` and `seed`, with the test nodes' metrics as fractions."""
-        return ferrini.global_rows(self._runner, self._profile, self.seeds, self.tuning)
+        with remembering(self._fits):
+            return ferrini.global_rows(self._runner, self._profile, self.seeds, self.tuning)
 
     def local_table(self, *, embedding: str = "hidden", kernel: str = "d2/gamma") -> pd.DataFrame:
         """Ferrini's Tables 2 and 3: a row for each model, seed, γ and bin count. Rows without `gamma` are at ESS 30.
@@ -141,7 +179,7 @@ class Study:
         """The `Predictions` of the first runs of Hsu's protocol.
 
         Args:
-            backbone: `gcn` or `gat`.
+            backbone: `gcn`, `gat`, `sage`, `modern_gcn` or a registered one.
             most: the largest number of runs; the profile or the seeds may give fewer.
             changes: fields of `TrainConfig`, in place of the authors' values.
 
@@ -152,12 +190,12 @@ class Study:
         return self._runner.predictions([replace(job, config=replace(job.config, **changes)) for job in jobs])
 
     def hsu_table(
-        self, backbone: str = "gcn", calibrators: Collection[str] = tuple(CALIBRATORS), *, local: bool = True
+        self, backbone: str = "gcn", calibrators: Collection[str] = CALIBRATORS, *, local: bool = True
     ) -> pd.DataFrame:
         """Hsu's protocol: a row for each `seed`, `method` and `recipe`, with the test nodes' metrics as fractions.
 
         Args:
-            backbone: `gcn` or `gat`.
+            backbone: `gcn`, `gat`, `sage`, `modern_gcn` or a registered one.
             calibrators: their names. The model itself is always there, as `uncalibrated`.
             local: whether to add the local bias.
 
@@ -166,7 +204,8 @@ class Study:
         ['uncalibrated', 'vs']
         """
         profile = self._profile if local else replace(self._profile, queries=0)
-        return hsu.calibrator_rows(self._runner, profile, backbone, self._hsu_seeds, calibrators)
+        with remembering(self._fits):
+            return hsu.calibrator_rows(self._runner, profile, backbone, self._hsu_seeds, calibrators)
 
     def calibrator(self, name: str, backbone: str = "gcn", **changes: Any) -> Any:
         """An unfitted calibrator with its authors' recipe and settings for this graph and `backbone`, then `changes`.
@@ -174,8 +213,22 @@ class Study:
         >>> gu.experiments.Study("pubmed").calibrator("gats", "gat").weight_decay
         0.2
         """
+        return make_calibrator(name, **self._options(name, backbone) | changes)
+
+    def fit(self, pred: Predictions, name: str, backbone: str = "gcn", **changes: Any) -> Any:
+        """That calibrator, fitted on `pred` as in the tables. A slow fit that a table has made is not made again.
+
+        >>> study = gu.experiments.Study("synthetic", "smoke")
+        >>> study.fit(study.hsu_runs()[0], "gats", heads=2).state["theta"].shape
+        torch.Size([6, 2])
+        """
+        with remembering(self._fits):
+            return fitted(pred, name, **self._options(name, backbone) | changes)
+
+    def _options(self, name: str, backbone: str) -> dict[str, Any]:
+        check_choice("a calibrator's name", name, CALIBRATORS)
         options = tuned_options(name, self.name, backbone) | ({"recipe": "hsu"} if name in HSU_CALIBRATORS else {})
-        return make_calibrator(name, device=self.device, **options | self._profile.options(name) | changes)
+        return {"device": self.device} | options | self._profile.options(name)
 
     def _is_on_graph(self, pred: Predictions) -> bool:
         if "graph" not in vars(self) or self.extras.get("predictions") or pred.edge_index is None:
