@@ -16,6 +16,7 @@ from .inputs import Inputs
 from .signature import GRAPH_ROLES, PER_EDGE_ROLES, VARIABLE, parameters_of, role_of, texts_in_forward
 
 MOST_CALLS = 16
+ONE_GRAPH = "zeros, for one graph"
 HINT = "pass its arguments as you do in training, as in args=(data.x, data.edge_index), or by name with kwargs={...}"
 
 
@@ -40,10 +41,11 @@ class Planner:
         self.parameters = [parameter for parameter in declared if parameter.kind not in VARIABLE]
         self.required = [parameter.name for parameter in self.parameters if parameter.default is Parameter.empty]
         # Labels could leak into the scores, and a part of the split could select rows: neither is offered.
-        self.withheld = {*inputs.names("labels"), *split_names(inputs.held)} - {*self.required, *kwargs}
+        secret = [*inputs.own.names("labels"), *split_names(inputs.own.held)]
+        self.withheld = {*secret, *(f"{name}_dict" for name in secret)} - {*self.required, *kwargs}
         # PyG's models take both kinds of edge input, and say which they ignore. Its loaders' batch_size counts seeds.
         self.ignored = {name for name in ("edge_weight", "edge_attr") if not getattr(model, f"supports_{name}", True)}
-        self.ignored = (self.ignored | {"batch_size"}) - {*self.required}
+        self.ignored = (self.ignored | {"batch_size", "batch_size_dict"}) - {*self.required}
         usable = [parameter.name for parameter in self.parameters if parameter.name not in self.ignored]
         self.named = {name for name in usable if name in kwargs or inputs.get(name) is not None}
 
@@ -66,6 +68,8 @@ class Planner:
         role = role_of(name)
         required = name in self.required
         whole: Choices = [Argument(name, "data", self.inputs.data)]
+        if (by_type := f"{name}_dict") in self.inputs.held:  # `to_hetero` keeps the names of the parameters
+            return [Argument(name, f"data.{by_type}", self.inputs.get(by_type))]
         if not self._first_of_its_role(name):
             return []
         if role in GRAPH_ROLES:
@@ -78,7 +82,7 @@ class Planner:
         if role in (*PER_EDGE_ROLES, "features") or (role == "labels" and required):
             return self._from(name, role)[:1]
         if name == "batch" and required and self.required[0] != name and (nodes := self.inputs.nodes()):
-            return [Argument(name, "zeros, for one graph", torch.zeros(nodes, dtype=torch.long))]
+            return [Argument(name, ONE_GRAPH, torch.zeros(nodes, dtype=torch.long))]
         return []
 
     def _by_position(self, name: str) -> Choices:
@@ -183,7 +187,8 @@ class Planner:
         places = places or [name for name in empty[:1] if name not in ("batch", "size", "mask")]
         for key in self.unused(call):
             value = self.inputs.get(key)
-            if key in self.inputs.per_edge() and value.is_floating_point():
+            tensors = value.values() if isinstance(value, Mapping) else [value]
+            if key in self.inputs.per_edge() and all(tensor.is_floating_point() for tensor in tensors):
                 for name in places:
                     yield [*call, Argument(name, f"data.{key}", value, by_name=True)]
                 if Parameter.VAR_POSITIONAL in self.variable:

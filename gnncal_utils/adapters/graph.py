@@ -12,6 +12,7 @@ from ..errors import InputError
 from ..graph import adjacency
 from ..split import Split, sized
 from .call import Call
+from .hetero import HeteroInputs
 from .inputs import Inputs, is_sparse
 from .signature import GRAPH_ROLES, role_of
 
@@ -47,8 +48,25 @@ def _possible_graphs(inputs: Inputs, call: Call, nodes: int) -> dict[str, Any]:
     return given | held | ({} if given or held else others)
 
 
+def _edges_within_type(inputs: HeteroInputs, nodes: int, notes: list[str]) -> tuple[Tensor | None, str]:
+    """Of a heterogeneous graph, all edges that join two nodes of the classified type."""
+    graphs = inputs.graphs()
+    kind = repr(inputs.node_type)
+    if not graphs:
+        notes.append(
+            f"No edge type joins two {kind} nodes, so no graph was kept. To count as neighbours those that share a "
+            "node of another type, assign such edges to pred.edge_index (PyG's AddMetaPaths makes them)."
+        )
+        return None, f"none between {kind} nodes"
+    parts = [_edges_in(value, nodes).flip([0] if source.endswith("adj_t") else []) for source, value in graphs.items()]
+    others = ", without the edges to other node types" if len(inputs.data.node_types) > 1 else ""
+    return torch.cat(parts, dim=1), f"from {' and '.join(graphs)}{others}"
+
+
 def find_edges(inputs: Inputs, call: Call, nodes: int, notes: list[str]) -> tuple[Tensor | None, str]:
     """An edge list goes before a matrix, which may be a power of the adjacency."""
+    if isinstance(inputs, HeteroInputs):
+        return _edges_within_type(inputs, nodes, notes)
     possible = _possible_graphs(inputs, call, nodes)
     found = {}
     for source, value in possible.items():
@@ -70,7 +88,7 @@ def find_edges(inputs: Inputs, call: Call, nodes: int, notes: list[str]) -> tupl
 
 
 def find_features(inputs: Inputs, call: Call, nodes: int, notes: list[str]) -> tuple[Tensor | None, str]:
-    possible = {f"data.{key}": inputs.get(key) for key in inputs.names("features")}
+    possible = {f"{inputs.title}.{key}": inputs.get(key) for key in inputs.names("features")}
     possible |= {f"the argument {item.name}": item.value for item in call if role_of(item.name) == "features"}
     for source, value in possible.items():
         if not hasattr(value, "shape"):
@@ -91,9 +109,10 @@ def find_split(inputs: Inputs, given: object, nodes: int, notes: list[str]) -> t
         return named or sized(given, nodes), "from split="
     found = split_from(inputs.held, nodes)
     if found is not None:
-        return found, "from " + ", ".join(f"data.{name}" for name in split_names(inputs.held))
+        return found, "from " + ", ".join(f"{inputs.title}.{name}" for name in split_names(inputs.held))
     if inputs.names("labels"):
-        near = [f"data.{key}" for key in inputs.held if set(words_of(key)) & {*PART_OF_WORD, "split", "splits"}]
+        words = {*PART_OF_WORD, "split", "splits"}
+        near = [f"{inputs.title}.{key}" for key in inputs.held if set(words_of(key)) & words]
         unread = f" ({', '.join(near)} could not be read as one)" if near else ""
         notes.append(f"The data holds no split{unread}, so training nodes are scored too. Pass split=Split(...).")
     return None, "none found in data"

@@ -7,29 +7,44 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
-from torch_geometric.data import Dataset, HeteroData
+from torch.utils.data import DataLoader
+from torch_geometric.data import Dataset
 
 from ..arrays import UNLABELLED, as_tensor
 from ..data.named_split import attributes
 from ..errors import InputError
 from .signature import GRAPH_ROLES, NAMES, PER_EDGE_ROLES, role_of
 
+BOOKKEEPING = ("n_id", "e_id", "input_id", "batch", "ptr")  # what PyG's loaders add to a batch
+
 
 class Inputs:
-    """A PyG `Data`, a dict or any object with attributes, read in one way."""
+    """A PyG `Data`, a dict or any object with attributes, read in one way. Messages call it `title`."""
 
-    def __init__(self, data: Any) -> None:
-        if isinstance(data, Dataset) and len(data) == 1:
-            data = data[0]
-        if isinstance(data, HeteroData):
+    title = "data"
+
+    def __init__(self, data: Any, title: str = "data") -> None:
+        if isinstance(data, Dataset | Tensor | np.ndarray | list | tuple | str | DataLoader):
             raise InputError(
-                "data is a HeteroData; pass the nodes that the model classifies, as in from_model(model, "
-                "data['paper'], args=(data.x_dict, data.edge_index_dict), output='paper')"
+                f"data must be one graph, as a PyG Data or a dict; got {type(data).__name__}. "
+                "For batches or many graphs, see from_loader"
             )
-        if isinstance(data, Dataset | Tensor | np.ndarray | list | tuple | str):
-            raise InputError(f"data must be one graph, as a PyG Data or a dict; got {type(data).__name__}")
         self.data = data
+        self.title = title
         self.held = {name: value for name, value in attributes(data).items() if not callable(value)}
+
+    @property
+    def own(self) -> "Inputs":
+        """What belongs to the nodes that are classified: their labels, split and features."""
+        return self
+
+    def of_rows(self, output: Any) -> Any:
+        """The part of a model's output that is about those nodes."""
+        return output
+
+    def layer_input(self, layer: str, value: Any) -> Any:
+        """The part of a layer's argument or result that is about those nodes."""
+        return value[0] if isinstance(value, tuple) and value else value
 
     def get(self, name: str) -> Any:
         """The value of that name, which may be a property such as `num_nodes`; or None."""
@@ -63,10 +78,10 @@ class Inputs:
         count = shape[-1] if shape else None
         found = []
         for name, value in self.held.items():
-            if not isinstance(value, Tensor) or role_of(name) in GRAPH_ROLES or value.ndim == 0:
+            if not isinstance(value, Tensor) or role_of(name) in GRAPH_ROLES or value.ndim == 0 or name in BOOKKEEPING:
                 continue
             by_name = name.startswith("edge_") and role_of(name) in PER_EDGE_ROLES
-            if by_name or (len(value) == count and count != self.nodes()):
+            if by_name or (len(value) == count and count != self.nodes() and role_of(name) != "labels"):
                 found.append(name)
         return found
 
@@ -85,14 +100,17 @@ class Inputs:
             notes.append("The data has no labels y, so every node is unlabelled.")
             return None
         if names[0] != "y":
-            notes.append(f"The labels were taken from data.{names[0]}.")
+            notes.append(f"The labels were taken from {self.title}.{names[0]}.")
         labels = as_tensor(names[0], self.get(names[0]))
         if not labels.numel():
             raise InputError(f"{names[0]} is empty; give one label a node, with -1 for unlabelled nodes, or none")
         if labels.ndim == 2 and min(labels.shape) > 1:
             if not ((labels == 0) | (labels == 1)).all() or labels.sum(1).max() > 1:
-                raise InputError(f"{names[0]} has shape {tuple(labels.shape)}; each node must have one class")
-            notes.append(f"data.{names[0]} was read as one-hot rows.")
+                raise InputError(
+                    f"{names[0]} has shape {tuple(labels.shape)}; each node must have one class. Multi-label output is "
+                    "not supported: take one task at a time, as in Predictions(logits=out[:, 0], labels=y[:, 0])"
+                )
+            notes.append(f"{self.title}.{names[0]} was read as one-hot rows.")
             return torch.where(labels.sum(1) == 1, labels.int().argmax(1), UNLABELLED)
         labels = labels.flatten()
         return torch.where(labels.isnan(), UNLABELLED, labels) if labels.is_floating_point() else labels

@@ -1,57 +1,44 @@
 """`Predictions` from a user's own model."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ..arrays import ArrayLike
-from ..errors import CalibrationWarning, InputError, check_choice
-from ..predictions import Predictions, changed
+from ..errors import InputError
+from ..predictions import Predictions
 from ..split import Split
 from .call import describe
 from .graph import find_edges, find_features, find_split
+from .hetero import HeteroInputs, inputs_of
 from .inputs import Inputs
-from .outputs import check_scores, spare_columns, unmasked
-from .running import Pass
+from .outputs import check_scores
+from .result import check_options, count_classes, embedding_module, embedding_of, finished
 from .scoring import Scorer
 from .signature import class_name, unwrapped
 
-
-def _embedding_module(model: nn.Module, embedding: str | nn.Module | None) -> nn.Module | None:
-    if embedding is None:
-        return None
-    inner = dict(unwrapped(model).named_modules())
-    module = (dict(model.named_modules()) | inner).get(embedding) if isinstance(embedding, str) else embedding
-    if not isinstance(module, nn.Module):
-        raise InputError(f"embedding must be a module of the model or its name: {', '.join(filter(None, inner))}")
-    if isinstance(module, torch.jit.ScriptModule):
-        raise InputError("TorchScript hides its layers; pass the model before scripting, or assign pred.embedding")
-    return unwrapped(module)
+ONE_BATCH = (
+    "data is one batch of a neighbour loader. All its nodes became rows, though only the seed nodes have their "
+    "neighbours. Use from_loader."
+)
 
 
-def _embedding(scorer: Scorer, result: Pass, scores: Tensor) -> tuple[Tensor, str]:
-    """The embedding, and what it is."""
-    if len(scores) in result.hidden:
-        text, hidden = result.hidden[len(scores)]
-        if not torch.equal(hidden.cpu(), scores):
-            return hidden, text
-    elif scorer.embedding is not None:
-        raise InputError("the module named as embedding was not called, or does not give one row a node")
-    else:
-        scripted = any(isinstance(module, torch.jit.ScriptModule) for module in scorer.model.modules())
-        cause = "TorchScript hides the model's layers" if scripted else "No hidden layer was found"
-        scorer.notes.append(f"{cause}, so the logits serve as the embedding. Assign pred.embedding for another.")
-    hidden, masked = unmasked(scores)
-    return hidden, "the logits, with masked ones raised to the lowest other" if masked else "the logits"
+def _check_rows_are_nodes(inputs: Inputs, rows: int) -> None:
+    """A batch of whole graphs may have one score a graph. A dense one has its features as (graphs, nodes, F)."""
+    features = inputs.own.names("features")
+    shape = getattr(inputs.own.get(features[0]), "shape", ()) if features else ()
+    batch = inputs.own.get("batch")
+    dense = len(shape) == 3 and getattr(inputs.own.get("adj"), "shape", ()) == (rows, shape[1], shape[1])
+    if dense or (batch is not None and len(batch) != rows and getattr(inputs.data, "num_graphs", None) == rows):
+        raise InputError("the model gives one row for each graph of a batch; use from_loader(model, test=[data])")
 
 
 def from_model(
     model: nn.Module,
     data: Any,
     *,
+    node_type: str | None = None,
     embedding: str | nn.Module | None = None,
     split: Split | Mapping[str, ArrayLike] | None = None,
     returns: str | None = None,
@@ -70,8 +57,10 @@ def from_model(
 
     Args:
         model: returns (N, K) logits or log-probabilities, or (N,) logits of class 1; also inside a tuple or dict.
-        data: a PyG `Data`, a dict or any object with such attributes. Labels `y` and a split under names such as
-            `val_mask` or `idx_val` are optional. The graph is `edge_index`, or an adjacency such as `adj_t`.
+        data: a PyG `Data` or `HeteroData`, a dict or any object with such attributes. Labels `y` and a split under
+            names such as `val_mask` are optional. The graph is `edge_index`, or an adjacency such as `adj_t`.
+        node_type: for a `HeteroData`, the type that the model classifies. The rows are its nodes, and the graph
+            is made of all edge types that join two of them. The model gets `x_dict`, `edge_index_dict` and so on.
         embedding: the module (or its name) whose output is the embedding. By default the embedding is the
             input of the last layer, or the logits when there is no hidden layer.
         split: a `Split`, or a dict of parts such as OGB's, in place of the one in `data`.
@@ -100,37 +89,45 @@ def from_model(
     >>> pred.reading["embedding"]
     'the input of convs.1'
     """
-    if not isinstance(model, nn.Module):
-        raise InputError(f"model must be a torch.nn.Module; got {type(model).__name__}")
-    if not isinstance(kwargs, Mapping | None):
-        raise InputError(f"kwargs must map the names of forward's parameters to values; got {type(kwargs).__name__}")
-    check_choice("returns", returns, (None, "logits", "probs"))
+    check_options(model, kwargs, returns)
     notes: list[str] = []
-    inputs = Inputs(data)
-    labels = inputs.labels(notes)
-    classes = None if labels is None else int(labels.nan_to_num(posinf=0).max()) + 1
-    if class_names is not None:
-        classes = len(class_names)
+    inputs = inputs_of(data, node_type)
+    labels = inputs.own.labels(notes)
+    known = inputs.nodes()
+    if node_type is not None and output == node_type:
+        output = None
 
-    scorer = Scorer(unwrapped(model), inputs, _embedding_module(model, embedding), classes, output, notes)
+    scorer = Scorer(
+        model=unwrapped(model),
+        inputs=inputs,
+        heights=None if known is None else [known],
+        embedding=embedding_module(model, embedding),
+        classes=count_classes(labels, class_names),
+        output=output,
+        notes=notes,
+    )
     call, result = scorer.result(args, kwargs or {})
     place, scores = scorer.scores(result)
-    check_scores(scores, inputs.nodes(), returns, notes)
-    reading = {"model": describe(scorer.model, call) + ("" if place is None else f"[{place!r}]")}
-    if place is not None and output is None:
-        notes.append(
-            f"The model returned several things; [{place!r}] was taken as the scores. output= chooses another."
-        )
-
+    check_scores(scores, known, returns, notes)
     nodes = len(scores)
-    hidden, reading["embedding"] = _embedding(scorer, result, scores)
-    split, reading["parts"] = find_split(inputs, split, nodes, notes)
+    _check_rows_are_nodes(inputs, nodes)
+    if "n_id" in inputs.own.held and inputs.own.held.get("batch_size", nodes) < nodes:
+        scorer.doubts.append(ONE_BATCH)
+    if isinstance(inputs, HeteroInputs) and embedding is None and (twins := inputs.twins()):
+        notes.append(f"There are as many {twins[0]!r} as {node_type!r} nodes, so check which layer is the embedding.")
+
+    reading = {"model": describe(scorer.model, call) + ("" if place is None else f"[{place!r}]")}
+    if node_type is not None:
+        reading["node type"] = node_type
+    hidden, reading["embedding"] = embedding_of(scorer, result.hidden.get(nodes), scores)
+    split, reading["parts"] = find_split(inputs.own, split, nodes, notes)
     edges, reading["edges"] = find_edges(inputs, call, nodes, notes)
-    features, reading["features"] = find_features(inputs, call, nodes, notes)
-    pred = Predictions(
+    features, reading["features"] = find_features(inputs.own, call, nodes, notes)
+    return finished(
+        scorer,
+        scores,
+        returns,
         labels=labels,
-        logits=None if returns == "probs" else scores,
-        probs=scores if returns == "probs" else None,
         split=split,
         edge_index=edges,
         embedding=hidden,
@@ -139,14 +136,5 @@ def from_model(
         class_names=class_names,
         groups=groups,
         name=class_name(scorer.model) if name is None else name,
-        notes=notes,
         reading=reading,
     )
-
-    remarks: list[str] = []
-    if class_names is None and (spare := spare_columns(pred.probs, pred.labels)):
-        remark, serious = spare
-        (scorer.doubts if serious else remarks).append(remark)
-    for doubt in scorer.doubts:
-        warnings.warn(doubt, CalibrationWarning, stacklevel=2)
-    return changed(pred, notes=[*scorer.doubts, *pred.notes, *remarks])

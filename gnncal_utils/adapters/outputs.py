@@ -1,6 +1,6 @@
 """Finding the class scores in what a model returns, and checking that they can be class scores."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from itertools import permutations
 from typing import Any
 
@@ -25,7 +25,7 @@ def _rows(tensor: Tensor) -> Tensor:
     return tensor[0] if tensor.ndim == 3 and len(tensor) == 1 else tensor
 
 
-def _members(output: Any) -> dict[Any, Any]:
+def members_of(output: Any) -> dict[Any, Any]:
     """The parts of a tuple, dict or record, by position or name."""
     if isinstance(output, Mapping):
         return dict(output)
@@ -48,13 +48,18 @@ def _logits_of_pair(pair: dict[Any, Tensor]) -> Any:
     return None
 
 
-def find_scores(output: Any, nodes: int | None, classes: int | None, key: int | str | None) -> tuple[Any, Tensor]:
-    """The place of the scores in `output` (None if it is a tensor), and the scores. `key` is the user's choice."""
+def find_scores(
+    output: Any, heights: Container[int] | None, classes: int | None, key: int | str | None
+) -> tuple[Any, Tensor]:
+    """The place of the scores in `output` (None if it is a tensor), and the scores.
+
+    `heights` are the numbers of rows that scores may have, if those are known. `key` is the user's choice.
+    """
     if isinstance(output, Tensor):
         if key is not None:
             raise InputError(f"output={key!r} chooses among several results, but the model returned one tensor")
         return None, _rows(output)
-    members = _members(output)
+    members = members_of(output)
     if isinstance(key, int) and key not in members and -len(members) <= key < len(members):
         key = list(members)[key]
     tensors = {place: _rows(part) for place, part in members.items() if isinstance(part, Tensor)}
@@ -66,7 +71,7 @@ def find_scores(output: Any, nodes: int | None, classes: int | None, key: int | 
         return key, tensors[key]
 
     found = {place: part for place, part in tensors.items() if part.is_floating_point() and part.ndim in (1, 2)}
-    found = {place: part for place, part in found.items() if nodes in (None, len(part))}
+    found = {place: part for place, part in found.items() if heights is None or len(part) in heights}
     for name in SCORE_NAMES:
         if name in found:
             return name, found[name]
@@ -75,6 +80,8 @@ def find_scores(output: Any, nodes: int | None, classes: int | None, key: int | 
         found = {place: part for place, part in found.items() if _width(part) in widths}
     if len(found) == 2 and (logits := _logits_of_pair(found)) is not None:
         return logits, found[logits]
+    if not tensors:
+        raise InputError(f"{returned} for the nodes to classify; it must return their class scores")
     if len(found) != 1:
         raise InputError(f"{returned}; say which holds the class scores with output=, as in output=0")
     return found.popitem()
@@ -84,7 +91,8 @@ def check_scores(scores: Tensor, nodes: int | None, returns: str | None, notes: 
     if scores.ndim not in (1, 2) or not scores.numel() or nodes not in (None, len(scores)):
         wanted = "one row a node" if nodes is None else f"one row for each of the {nodes} nodes"
         raise InputError(
-            f"the model's output has shape {tuple(scores.shape)}; expected {wanted}. See args= and output="
+            f"the model's output has shape {tuple(scores.shape)}; expected {wanted}. See args= and output=; "
+            "for a model that classifies whole graphs, see from_loader"
         )
     if not scores.is_floating_point():
         raise InputError(f"the model's output has the type {scores.dtype}; it must return scores, not chosen classes")

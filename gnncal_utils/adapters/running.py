@@ -1,7 +1,7 @@
 """Running a user's model once, so that the model and the data are left as they were."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.nn import Linear, MessagePassing
 
 from .call import Call
@@ -18,6 +18,7 @@ from .inputs import is_sparse
 
 # Where PyG's layers keep the first graph that they saw, if made with cached=True.
 CACHES = ("_cached_edge_index", "_cached_adj_t", "_cached_x", "_cached_h")
+Pick = Callable[[str, Any], Any]  # `Inputs.layer_input`
 
 
 @dataclass
@@ -80,12 +81,15 @@ def _layers(module: nn.Module, name: str = "") -> Iterator[tuple[str, nn.Module]
 
 def _copy_on(device: torch.device, value: Any) -> Any:
     """A copy that the model may write to."""
-    if isinstance(value, Tensor | Data):
-        moved = copy.copy(value).to(device) if isinstance(value, Data) else value.to(device)
+    if isinstance(value, Tensor | Data | HeteroData):
+        moved = value.to(device) if isinstance(value, Tensor) else copy.copy(value).to(device)
         return moved if is_sparse(value) else moved.clone()
     if hasattr(value, "to") and not isinstance(value, nn.Module):
         return copy.copy(value).to(device)
-    return copy.copy(value) if isinstance(value, dict) else value
+    if isinstance(value, dict):
+        value = copy.copy(value)
+        value.update({key: _copy_on(device, part) for key, part in value.items() if isinstance(part, Tensor)})
+    return value
 
 
 def _matrix(value: Any) -> Tensor | None:
@@ -96,16 +100,25 @@ def _matrix(value: Any) -> Tensor | None:
     return value.reshape(len(value), -1) if value.ndim else None
 
 
-def _watch(model: nn.Module, embedding: nn.Module | None, given: list[Any], seen: Pass, hooks: ExitStack) -> None:
+def _features_in(value: Any) -> list[Any]:
+    """What a layer may get of this argument, unchanged."""
+    if isinstance(value, HeteroData):
+        return [store.get("x") for store in value.node_stores]
+    return list(value.values()) if isinstance(value, Mapping) else [value, getattr(value, "x", None)]
+
+
+def _watch(
+    model: nn.Module, embedding: nn.Module | None, pick: Pick, given: list[Any], seen: Pass, hooks: ExitStack
+) -> None:
     """Record the output of `embedding`, or else the input of each layer, unless that is one of the model's inputs."""
-    inputs = [*given, *(getattr(value, "x", None) for value in given)]
+    inputs = [part for value in given for part in _features_in(value)]
 
     def keep(text: str, value: Any) -> None:
         if (matrix := _matrix(value)) is not None:
             seen.hidden[len(matrix)] = (text, matrix.clone())
 
     def before(name: str, _layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        values = [value[0] if isinstance(value, tuple) and value else value for value in (*args, *kwargs.values())]
+        values = [pick(name, value) for value in (*args, *kwargs.values())]
         matrices = [value for value in values if _matrix(value) is not None]
         # A dense adjacency may come before the hidden layer; it is square.
         matrices.sort(key=lambda value: value.ndim > 1 and value.shape[-1] == value.shape[-2])
@@ -113,7 +126,7 @@ def _watch(model: nn.Module, embedding: nn.Module | None, given: list[Any], seen
             keep(f"the input of {name}", matrices[0])
 
     def after(name: str, _layer: nn.Module, _args: Any, output: Any) -> None:
-        keep(f"the output of {name}", output[0] if isinstance(output, tuple) and output else output)
+        keep(f"the output of {name}", pick("", output[0] if isinstance(output, tuple) and output else output))
 
     if embedding is None:
         for name, layer in _layers(model):
@@ -131,7 +144,13 @@ def _random_state(device: torch.device) -> Tensor:
 
 
 def run(
-    model: nn.Module, call: Call, embedding: nn.Module | None = None, *, fresh: bool = False, redraw: bool = False
+    model: nn.Module,
+    call: Call,
+    pick: Pick,
+    embedding: nn.Module | None = None,
+    *,
+    fresh: bool = False,
+    redraw: bool = False,
 ) -> Pass:
     """One pass without gradients. `fresh` empties the layers' caches, and `redraw` gives other random numbers."""
     tensor = next(chain(model.parameters(), model.buffers()), None)
@@ -149,7 +168,7 @@ def run(
             torch.rand(100)
             torch.rand(100, device=device)
         values = {argument: _copy_on(device, argument.value) for argument in call}
-        _watch(model, embedding, list(values.values()), result, stack)
+        _watch(model, embedding, pick, list(values.values()), result, stack)
         before = _random_state(device)
         args = [value for argument, value in values.items() if not argument.by_name]
         result.output = model(*args, **{argument.name: value for argument, value in values.items() if argument.by_name})

@@ -1,6 +1,6 @@
 """Getting the model's own scores: finding a call that works, and checking that it is the only reading."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,10 +27,14 @@ RANDOM = (
 
 @dataclass
 class Scorer:
-    """Runs `model` on `inputs`. What it guesses goes to `notes`, and what casts doubt on the scores to `doubts`."""
+    """Runs `model` on `inputs`. What it guesses goes to `notes`, and what casts doubt on the scores to `doubts`.
+
+    `heights` are the numbers of rows that the scores may have, or None if they are unknown.
+    """
 
     model: nn.Module
     inputs: Inputs
+    heights: Container[int] | None
     embedding: nn.Module | None
     classes: int | None
     output: int | str | None
@@ -38,12 +42,15 @@ class Scorer:
     doubts: list[str] = field(default_factory=list)
 
     def scores(self, result: Pass) -> tuple[Any, Tensor]:
-        return find_scores(result.output, self.inputs.nodes(), self.classes, self.output)
+        return find_scores(self.inputs.of_rows(result.output), self.heights, self.classes, self.output)
+
+    def run(self, call: Call) -> Pass:
+        return run(self.model, call, self.inputs.layer_input, self.embedding, fresh=True)
 
     def _other_scores(self, call: Call, **options: bool) -> Tensor | None:
         """The scores of another pass, or None if the model cannot make it."""
         try:
-            return self.scores(run(self.model, call, None, **options))[1]
+            return self.scores(run(self.model, call, self.inputs.layer_input, **options))[1]
         except (MemoryError, torch.OutOfMemoryError):
             raise
         except Exception:
@@ -55,7 +62,7 @@ class Scorer:
             if not planner.may_follow(calls[0], call, errors):
                 continue
             try:
-                return call, run(self.model, call, self.embedding, fresh=True)
+                return call, self.run(call)
             except (MemoryError, torch.OutOfMemoryError):
                 raise
             except Exception as error:
@@ -66,7 +73,8 @@ class Scorer:
     def _note_guesses(self, planner: Planner, first: Call, call: Call) -> None:
         for argument in call:
             key = argument.key
-            plain = key in (argument.name, "data") or role_of(key) == role_of(argument.name) == "features"
+            plain = key in (argument.name, f"{argument.name}_dict", "data")
+            plain = plain or role_of(key) == role_of(argument.name) == "features"
             if not plain and not argument.given:
                 self.notes.append(f"The parameter {argument.name} of forward was given {argument.source}.")
             if key in self.inputs.names("labels"):
@@ -113,7 +121,7 @@ class Scorer:
             self._note_guesses(planner, calls[0], call)
         else:
             call = given_call(self.model, self.inputs, args, kwargs)
-            result = run(self.model, call, self.embedding, fresh=True)
+            result = self.run(call)
         scores = self.scores(result)[1]
 
         def differs(**options: bool) -> bool:
@@ -124,4 +132,9 @@ class Scorer:
             self.doubts.append(RANDOM)
         if filled_caches(self.model) and differs():
             self.doubts.append(STALE)
+        place = self.scores(result)[0]
+        if place is not None and self.output is None:
+            self.notes.append(
+                f"The model returned several things; [{place!r}] was taken as the scores. output= chooses another."
+            )
         return call, result

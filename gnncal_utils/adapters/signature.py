@@ -27,8 +27,8 @@ PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel, torch_geometri
 
 
 def role_of(name: str) -> str | None:
-    """The key of `NAMES` that `name` belongs to, however it is capitalised."""
-    words = words_of(name)
+    """The key of `NAMES` that `name` belongs to, however it is capitalised. `x_dict` has the role of `x`."""
+    words = words_of(name.removesuffix("_dict"))
     for role, names in NAMES.items():
         if "_".join(words) in names.split():
             return role
