@@ -1,4 +1,4 @@
-"""The context of `Predictions`: the graph that its rows are about. Row i is about node i."""
+"""The context of `Predictions`: what its rows are about, and the graph that joins them."""
 
 from dataclasses import dataclass, field
 
@@ -7,16 +7,25 @@ from torch import Tensor
 
 from .arrays import as_edges
 from .graph import adjacency
+from .links import Links
+
+NOUNS = {"nodes": "node", "pairs": "pair", "graphs": "graph"}  # what rows can be about, and what one is called
 
 
 @dataclass(eq=False)
 class Context:
-    """Checked edges and features of `nodes` nodes. Either may be unknown."""
+    """Checked edges and features of `nodes` rows. Either may be unknown.
+
+    Row i is node i only if the rows are `about` nodes. Other rows have no `edge_index`, so nothing can take them
+    for nodes. For pairs, `links` says which they are.
+    """
 
     nodes: int
     edge_index: Tensor | None = None
     features: Tensor | None = None
     feature_names: list[str] | None = None
+    about: str = "nodes"
+    links: Links | None = None
     _built: tuple[int, sp.csr_array] | None = field(default=None, init=False, repr=False)
 
     @property

@@ -20,13 +20,14 @@ from .arrays import (
     as_texts,
     rounding_step,
 )
-from .context import Context
-from .errors import InputError, check_number
+from .context import NOUNS, Context
+from .errors import InputError, check_choice, check_number
+from .links import Links
 from .rows import Rows, Scores
 from .split import sized
 
 ROW_FIELDS = ("logits", "probs", "floor", "labels", "split", "embedding", "node_ids", "class_names", "groups")
-CONTEXT_FIELDS = ("edge_index", "features", "feature_names")
+CONTEXT_FIELDS = ("edge_index", "features", "feature_names", "about", "links")
 FEW_ROWS = 10  # up to here, labels of only -1 and 1 may be chance
 
 ROUNDED = (
@@ -127,6 +128,20 @@ def _feature_names(fields: Fields, features: Tensor | None) -> list[str] | None:
     return titles if named else None
 
 
+def _kind(old: Context, fields: Fields, rows: int) -> Fields:
+    """What the rows are about. Giving `links` makes them pairs."""
+    links = fields.get("links", old.links)
+    if links is None:
+        about = fields.get("about", old.about) or "nodes"
+        check_choice("about", about, NOUNS)
+        if about == "pairs":
+            raise InputError("rows that are pairs need their nodes; make them with from_links(pairs, ...)")
+        return {"about": about, "links": None}
+    if not isinstance(links, Links) or links.pairs.shape[1] != rows or fields.get("about") not in (None, "pairs"):
+        raise InputError(f"these rows are pairs of nodes; for {rows:,} other rows, call from_links(pairs, ...) again")
+    return {"about": "pairs", "links": links}
+
+
 def checked_context(old: Context | None, fields: Fields, nodes: int, copy: bool) -> Context:
     """`old` with those of `fields` that belong to the context. Unchanged, it keeps the adjacency that it has built."""
     if old is None:
@@ -139,4 +154,10 @@ def checked_context(old: Context | None, fields: Fields, nodes: int, copy: bool)
             new[name] = None if fields[name] is None else _owned(check(fields[name], nodes), copy)
     if "features" in fields or "feature_names" in fields:
         new["feature_names"] = _feature_names(fields, new.get("features", old.features))
-    return dataclasses.replace(old, nodes=nodes, **new) if new else old
+    if "about" in fields or "links" in fields:
+        new |= _kind(old, fields, nodes)
+    context = dataclasses.replace(old, nodes=nodes, **new) if new else old
+    if context.about != "nodes" and context.edge_index is not None:
+        mend = "; the edges that the model saw go to from_links(edge_index=)" if context.links else ""
+        raise InputError(f"edges join rows that are nodes, but these rows are {context.about}{mend}")
+    return context

@@ -15,6 +15,7 @@ from . import storage
 from .arrays import UNLABELLED, ArrayLike
 from .context import Context
 from .errors import InputError, check_choice
+from .links import Links
 from .parts import CONTEXT_FIELDS, ROW_FIELDS, check_signs, checked_context, checked_rows
 from .rows import Rows
 from .sparse import compact
@@ -57,6 +58,8 @@ class Predictions:
         node_ids, class_names: distinct texts, carried into files and reports.
         groups: for each name, (N,) values such as a country. An audit tests each group.
         name: what a report calls the model.
+        about: what the rows are: `nodes` (the default), whole `graphs`, or `pairs`. Only nodes have edges.
+        links: for pairs, the `links` of predictions that `from_links` made.
         floor: the least probability that NLL and `logits` assume. By default half a step
             where `probs` is rounded to 2, 3 or 4 decimals, else the least normal float32.
         notes: what was guessed or ignored in the input. A report repeats them.
@@ -83,6 +86,8 @@ class Predictions:
     edge_index = _Attribute[Tensor | None]()
     features = _Attribute[Tensor | None]()
     feature_names = _Attribute[list[str] | None]()
+    about = _Attribute[str]()
+    links = _Attribute[Links | None]()
 
     def __init__(
         self,
@@ -99,6 +104,8 @@ class Predictions:
         class_names: Sequence[str] | None = None,
         groups: Mapping[str, ArrayLike] | None = None,
         name: str | None = None,
+        about: str | None = None,
+        links: Links | None = None,
         floor: float | None = None,
         notes: Sequence[str] = (),
         reading: Mapping[str, str] | None = None,
@@ -108,6 +115,7 @@ class Predictions:
         fields = {"logits": logits, "probs": probs, "floor": floor, "labels": labels, "split": split}
         fields |= {"embedding": embedding, "node_ids": node_ids, "class_names": class_names, "groups": groups}
         fields |= {"edge_index": edge_index, "features": features, "feature_names": feature_names}
+        fields |= {"about": about, "links": links}
         fields |= {"name": name, "notes": notes, "reading": reading, "calibrated_by": calibrated_by}
         self._assign(fields, copy=copy)
 
@@ -134,6 +142,11 @@ class Predictions:
             for field, topic in (("edge_index", "edges"), ("split", "parts"), ("features", "features")):
                 if field in fields:
                     self.reading.pop(topic, None)
+
+    @property
+    def pairs(self) -> Tensor | None:
+        """(2, N): the two nodes of each row, if the rows are pairs."""
+        return None if self.links is None else self.links.pairs.clone()
 
     def replace(self, **fields: Any) -> Self:
         """A copy with other values for some of the constructor's arguments. None removes an optional one.
@@ -178,6 +191,11 @@ class Predictions:
             arrays |= {f"{part}_mask": getattr(self.split, part) for part in parts_of(self.split)}
         if self.node_ids is not None:
             arrays["node_ids"] = self.node_ids.astype(str)
+        if self.about != "nodes":
+            meta["about"] = self.about
+        if self.links is not None:
+            arrays |= {"pairs": self.links.pairs, "seen_edges": self.links.seen}
+            meta["bipartite"] = self.links.bipartite
         if self.features is not None:
             features = compact(self.features)
             arrays |= storage.pack_csr("features", features) if sp.issparse(features) else {"features": features}
@@ -186,7 +204,7 @@ class Predictions:
 
     def __repr__(self) -> str:
         named = [repr(self.name)] if self.name else []
-        size = f"{len(self.probs)} nodes, {len(self.class_names)} classes"
+        size = f"{len(self.probs)} {self.about}, {len(self.class_names)} classes"
         split = repr(self.split) if self.split else "no split"
         parts = [name for name in ("edge_index", "embedding", "features") if getattr(self, name) is not None]
         return f"Predictions({', '.join([*named, size, split, *parts])})"
@@ -206,6 +224,8 @@ def changed(pred: Predictions, **fields: Any) -> Predictions:
 
 def graph_of(pred: Predictions, user: str) -> sp.csr_array:
     """The adjacency matrix, which `user` cannot do without."""
+    if pred.about != "nodes":
+        raise InputError(f"{user} needs rows that are nodes with neighbours, but these rows are {pred.about}")
     matrix = pred.context.adjacency
     if matrix is None:
         raise InputError(f"{user} needs the graph; pass edge_index= (on the command line, --edges FILE)")

@@ -95,6 +95,21 @@ class HeteroInputs(Inputs):
         return [name for name, size in sizes.items() if size == self.nodes()]
 
 
+class HeteroGraphs(HeteroInputs):
+    """A batch of heterogeneous graphs that are classified as wholes. Their labels belong to no node type."""
+
+    def __init__(self, data: HeteroData) -> None:
+        super().__init__(data, data.node_types[0])
+        self._own = Inputs(dict(data.stores[0]))
+        self.held |= self._own.held
+
+    def of_rows(self, output: Any) -> Any:
+        return output
+
+    def layer_input(self, layer: str, value: Any) -> Any:
+        return value
+
+
 def _holds_tensors(data: HeteroData, key: str) -> bool:
     return all(torch.is_tensor(value) for value in data.collect(key).values())
 

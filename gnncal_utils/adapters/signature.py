@@ -56,6 +56,8 @@ def _declared(model: nn.Module) -> list[Parameter]:
             )
             for argument in schema.arguments[1:]
         ]
+    if isinstance(model, torch_geometric.nn.Sequential):  # in a notebook, its forward takes *args
+        return [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in model.signature.param_dict]
     return list(inspect.signature(model.forward).parameters.values())
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..data.row_kinds import ENDS
 from ..metrics.bias import local_bias
 from ..predictions import Predictions, indices
 from ..split import ALL_PARTS
@@ -17,7 +18,9 @@ MOST_TOGETHER = 50_000  # nodes whose distances are all computed; the cost grows
 
 
 def node_names(pred: Predictions, rows: np.ndarray) -> np.ndarray:
-    """The user's ids of these rows, or else their numbers."""
+    """The user's ids of these rows, or else their numbers. A pair goes by its two nodes."""
+    if pred.node_ids is None and pred.links is not None:
+        return np.array([f"{first}–{second}" for first, second in pred.links.pairs[:, rows].T.tolist()], dtype=object)
     return rows if pred.node_ids is None else pred.node_ids[rows]
 
 
@@ -32,6 +35,7 @@ class Nodes:
         self.labels = pred.labels.numpy().copy()
         self.class_names = list(pred.class_names)
         self.ids = pred.node_ids
+        self.ends = {} if pred.pairs is None else dict(zip(ENDS, pred.pairs.numpy(), strict=True))
         self.split = subject.given.split
         self.scored = indices(pred.mask())
         self.regions = subject.checks.checker.regions.of_nodes
@@ -82,6 +86,7 @@ class Nodes:
         correct[self.labels < 0] = pd.NA
         columns = {
             "node": rows if self.ids is None else self.ids.astype(object),
+            **self.ends,
             "part": self._parts(),
             "scored": np.isin(rows, self.scored),
             "label": class_names[self.labels],

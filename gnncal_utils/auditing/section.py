@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from .blocks import Block
 from .results import Results
 from .subject import Subject
+from .wording import reworded
 
 
 @dataclass(frozen=True)
@@ -43,4 +44,4 @@ class Section:
         if unmet is None:
             self.measure(subject, results)
         elif unmet.remedy:
-            results.left_out[self.name] = unmet.remedy
+            results.left_out[self.name] = reworded(unmet.remedy, subject.row)

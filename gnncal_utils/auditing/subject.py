@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from ..arrays import UNLABELLED
+from ..context import NOUNS
 from ..errors import InputError, check_integer, check_number
 from ..metrics.checks import Checker, Checks, run_checks
 from ..predictions import Predictions, changed, check_predictions
@@ -13,24 +14,25 @@ from ..split import Split
 def with_test_nodes(pred: Predictions) -> Predictions:
     """Predictions whose test nodes are the ones to score, with a note if those were not marked as such."""
     labelled = pred.labels != UNLABELLED
+    row = NOUNS[pred.about]
     if not labelled.any():
         raise InputError(
-            "an audit checks predictions against true labels, and no node has one; "
+            f"an audit checks predictions against true labels, and no {row} has one; "
             "pass labels= (in a file, a column named label, or --label COLUMN)"
         )
     if pred.split is None:
-        note = "There is no split, so every labelled node was scored. Training nodes flatter a model."
+        note = f"There is no split, so every labelled {row} was scored. Training {row}s flatter a model."
         return changed(pred, notes=[*pred.notes, note])
     if pred.mask().any():
         return pred
     train = pred.mask("train")
     val = pred.mask("val")
     if (rest := labelled & ~train & ~val).any():
-        note = "No labelled node is marked test, so the labelled nodes outside train and val were scored."
+        note = f"No labelled {row} is marked test, so the labelled {row}s outside train and val were scored."
         return changed(pred, split=Split(train, val, rest), notes=[*pred.notes, note])
     if not val.any():
-        raise InputError("there is nothing to score: no node outside the training set has a label")
-    note = "No labelled node is marked test, so the validation nodes were scored."
+        raise InputError(f"there is nothing to score: no {row} outside the training set has a label")
+    note = f"No labelled {row} is marked test, so the validation {row}s were scored."
     return changed(pred, split=Split(train, None, val), notes=[*pred.notes, note])
 
 
@@ -54,6 +56,7 @@ class Subject:
         pick_device(device)
         self.given = pred
         self.pred = with_test_nodes(pred)
+        self.row = NOUNS[pred.about]
         self.against = against
         self.bins = check_integer("bins", bins, 1, 10**6)
         self.ess = check_number("ess", ess, 1)

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from .results import Results
-from .wording import counted, percent, points, short
+from .wording import counted, noun, percent, points, short
 
 LEAST_NODES = 30
 LEAST_TO_PASS = 100
@@ -61,7 +61,7 @@ def _global(results: Results) -> tuple[str, str] | None:
 def _local(results: Results) -> str | None:
     """The clause for an error that the confidence alone does not explain, if one was found."""
     if results.local and results.rejected("local"):
-        return f"similar nodes share errors of about {points(results.local['rms'])}"
+        return f"similar {noun(results)}s share errors of about {points(results.local['rms'])}"
     beyond = results.regions[results.regions["beyond_global"].astype(bool)]
     return region_error(beyond.iloc[0]) if len(beyond) else None
 
@@ -69,10 +69,12 @@ def _local(results: Results) -> str | None:
 def verdict(results: Results) -> tuple[list[str], str]:
     """The findings as keywords, and as a sentence."""
     metrics = results.metrics
-    nodes = counted(metrics["nodes"], "node")
+    row = noun(results)
+    nodes = counted(metrics["nodes"], row)
     noise = points(metrics["ece_high"])
-    linked = " whose errors may go together along edges" if (results.edge_correlation or 0) > 0 else ""
-    too_few = f"Too few nodes to say: on {nodes}{linked}, chance alone gives errors of up to {noise}."
+    along = "where they share a node" if row == "pair" else "along edges"
+    linked = f" whose errors may go together {along}" if (results.edge_correlation or 0) > 0 else ""
+    too_few = f"Too few {row}s to say: on {nodes}{linked}, chance alone gives errors of up to {noise}."
     if metrics["nodes"] < LEAST_NODES:
         return ["too_few_nodes"], too_few
 

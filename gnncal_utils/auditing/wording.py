@@ -1,6 +1,10 @@
 """Numbers and terms as a report words them. Shares come in as fractions."""
 
+import re
 from collections.abc import Sequence
+
+from ..context import NOUNS
+from .results import Results
 
 MOST_CHARACTERS = 60
 
@@ -11,6 +15,16 @@ METRICS = {
     "nll": ("NLL", "the log loss, which punishes giving the true class little probability"),
     "brier": ("Brier score", "the squared error of the probabilities"),
 }
+
+
+def noun(results: Results) -> str:
+    """What a row is: a node, a pair or a graph."""
+    return NOUNS[results.reading.get("about", "nodes")]
+
+
+def reworded(text: str, row: str) -> str:
+    """A text about nodes, for rows of any kind. It must be the package's own, and hold nothing of a user's."""
+    return re.sub(r"(?<![-.\w])node(?=s?\b)", row, text)  # --nodes and .node_table() keep their names
 
 
 def percent(share: float, digits: int = 1) -> str:

@@ -51,6 +51,8 @@ def _reading(pred: Predictions, name: str) -> dict[str, str]:
     reading["edges"] = "none"
     if pred.edge_index is not None:
         reading["edges"] = f"{pred.edge_index.shape[1]:,} from {name}, matched by row number, from 0"
+    elif pred.about != "nodes":
+        del reading["edges"]
     if pred.features is not None:
         reading["features"] = f"{pred.features.shape[1]:,} from {name}"
     return reading | pred.reading
@@ -79,6 +81,9 @@ def load(
     reading = _reading(pred, name)
     first_key = nodes.key
     fields: dict[str, Any] = {}
+    if edges is not None and pred.about != "nodes":
+        mend = ". For the edges that the model saw, save the result of from_links as .npz" if pred.links else ""
+        raise InputError(f"edges join rows that are nodes, but the rows of {name} are {pred.about}{mend}")
     if edges is not None:
         fields["edge_index"], reading["edges"] = read_edges(edges, nodes)
     else:

@@ -10,7 +10,7 @@ from ..predictions import Predictions, check_predictions
 from ..tools.binning import bin_of
 from .bias import LocalBias, estimate_bias, weights_of_others
 from .classes import class_table
-from .correlation import correlation_along_edges
+from .correlation import correlation_of
 from .dependence import Redraws
 from .faults import COLUMNS, region_table
 from .fields import Fields, fields_of
@@ -95,6 +95,7 @@ class Checker:
         like: "Checker | None" = None,
     ) -> None:
         check_predictions(pred)
+        self.pred = pred
         probs, labels = pred.scored()
         self.outcomes = Outcomes.of(probs, labels)
         self.class_names = pred.class_names
@@ -119,7 +120,7 @@ class Checker:
         redraws = correlation = local = None
         if self.fields is not None:
             redraws = Redraws.fit(self.fields, self.trend, outcomes)
-            correlation = correlation_along_edges(self.fields.matrix, self.regions.nodes, outcomes)
+            correlation = correlation_of(self.pred, self.regions.nodes, outcomes)
         overall = grouped_test(outcomes, self.bins, self.independent, redraws)
         classes = class_table(outcomes.probs.numpy(), labels, self.class_names, redraws)
         classes["rejected"] = classes["p_value"] <= BUDGET["classes"]

@@ -20,6 +20,20 @@ COLUMNS = ["a", "b", "difference", "low", "high", "p_value"]
 ECE_DRAWS = 3999
 
 
+def _check_same_kind(a: Predictions, b: Predictions, rows: np.ndarray, theirs: np.ndarray) -> None:
+    """Rows without edges may be a table that does not say what it is about."""
+    kinds = {pred.about for pred in (a, b) if pred.about != "nodes" or pred.edge_index is not None}
+    if len(kinds) > 1:
+        raise InputError(f"the rows of a are {a.about}, and those of b are {b.about}")
+    if a.links is None or b.links is None:
+        return
+    ours, other = a.links.pairs[:, rows], b.links.pairs[:, theirs]
+    if not a.links.bipartite:
+        ours, other = ours.sort(0).values, other.sort(0).values
+    if count := int((ours != other).any(0).sum()):
+        raise InputError(f"{count:,} test rows are other pairs in a than in b; score the same pairs, in the same order")
+
+
 def _matching_rows(a: Predictions, b: Predictions) -> np.ndarray:
     """For each of a's test nodes, its row in b."""
     rows = indices(a.mask())
@@ -38,6 +52,7 @@ def _matching_rows(a: Predictions, b: Predictions) -> np.ndarray:
             f"a has {len(rows):,} labelled test nodes and b has {int(b.mask().sum()):,}, with {shared.sum():,} in "
             "common; both must be scored on the same nodes"
         )
+    _check_same_kind(a, b, rows, theirs)
     differs = np.array(a.class_names)[a.labels[rows].numpy()] != np.array(b.class_names)[b.labels[theirs].numpy()]
     if differs.any():
         raise InputError(

@@ -88,6 +88,7 @@ def worst_regions(
 
     Regions are predicted classes, bands of degree, of distance to the training nodes and of the
     neighbours' agreement, k-means clusters of the embedding, and the values of `pred.groups`. They overlap.
+    For pairs, the bands are of the sparser end's degree and of the number of common neighbours.
 
     Args:
         part: the nodes to score.

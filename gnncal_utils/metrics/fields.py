@@ -16,6 +16,7 @@ from torch import Tensor
 from ..arrays import ArrayLike, as_edges
 from ..errors import InputError
 from ..graph import adjacency, degrees, neighbour_mean, symmetric_norm
+from ..links import Links
 from ..predictions import Predictions, indices
 from ..sparse import Operator
 from ..split import as_part
@@ -26,6 +27,7 @@ MOST_SHARED = 0.25  # the highest mean correlation that four steps may give to a
 LONGEST_WALK = 6
 LEAST_DRAWS = 59
 SKETCH = 48  # further columns of each broad field, whose products stand in for its correlations
+MOST_PAIRS = 500_000  # scored pairs; each takes some kilobytes
 WIDTH = 32  # columns that cross the whole graph at a time
 
 
@@ -57,6 +59,7 @@ class Fields:
 
     def __init__(self, matrix: sp.csr_array, nodes: np.ndarray, seed: int, draws: int = 199) -> None:
         self.matrix = matrix
+        self.source: object = matrix
         self.nodes = torch.from_numpy(nodes.astype(np.int64))
         self.draws = max(LEAST_DRAWS, min(draws, affordable_draws(matrix)))
         self._rng = generator(seed, 20)
@@ -141,13 +144,22 @@ _in_use: WeakValueDictionary[tuple[int, bytes, int, int], Fields] = WeakValueDic
 
 
 def fields_of(pred: Predictions, nodes: np.ndarray, seed: int, draws: int = 199) -> Fields | None:
-    """The fields on these `nodes` of `pred`'s graph, or None without edges."""
-    matrix = pred.context.adjacency
-    if matrix is None or not matrix.nnz:
+    """The fields on these rows of `pred`, or None where the rows must be taken as independent.
+
+    Rows that are pairs get their noise through the nodes at their ends.
+    """
+    source = pred.context.adjacency if pred.links is None else pred.links
+    if source is None or (len(nodes) > MOST_PAIRS if isinstance(source, Links) else not source.nnz):
         return None
-    key = (id(matrix), nodes.tobytes(), seed, draws)  # the fields hold the matrix, so its id stays its own
-    fields = _in_use.get(key) or Fields(matrix, nodes, seed, draws)
-    _in_use[key] = fields
+    key = (id(source), nodes.tobytes(), seed, draws)
+    fields = _in_use.get(key)
+    if fields is None:
+        if isinstance(source, Links):
+            fields = Fields(source.with_ends(nodes), np.arange(len(nodes)), seed, draws)
+        else:
+            fields = Fields(source, nodes, seed, draws)
+        fields.source = source  # while the fields hold it, its id stays its own
+        _in_use[key] = fields
     return fields
 
 

@@ -31,6 +31,18 @@ BANDS: dict[str, dict[str, tuple[float, float]]] = {
         "most neighbours, not all, share the prediction": (0.5 + 1e-9, 1 - 1e-9),
         "all neighbours share the prediction": (1, 1),
     },
+    "lower degree": {
+        "one end has no neighbours": (0, 0),
+        "the sparser end has 1 neighbour": (1, 1),
+        "the sparser end has 2 or 3 neighbours": (2, 3),
+        "the sparser end has 4 to 9 neighbours": (4, 9),
+        "both ends have 10 or more neighbours": (10, np.inf),
+    },
+    "common neighbours": {
+        "no common neighbour": (0, 0),
+        "1 common neighbour": (1, 1),
+        "2 or more common neighbours": (2, np.inf),
+    },
 }
 
 
@@ -60,8 +72,9 @@ class Regions:
     """The regions of an audit. They depend on no scored node's label.
 
     `of_nodes` has a row for every node, scored or not, and names its region in each column: `class`,
-    `degree`, `distance`, `agreement`, `cluster`, and `group: NAME` for each of `pred.groups`. A column
-    is absent if its input is. `too_small` counts, by column, the regions with too few scored nodes to test.
+    `degree`, `distance`, `agreement`, `cluster`, and `group: NAME` for each of `pred.groups`. Pairs have
+    `lower degree` and `common neighbours` for the graph. A column is absent if its input is.
+    `too_small` counts, by column, the regions with too few scored nodes to test.
     `like` are regions of the same nodes and embedding, whose clusters are kept.
     """
 
@@ -86,6 +99,10 @@ class Regions:
             if pred.mask("train").any():
                 columns["distance"] = _banded("distance", hops_from(matrix, pred.mask("train")))
             columns["agreement"] = _banded("agreement", agreement(matrix, predicted, predicted))
+        if pred.links is not None and pred.links.seen is not None:
+            columns["lower degree"] = _banded("lower degree", pred.links.lower_degree())
+            if not pred.links.bipartite:
+                columns["common neighbours"] = _banded("common neighbours", pred.links.common_neighbours())
         if like is not None and "cluster" in like.of_nodes:
             columns["cluster"] = like.of_nodes["cluster"].array
         elif pred.embedding is not None:

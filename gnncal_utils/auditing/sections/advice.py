@@ -4,10 +4,11 @@ from typing import Any
 
 from ...calibrators.auto import labels_needed
 from ..blocks import Block, Code, Heading, Paragraph, Verdict
+from ..rates import other_base_rate, share_of_links
 from ..results import Results
 from ..section import Section
 from ..verdict import rate_is_off
-from ..wording import METRICS, change, counted, listed, percent, points
+from ..wording import METRICS, change, counted, listed, noun, percent, points, reworded
 from .comparison import interval
 
 ERRORS = {"overall": "the overall error", "classes": "the error in the classes", "local": "the local error"}
@@ -39,43 +40,45 @@ def _needed(results: Results) -> int:
 def _more_labels(results: Results, have: int) -> str:
     needed = _needed(results)
     more = f" ({needed - have:,} more)" if have else ""
-    return (
-        f"Label about {needed:,} nodes{more}, picked at random, mark them as validation nodes (val), and audit again."
-    )
+    text = f"Label about {needed:,} nodes{more}, picked at random, mark them as validation nodes (val)"
+    return reworded(f"{text}, and audit again.", noun(results))
 
 
 def _without_calibrator(results: Results) -> list[str]:
     """There are no validation nodes, or they showed no gain from any calibrator."""
     recommendation = results.recommendation
+    row = noun(results)
     if "too_few_nodes" in results.findings:
         return []
     if not _is_faulty(results):
-        return ["Change nothing: on nodes like these, the confidences can be read as probabilities."]
+        return [f"Change nothing: on {row}s like these, the confidences can be read as probabilities."]
+    if recommendation is None and results.reading["stated_rate"] is not None:
+        return ["Calibrate the model's own scores first, and move them to the base rate afterwards."]
     if recommendation is None:
-        text = f"Recalibrate, which needs labelled nodes that are not scored. {_more_labels(results, 0)}"
+        text = f"Recalibrate, which needs labelled {row}s that are not scored. {_more_labels(results, 0)}"
         if results.metrics["nodes"] >= 2 * _needed(results):
-            text += " Some of the scored nodes would do."
-        if results.rejected("classes") and any(rate_is_off(row) for _, row in results.by_class.iterrows()):
+            text += f" Some of the scored {row}s would do."
+        if results.rejected("classes") and any(rate_is_off(each) for _, each in results.by_class.iterrows()):
             text += f" {CLASS_ADVICE}"
-        return [text, LOCAL_ADVICE] if "locally_miscalibrated" in results.findings else [text]
+        return [text, reworded(LOCAL_ADVICE, row)] if "locally_miscalibrated" in results.findings else [text]
     have = recommendation["validation_nodes"]
     if have < _needed(results):
-        text = f"Too few validation nodes to choose a calibrator: there {'is' if have == 1 else 'are'} {have:,}. "
-        return [text + _more_labels(results, have), *_remains(recommendation, "Until then, there remains")]
-    text = f"No calibrator showed a gain on the {have:,} validation nodes."
+        text = f"Too few validation {row}s to choose a calibrator: there {'is' if have == 1 else 'are'} {have:,}. "
+        return [text + _more_labels(results, have), *_remains(recommendation, "Until then, there remains", row)]
+    text = f"No calibrator showed a gain on the {have:,} validation {row}s."
     if {"overall", "classes"} & set(recommendation["leaves"]):
-        text += " More of them, picked at random from nodes like the scored ones, may change that."
-    return [text, *_remains(recommendation, "There remains")]
+        text += f" More of them, picked at random from {row}s like the scored ones, may change that."
+    return [text, *_remains(recommendation, "There remains", row)]
 
 
-def _remains(recommendation: dict[str, Any], opening: str) -> list[str]:
+def _remains(recommendation: dict[str, Any], opening: str, row: str) -> list[str]:
     leaves = recommendation["leaves"]
     if not leaves:
         return []
     text = f"{opening} {listed(list(leaves.values()))}."
     if "classes" in leaves and not recommendation["changes_predictions"]:
         text += f" {CLASS_ADVICE}"
-    return [f"{text} {LOCAL_ADVICE}" if "local" in leaves else text]
+    return [f"{text} {reworded(LOCAL_ADVICE, row)}" if "local" in leaves else text]
 
 
 def _harms(recommendation: dict[str, Any]) -> bool:
@@ -84,16 +87,17 @@ def _harms(recommendation: dict[str, Any]) -> bool:
 
 def _opening(results: Results, recommendation: dict[str, Any]) -> str:
     method = f"the method {recommendation['method']}"
+    rows = f"{noun(results)}s"
     if _harms(recommendation):
-        return f"Do not recalibrate yet: the validation nodes favour {method}, but it harms the scored nodes."
+        return f"Do not recalibrate yet: the validation {rows} favour {method}, but it harms the scored {rows}."
     if "overall" in recommendation["adds"] and not results.rejected("classes"):
-        return f"Weigh a trade: {method} may sharpen single nodes' probabilities, but puts the average confidence off."
+        return f"Weigh a trade: {method} may sharpen single {rows}' probabilities, but puts the average confidence off."
     if earlier := results.reading["calibrated_by"]:
-        return f"These scores come from {earlier} already. On other validation nodes than its own, {method} may help."
+        return f"These scores come from {earlier} already. On other validation {rows} than its own, {method} may help."
     if _is_faulty(results):
         return f"Recalibrate with {method}."
     if "too_few_nodes" in results.findings:
-        return f"The validation nodes favour recalibrating with {method}."
+        return f"The validation {rows} favour recalibrating with {method}."
     return f"Nothing needs mending, but {method} may improve the probabilities further."
 
 
@@ -103,19 +107,20 @@ def _changes(results: Results, recommendation: dict[str, Any]) -> str:
     accuracy = recommendation["gain"]["accuracy"]
     text = (
         f"This moves the intercept, and so it changes predictions: {recommendation['changed_predictions']:,} of the "
-        f"scored nodes get another class, and accuracy goes from {percent(accuracy['a'])} to {percent(accuracy['b'])}."
+        f"scored {noun(results)}s get another class, and accuracy goes from {percent(accuracy['a'])} to "
+        f"{percent(accuracy['b'])}."
     )
     if results.binary and (after := recommendation["binary_after"])["found"] < results.binary["found"]:
         text += (
             f" It then finds {after['found']:,} of {after['positives']:,} positives, not {results.binary['found']:,}; "
-            "to flag the same nodes as now, use a threshold below 50 %."
+            f"to flag the same {noun(results)}s as now, use a threshold below 50 %."
         )
     return text
 
 
 def _basis(results: Results, recommendation: dict[str, Any]) -> str:
     have = recommendation["validation_nodes"]
-    text = f"It was chosen on {counted(have, 'validation node')}"
+    text = f"It was chosen on {counted(have, 'validation ' + noun(results))}"
     if have < _needed(results):
         return f"{text}, too few to choose reliably. {_more_labels(results, have)}"
     return f"{text}."
@@ -128,11 +133,11 @@ def _instruction(results: Results, recommendation: dict[str, Any]) -> str:
     )
 
 
-def _gain(recommendation: dict[str, Any]) -> str:
+def _gain(recommendation: dict[str, Any], row: str) -> str:
     ece = recommendation["gain"]["ece"]
     nll = recommendation["gain"]["nll"]
     text = (
-        f"On the scored nodes, ECE ({METRICS['ece'][1]}) goes from {percent(ece['a'])} to {percent(ece['b'])}. "
+        f"On the scored {row}s, ECE ({METRICS['ece'][1]}) goes from {percent(ece['a'])} to {percent(ece['b'])}. "
         f"NLL ({METRICS['nll'][1]}) goes from {nll['a']:.3f} to {nll['b']:.3f}, a change of "
         f"{change('nll', nll['difference'])} ({interval('nll', nll, '95 % interval ')})."
     )
@@ -152,7 +157,7 @@ def _outcome(results: Results, recommendation: dict[str, Any]) -> list[str]:
         sentences.append("They find no error that remains.")
     if recommendation["adds"]:
         sentences.append(f"It brings {listed(list(recommendation['adds'].values()))}.")
-    sentences += _remains(recommendation, "It leaves")
+    sentences += _remains(recommendation, "It leaves", noun(results))
     return [" ".join(sentences)] if sentences else []
 
 
@@ -163,7 +168,8 @@ def _missed_positives(results: Results) -> list[str]:
     text = f"The model finds {binary['found']:,} of {counted(binary['positives'], 'positive')}"
     if binary["auroc"] is not None and binary["auroc"] < 0.55:
         return [f"{text}, and ranks them no better than guessing would. Calibration cannot mend that."]
-    return [f"{text}: it predicts one only above 50 %. To catch them, flag the nodes of highest probability instead."]
+    mend = f"To catch them, flag the {noun(results)}s of highest probability instead."
+    return [f"{text}: it predicts one only above 50 %. {mend}"]
 
 
 def _applies(results: Results) -> bool:
@@ -172,20 +178,25 @@ def _applies(results: Results) -> bool:
 
 def advice(results: Results) -> list[str]:
     """What to do, as paragraphs."""
+    if mismatch := other_base_rate(results):
+        return mismatch
     paragraphs = []
     if "too_few_nodes" in results.findings:
         wanted = max(ENOUGH_TO_SCORE, 2 * results.metrics["nodes"])
-        paragraphs.append(f"Label more test nodes, about {wanted:,} in all and spread over the graph, and audit again.")
+        spread = "picked at random" if noun(results) == "graph" else "spread over the graph"
+        paragraphs.append(f"Label more test {noun(results)}s, about {wanted:,} in all and {spread}, and audit again.")
     if results.recommendation and _applies(results):
-        paragraphs += [_instruction(results, results.recommendation), _gain(results.recommendation)]
+        paragraphs += [_instruction(results, results.recommendation), _gain(results.recommendation, noun(results))]
         paragraphs += _outcome(results, results.recommendation)
     else:
         paragraphs += _without_calibrator(results)
-    return paragraphs + _missed_positives(results)
+    return paragraphs + _missed_positives(results) + share_of_links(results)
 
 
 def _commands(results: Results) -> list[str]:
     if results.recommendation is None or not _applies(results) or _harms(results.recommendation):
+        return []
+    if other_base_rate(results):
         return []
     flags = " --method vs" if results.recommendation["changes_predictions"] else ""
     flags += f" --seed {results.seed}" if results.seed else ""

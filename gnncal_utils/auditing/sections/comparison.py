@@ -47,7 +47,7 @@ def _scored_alike(other: Predictions, pred: Predictions, notes: list[str]) -> Pr
     if len(rows) != len(other.labels) or (not labelled and other.class_names != pred.class_names):
         return other  # `compare` says what is amiss
     test = (rows >= 0) & pred.mask().numpy()[rows]
-    borrowed = "test nodes" if labelled else "test nodes and labels"
+    borrowed = f"test {pred.about}" if labelled else f"test {pred.about} and labels"
     notes.append(f"The other model was scored with the {borrowed} of this one.")
     return changed(other, labels=other.labels if labelled else pred.labels[rows], split=Split(None, None, test))
 

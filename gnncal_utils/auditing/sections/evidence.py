@@ -3,17 +3,26 @@
 from typing import Any
 
 from ...metrics.checks import BUDGET, Checks
+from ...metrics.fields import MOST_PAIRS
 from ..blocks import Block, Cell, Heading, Paragraph, Table
 from ..results import Results
 from ..section import Section
 from ..subject import Subject
 from ..verdict import LEAST_NODES
-from ..wording import p_value, percent
+from ..wording import noun, p_value, percent
 
-NO_EDGES = (
-    "Without edges, the tests take the nodes' errors to be independent. On a graph neighbours tend to err together, "
-    "so the p-values may be optimistic and the intervals too narrow."
-)
+# What a report says where the null could not be fitted, by what the rows are about.
+INDEPENDENT = {
+    "nodes": (
+        "Without edges, the tests take the nodes' errors to be independent. On a graph neighbours tend to err "
+        "together, so the p-values may be optimistic and the intervals too narrow."
+    ),
+    "pairs": (
+        f"With more than {MOST_PAIRS:,} scored pairs, the tests take their errors to be independent. Pairs that share "
+        "a node tend to err together, so the p-values may be optimistic. Audit a random sample to allow for that."
+    ),
+    "graphs": "The tests take the graphs' errors to be independent, which near-copies of one graph are not.",
+}
 QUESTIONS = {
     "overall": "Does accuracy match confidence?",
     "classes": "Does each class occur as often as its probabilities say?",
@@ -38,14 +47,15 @@ def _measure(subject: Subject, results: Results) -> None:
     results.tests = outcomes_of(subject.checks)
     results.edge_correlation = subject.checks.edge_correlation
     if subject.checks.redraws is None:
-        results.notes.append(NO_EDGES)
+        results.notes.append(INDEPENDENT[subject.pred.about])
 
 
 def _correlation(results: Results) -> list[str]:
     if results.edge_correlation is None:
         return []
+    where, who = ("of pairs that share a node", "they") if noun(results) == "pair" else ("along edges", "neighbours")
     return [
-        f"The correlation of errors along edges is {results.edge_correlation:.2f} (0 if neighbours err independently). "
+        f"The correlation of errors {where} is {results.edge_correlation:.2f} (0 if {who} err independently). "
         "It is no fault in itself, and the tests allow for it."
     ]
 

@@ -59,7 +59,10 @@ def _page(results: Results) -> list[Block]:
 
 SECTION = Section(
     name="graph factors",
-    needs=[Need(lambda subject: subject.pred.edge_index is not None, "Give the edges (edge_index=, or --edges FILE).")],
+    needs=[
+        Need(lambda subject: subject.pred.about == "nodes"),
+        Need(lambda subject: subject.pred.edge_index is not None, "Give the edges (edge_index=, or --edges FILE)."),
+    ],
     measure=_measure,
     page=_page,
 )

@@ -6,7 +6,7 @@ from ..blocks import Block, Cell, Heading, Table
 from ..results import Results
 from ..section import Need, Section
 from ..subject import Subject
-from ..wording import counted, percent, span
+from ..wording import counted, noun, percent, span
 from .regions import with_examples
 
 ON_PAGE = 20
@@ -19,7 +19,7 @@ def _measure(subject: Subject, results: Results) -> None:
     results.groups = with_examples(subject, groups.reset_index(drop=True))
     for name in subject.pred.groups:
         if count := subject.checks.checker.regions.too_small.get(f"group: {name}"):
-            results.notes.append(f"{counted(count, 'value')} of {name} had too few scored nodes to be tested.")
+            results.notes.append(f"{counted(count, 'value')} of {name} had too few scored {subject.row}s to be tested.")
 
 
 def _state(group: pd.Series) -> str:
@@ -40,7 +40,7 @@ def _page(results: Results) -> list[Block]:
         return []
     rows = []
     for _, group in results.groups.head(ON_PAGE).iterrows():
-        name = Cell(group["region"], f"{counted(group['size'], 'node')}: {_state(group)}")
+        name = Cell(group["region"], f"{counted(group['size'], noun(results))}: {_state(group)}")
         accuracy = Cell(percent(group["accuracy"]), span(group["low"], group["high"]))
         rows.append([name, Cell(percent(group["confidence"])), accuracy])
     how = f"{_summary(results)} A group is off if its confidence lies outside the interval of its accuracy."

@@ -13,7 +13,7 @@ from ..blocks import Block, Cell, Heading, Paragraph, Picture, Row, Table
 from ..results import Results
 from ..section import Need, Section
 from ..subject import Subject
-from ..wording import percent, points, span
+from ..wording import noun, percent, points, reworded, span
 from .regions import shown_regions
 
 if TYPE_CHECKING:
@@ -56,9 +56,9 @@ def _measure(subject: Subject, results: Results) -> None:
     }
     if subject.scored > subject.queries:
         results.notes.append(
-            f"Local errors come from a sample of {subject.queries:,} query nodes, with all {subject.scored:,} as "
-            f"neighbours. Its sampling error is ±{bias.sampling_error:.5f} on a mean squared bias of "
-            f"{bias.mean_square:.5f}."
+            f"Local errors come from a sample of {subject.queries:,} query {subject.row}s, with all "
+            f"{subject.scored:,} as neighbours. Its sampling error is ±{bias.sampling_error:.5f} on a mean squared "
+            f"bias of {bias.mean_square:.5f}."
         )
     queried = bias.per_node.isfinite().numpy()
     results.map_nodes = indices(pred.mask())[queried]
@@ -92,11 +92,12 @@ def _draw(results: Results, figure: "Figure") -> None:
 def _finding(results: Results) -> str:
     assert results.local is not None
     local = results.local
+    rows = f"{noun(results)}s"
     if results.rejected("local"):
         size = f"{points(local['rms'])} (95 % interval {100 * local['low']:.1f} to {100 * local['high']:.1f})"
-        return f"Beyond any overall error, similar nodes share errors of about {size}."
+        return f"Beyond any overall error, similar {rows} share errors of about {size}."
     if results.regions["beyond_global"].any():
-        return "Some named regions have an error of their own, though similar nodes in general share none that shows."
+        return f"Some named regions have an error of their own, though similar {rows} in general share none that shows."
     return f"No local error was found, though one of up to {points(local['high'])} could be missed."
 
 
@@ -106,7 +107,7 @@ def _page(results: Results) -> list[Block]:
     lce = results.local["lce"]
     meaning = (
         f"local calibration error: the gap between confidence and accuracy among about {results.local['ess']:g} "
-        "nodes that are similar in the embedding and in confidence"
+        f"{noun(results)}s that are similar in the embedding and in confidence"
     )
     row = [
         Cell("LCE", meaning),
@@ -120,7 +121,8 @@ def _page(results: Results) -> list[Block]:
     if len(results.regions):
         caption += " A number marks the middle of one of the regions below, if it lies in one place."
     how = "LCE adds up the overall error, the local error and the noise of so few nodes, so the verdict ignores it."
-    table = Table(["Metric", "Observed", "If calibrated"], [row], how)
+    table = Table(["Metric", "Observed", "If calibrated"], [row], reworded(how, noun(results)))
+    caption = reworded(caption, noun(results))
     picture = Picture(partial(_draw, results), "The embedding, coloured by local error", caption)
     return [Heading("Local error"), Paragraph(_finding(results)), Row([picture, table])]
 

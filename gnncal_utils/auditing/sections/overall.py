@@ -10,7 +10,7 @@ from ..blocks import Block, Cell, Heading, Picture, Row, Table
 from ..results import Results
 from ..section import Section
 from ..subject import Subject
-from ..wording import METRICS, counted, score, span
+from ..wording import METRICS, counted, noun, score, span
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -52,18 +52,18 @@ def _page(results: Results) -> list[Block]:
         floor = Cell(score(metric, metrics[FLOORS[metric]]), band)
         rows.append([Cell(name, meaning), Cell(score(metric, metrics[metric])), floor])
     caption = (
-        f"Nodes in {metrics['bins']} bins of confidence, with 95 % intervals. Above the diagonal is under-confident, "
-        "and below it over-confident. Grey bars count the nodes."
+        f"{noun(results).capitalize()}s in {metrics['bins']} bins of confidence, with 95 % intervals. Above the "
+        f"diagonal is under-confident, and below it over-confident. Grey bars count the {noun(results)}s."
     )
     how = "The last column is what the same probabilities score if they are true; the range holds 95 % of cases."
     table = Table(["Metric", "Observed", "If calibrated"], rows, how)
     picture = Picture(partial(_draw, results), "Accuracy against confidence, bin by bin", caption)
-    return [Heading(f"Scores on {counted(metrics['nodes'], 'node')}"), Row([table, picture])]
+    return [Heading(f"Scores on {counted(metrics['nodes'], noun(results))}"), Row([table, picture])]
 
 
 def _text(results: Results) -> list[str]:
     metrics = results.metrics
-    lines = [f"Scores on {counted(metrics['nodes'], 'node')} (in brackets, if it were calibrated):"]
+    lines = [f"Scores on {counted(metrics['nodes'], noun(results))} (in brackets, if it were calibrated):"]
     for metric, (name, meaning) in METRICS.items():
         floor = score(metric, metrics[FLOORS[metric]])
         lines.append(f"  {name} {score(metric, metrics[metric])} ({floor}): {meaning}")

@@ -3,6 +3,8 @@
 from typing import Any
 
 from ...arrays import UNLABELLED
+from ...base_rate import other_rate, stated_rate
+from ...context import NOUNS
 from ...split import parts_of
 from ..blocks import Block, Heading, Items
 from ..results import Results
@@ -14,8 +16,11 @@ from ..wording import counted, listed
 def _measure(subject: Subject, results: Results) -> None:
     pred = subject.given
     adjacency = pred.context.adjacency
+    if pred.links is not None and pred.links.seen is not None:
+        adjacency = pred.links.graph
     split = pred.split
     results.reading = {
+        "about": pred.about,
         "rows": len(pred.labels),
         "labelled": int((pred.labels != UNLABELLED).sum()),
         "classes": len(pred.class_names),
@@ -26,9 +31,13 @@ def _measure(subject: Subject, results: Results) -> None:
         "features": None if pred.features is None else pred.features.shape[1],
         "groups": list(pred.groups),
         "calibrated_by": pred.calibrated_by,
+        "stated_rate": stated_rate(pred),
+        "other_rate": other_rate(subject.pred, "test"),
         "source": dict(pred.reading),
     }
-    if adjacency is not None:
+    if pred.links is not None and adjacency is not None:
+        results.reading["source"]["edges"] = "those that the model saw"
+    elif adjacency is not None:
         results.reading["source"].setdefault("edges", "matched by row number")
 
 
@@ -37,9 +46,11 @@ def _counts(reading: dict[str, Any]) -> dict[str, str]:
     counts = {
         "rows": f"{reading['rows']:,}, of which {reading['labelled']:,} labelled",
         "parts": ", ".join(parts) or "no split",
-        "scored": f"{counted(reading['scored'], 'node')}, with {reading['classes']:,} classes",
+        "scored": f"{counted(reading['scored'], NOUNS[reading['about']])}, with {reading['classes']:,} classes",
         "edges": "none" if reading["edges"] is None else f"{reading['edges']:,} distinct and undirected",
     }
+    if reading["about"] == "graphs":
+        del counts["edges"]
     for topic in ("embedding", "features"):
         if reading[topic] is not None:
             counts[topic] = counted(reading[topic], "column")

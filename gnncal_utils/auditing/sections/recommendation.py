@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ...base_rate import other_rate
 from ...calibrators.registry import CALIBRATORS
 from ...metrics.checks import Checks
 from ...metrics.classes import binary_scores
@@ -13,13 +14,13 @@ from ..results import Results
 from ..section import Need, Section
 from ..subject import Subject
 from ..verdict import class_error, region_error
-from ..wording import points
+from ..wording import points, reworded
 from .comparison import HOW, differences_table
 from .evidence import outcomes_of
 from .overall import scores
 
 
-def _errors(checks: Checks) -> dict[str, str]:
+def _errors(checks: Checks, row: str) -> dict[str, str]:
     """The kinds of error that the tests found, each with its size in words."""
     errors = {}
     if checks.rejected["overall"]:
@@ -28,7 +29,7 @@ def _errors(checks: Checks) -> dict[str, str]:
     if checks.rejected["classes"]:
         errors["classes"] = f"an error in the classes ({class_error(checks.classes)})"
     if checks.local is not None and checks.rejected["local"]:
-        errors["local"] = f"a local error (similar nodes share errors of about {points(checks.local.rms)})"
+        errors["local"] = f"a local error (similar {row}s share errors of about {points(checks.local.rms)})"
     elif checks.locally_miscalibrated:
         errors["local"] = f"a local error ({region_error(checks.regions.query('beyond_global').iloc[0])})"
     return errors
@@ -51,8 +52,8 @@ def _effect(subject: Subject, calibrated: Predictions) -> dict[str, Any]:
     else:
         gain = compare(pred, calibrated, bins=subject.bins, seed=subject.seed).to_dict("index")
         checks = subject.checks_after(calibrated)
-    before = _errors(subject.checks)
-    after = _errors(checks)
+    before = _errors(subject.checks, subject.row)
+    after = _errors(checks, subject.row)
     gone = [kind for kind in before if kind not in after]
     return {
         "after": scores(calibrated, subject.bins),
@@ -74,7 +75,7 @@ def _measure(subject: Subject, results: Results) -> None:
     results.calibrator = calibrator
     results.recommendation = {
         "method": method,
-        "summary": CALIBRATORS[method].summary if method in CALIBRATORS else None,
+        "summary": reworded(CALIBRATORS[method].summary, subject.row) if method in CALIBRATORS else None,
         "changes_predictions": not calibrator.preserves_class,
         "validation_nodes": int(pred.mask("val").sum()),
         "cross_validated_nll": auto.scores,
@@ -95,7 +96,11 @@ SECTION = Section(
         Need(
             lambda subject: bool(subject.pred.mask("val").any()),
             "Mark validation nodes in the split (val), apart from the test nodes.",
-        )
+        ),
+        Need(
+            lambda subject: other_rate(subject.pred, "val") is None,
+            "The validation nodes have another base rate than these probabilities. Calibrate before with_base_rate.",
+        ),
     ],
     early=True,
     measure=_measure,

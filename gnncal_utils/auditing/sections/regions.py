@@ -11,7 +11,7 @@ from ..nodes import node_names
 from ..results import Results
 from ..section import Section
 from ..subject import Subject
-from ..wording import counted, percent, short, span
+from ..wording import counted, noun, percent, short, span
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,9 +43,9 @@ def shown_regions(results: Results) -> pd.DataFrame:
     return results.regions.sort_values("beyond_global", ascending=False, kind="stable").head(ON_PAGE)
 
 
-def _examples(region: Any) -> str:
+def _examples(region: Any, row: str) -> str:
     ids = ", ".join(short(str(name)) for name in region.examples)
-    return f"{counted(region.size, 'node')}, such as {ids}"
+    return f"{counted(region.size, row)}, such as {ids}"
 
 
 def _draw(results: Results, numbers: range, figure: "Figure") -> None:
@@ -71,7 +71,7 @@ def _maps(results: Results, count: int) -> list[Block]:
     pictures = []
     for first in range(1, count + 1, MAPS_IN_ROW):
         numbers = range(first, min(first + MAPS_IN_ROW, count + 1))
-        description = f"The map, with the nodes of regions {numbers[0]} to {numbers[-1]} in colour"
+        description = f"The map, with the {noun(results)}s of regions {numbers[0]} to {numbers[-1]} in colour"
         pictures.append(Picture(partial(_draw, results, numbers), description, size=(3.7, 1.25)))
     return [Row(pictures), Aside("Each region on the map: red is over-confident, and blue under-confident.")]
 
@@ -88,13 +88,14 @@ def _page(results: Results) -> list[Block]:
         kind = (
             "Has an error of its own." if region.beyond_global else "The overall or a class's error could explain it."
         )
-        name = Cell(f"({number}) {region.region}", f"{kind} {_examples(region)}.")
+        name = Cell(f"({number}) {region.region}", f"{kind} {_examples(region, noun(results))}.")
         rows.append(
             [name, Cell(percent(region.confidence)), Cell(percent(region.accuracy), span(region.low, region.high))]
         )
     how = (
         f"{len(shown)} of the {len(results.regions)} found. Regions overlap, and the intervals are widened for the "
-        "number of regions examined. report.node_table(), or --nodes FILE.csv, gives all nodes of every region."
+        "number of regions examined. report.node_table(), or --nodes FILE.csv, gives all "
+        f"{noun(results)}s of every region."
     )
     return [
         Heading("Worst regions"),
@@ -106,10 +107,10 @@ def _page(results: Results) -> list[Block]:
 def _text(results: Results) -> list[str]:
     if results.regions.empty:
         return []
-    lines = ["Worst regions (report.node_table(), or --nodes FILE.csv, gives their nodes):"]
+    lines = [f"Worst regions (report.node_table(), or --nodes FILE.csv, gives their {noun(results)}s):"]
     for region in shown_regions(results).head(IN_TEXT).itertuples():
         figures = f"confidence {percent(region.confidence, 0)}, accuracy {percent(region.accuracy, 0)}"
-        lines.append(f"  {region.region}: {figures}; {_examples(region)}")
+        lines.append(f"  {region.region}: {figures}; {_examples(region, noun(results))}")
     return lines
 
 

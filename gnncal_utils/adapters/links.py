@@ -1,0 +1,157 @@
+"""`Predictions` from a link predictor's scores, and their probabilities at another base rate."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import logit
+
+from ..arrays import ArrayLike
+from ..base_rate import stated_rate, with_step
+from ..data.named_split import split_from
+from ..errors import CalibrationWarning, InputError, check_number
+from ..links import Links
+from ..predictions import Predictions, changed, check_predictions
+from ..split import Split
+
+MANY_ROWS = 20  # among so many logits, some lie outside [0, 1]
+
+
+def _faults(pred: Predictions, links: Links) -> list[str]:
+    """What would make the held-out pairs flatter the model, or count twice."""
+    trained = np.zeros(len(pred.labels), dtype=bool) if pred.split is None else pred.split.train.numpy()
+    held_out = np.logical_or.reduce([pred.mask(part).numpy() for part in ("val", "calib", "test")])
+    codes = links.codes()
+    faults = []
+    if count := np.count_nonzero(held_out & (pred.labels > 0).numpy() & links.is_seen()):
+        faults.append(
+            f"{count:,} held-out links are in edge_index, in one direction or the other, so the model could see the "
+            "answer. Take them out of the graph that it is given, and pass that graph."
+        )
+    if count := np.count_nonzero(held_out & (pred.labels > 0).numpy() & np.isin(codes, codes[trained])):
+        faults.append(f"{count:,} held-out links are training pairs too, in one direction or the other.")
+    if 10 * (count := pd.Index(codes[pred.mask().numpy()]).duplicated().sum()) > pred.mask().sum():
+        faults.append(
+            f"{count:,} scored pairs repeat another, in one direction or the other. Each copy counts as evidence, "
+            "so the tests are too sure. In an undirected graph, keep each pair once."
+        )
+    logits = pred.logits[:, 1]
+    if pred.rows.scores.kind == "logits" and len(logits) >= MANY_ROWS and 0 <= logits.min() < logits.max() <= 1:
+        faults.append("All logits lie between 0 and 1, as after a sigmoid. If they are probabilities, pass probs=.")
+    return faults
+
+
+def from_links(
+    pairs: ArrayLike,
+    *,
+    logits: ArrayLike = None,
+    probs: ArrayLike = None,
+    labels: ArrayLike = None,
+    split: Split | Mapping[str, ArrayLike] | None = None,
+    edge_index: ArrayLike = None,
+    bipartite: bool = False,
+    embedding: ArrayLike = None,
+    class_names: Sequence[str] | None = None,
+    groups: Mapping[str, ArrayLike] | None = None,
+    name: str | None = None,
+) -> Predictions:
+    """A link predictor's scores for M pairs of nodes, as `Predictions` with one row a pair.
+
+    Pairs that share a node may err together, and the tests of an audit allow for that. The probabilities are
+    judged at the share of links among these pairs; `with_base_rate` moves them to the share in use.
+
+    Args:
+        pairs: (2, M) node numbers, such as PyG's `edge_label_index`; or (M, 2).
+        logits, probs: one of the two, (M,) for the class "link". (M, K) scores tell K kinds of pair apart.
+        labels: (M,) 1 for a link, 0 for none, and -1 if it is unknown.
+        split: the training, validation and test pairs, as masks or row numbers; or a dict of them.
+        edge_index: the edges that the model was given. They show leaks, and give an audit its regions.
+        bipartite: whether the two ends are of different kinds, such as users and items, each numbered from 0.
+        embedding, class_names, groups, name: as in `Predictions`, with one row a pair.
+
+    Returns:
+        `Predictions` whose `about` is "pairs", with the (2, M) `pairs`. Their `edge_index` is None, since no edge
+        joins two rows. So calibrators that need neighbours refuse them.
+
+    Warns:
+        CalibrationWarning: if held-out links are among the given edges or the training pairs, or many pairs repeat.
+
+    >>> gu.from_links([[0, 0, 1], [1, 2, 2]], logits=[2.0, -1.0, 0.5], labels=[1, 0, 1])
+    Predictions(3 pairs, 2 classes, no split)
+    """
+    pred = Predictions(logits=logits, probs=probs)
+    rows, classes = pred.probs.shape
+    links = Links.of(pairs, rows, edge_index, bipartite)
+    if isinstance(split, Mapping):
+        split = split_from({"split": split}, rows) or split  # type: ignore[assignment]
+    if class_names is None and classes == 2:
+        class_names = ["no link", "link"]
+    pred = pred.replace(
+        links=links, labels=labels, split=split, embedding=embedding, class_names=class_names, groups=groups, name=name
+    )
+    faults = _faults(pred, links)
+    for fault in faults:
+        warnings.warn(fault, CalibrationWarning, stacklevel=2)
+    remarks = ["With two pairs, each column of pairs was taken as a pair."] if rows == 2 else []
+    if classes == 2 and (count := np.count_nonzero((pred.labels == 0).numpy() & links.is_seen())):
+        remarks.append(f"{count:,} pairs that are labelled 0 are joined in edge_index, in one direction or the other.")
+    return changed(pred, notes=[*faults, *pred.notes, *remarks])
+
+
+def _check_rate(name: str, value: object) -> float:
+    rate = check_number(name, value)
+    if not 0 < rate < 1:
+        raise InputError(f"{name} is a share of positives, above 0 and below 1, such as 0.001; got {value!r}")
+    return rate
+
+
+def _validation_rate(pred: Predictions, notes: list[str]) -> float:
+    probs, labels = pred.scored("val")
+    if len(labels.unique()) < 2:
+        raise InputError(
+            "with_base_rate starts from the share of positives among the validation rows, and needs both classes "
+            "there; mark such rows in the split, or give that share as from_rate= (0.5 for balanced samples)"
+        )
+    rate = float(labels.double().mean())
+    chance = probs[:, 1].double()
+    noise = float((chance * (1 - chance)).sum().sqrt()) / len(labels)
+    if abs(chance.mean() - rate) > max(3 * noise, min(rate, 1 - rate) / 10):
+        notes.append(
+            f"The move to a new base rate started from the validation rows' share of positives, {rate:.3g}, but their "
+            f"mean probability is {chance.mean():.3g}. That error was carried along: calibrate first, as vs does."
+        )
+    return rate
+
+
+def with_base_rate(pred: Predictions, rate: float, *, from_rate: float | None = None) -> Predictions:
+    """The probabilities of two classes where a share `rate` of the rows is positive, by Bayes' rule.
+
+    Every logit of class 1 moves by logit(rate) - logit(from_rate), so the ranking stays. The result is calibrated
+    if `pred` was, and if its positives and its negatives were each drawn uniformly from those in use.
+    So calibrate first, and do not use hard negatives.
+
+    Args:
+        pred: predictions with two classes, of pairs, nodes or graphs. The second class is the positive one.
+        rate: the share of positives among the rows that the model will be asked about.
+        from_rate: the share at which the probabilities hold now. By default it is that among the validation rows,
+            or the `rate` of an earlier call.
+
+    Returns:
+        New predictions, whose `calibrated_by` records the rate.
+
+    >>> pred = gu.Predictions(probs=[0.99, 0.01], labels=[1, 0], split=gu.Split(val=[0, 1]))
+    >>> round(float(gu.with_base_rate(pred, 1e-4).probs[0, 1]), 4)
+    0.0098
+    """
+    check_predictions(pred)
+    if len(pred.class_names) != 2:
+        raise InputError(f"a base rate is that of one class among two, but there are {len(pred.class_names)} classes")
+    rate = _check_rate("rate", rate)
+    notes = list(pred.notes)
+    if from_rate is None:
+        from_rate = stated_rate(pred) or _validation_rate(pred, notes)
+    shift = logit(rate) - logit(_check_rate("from_rate", from_rate))
+    logits = pred.logits + torch.tensor([0, shift], dtype=pred.logits.dtype)
+    return changed(pred, logits=logits, notes=notes, calibrated_by=with_step(pred.calibrated_by, rate))

@@ -1,0 +1,61 @@
+"""What the rows are about, in files. Rows that are nodes need no mark, as in files of earlier versions."""
+
+from typing import Any
+
+import numpy as np
+
+from ..context import NOUNS
+from ..errors import InputError
+from ..links import Links
+from ..predictions import Predictions
+from .table_layout import Layout
+
+ABOUT = "rows_are"
+ENDS = ("pair_from", "pair_to")
+BIPARTITE = "bipartite pairs"
+
+
+def kind_columns(pred: Predictions) -> dict[str, Any]:
+    """The columns that say so in a table."""
+    if pred.about == "nodes":
+        return {}
+    kind = BIPARTITE if pred.links is not None and pred.links.bipartite else pred.about
+    ends = {} if pred.pairs is None else dict(zip(ENDS, pred.pairs.numpy(), strict=True))
+    return ends | {ABOUT: np.full(len(pred.labels), kind, dtype=object)}
+
+
+def kind_in_table(layout: Layout) -> dict[str, Any]:
+    """The arguments of `Predictions` that those columns give. They are marked as used."""
+    table = layout.table
+    places = {title: table.header.index(title) for title in (ABOUT, *ENDS) if title in table.header}
+    if ABOUT not in places and not set(ENDS) <= set(places):
+        return {}
+    kinds = set(table.texts(places[ABOUT])) if ABOUT in places else {"pairs"}
+    if len(kinds) != 1 or not kinds <= {*NOUNS, BIPARTITE}:
+        raise InputError(f"the column {ABOUT} must hold one of {', '.join([*NOUNS, BIPARTITE])} in every row")
+    kind = kinds.pop()
+    if kind not in ("pairs", BIPARTITE):
+        layout.use([places[ABOUT]])
+        return {"about": kind}
+    if not set(ENDS) <= set(places):
+        raise InputError(f"rows that are pairs need their nodes, in the columns {' and '.join(ENDS)}")
+    layout.use(list(places.values()))
+    texts = np.stack([table.texts(places[title]) for title in ENDS]).astype(str)
+    if (empty := (texts == "").any(0)).any():
+        raise table.fault(int(empty.argmax()), "the pair lacks one of its nodes")
+    return {"links": Links.of(_numbered(texts), texts.shape[1], None, kind == BIPARTITE)}
+
+
+def _numbered(texts: np.ndarray) -> np.ndarray:
+    """Node numbers stay as they are. Other ids are numbered in their sorted order."""
+    if all(text.isascii() and text.isdecimal() and len(text) < 19 for text in np.unique(texts)):
+        return texts.astype(np.int64)
+    return np.unique(texts, return_inverse=True)[1].reshape(texts.shape)
+
+
+def kind_in_arrays(meta: dict[str, Any], arrays: dict[str, np.ndarray], rows: int) -> dict[str, Any]:
+    """The arguments of `Predictions` that `save` wrote. An array `pairs` makes the rows pairs in a user's file too."""
+    if "pairs" not in arrays:
+        return {"about": meta["about"]} if "about" in meta else {}
+    seen = arrays.get("seen_edges", arrays.get("edge_index"))
+    return {"links": Links.of(arrays["pairs"], rows, seen, meta.get("bipartite", False)), "edge_index": None}
