@@ -34,7 +34,9 @@ def in_order(loader: Iterable[Any]) -> Iterator[Any]:
     """The batches that `loader` would give without shuffling, and with its last batch."""
     if isinstance(loader, Data | HeteroData):
         yield loader
-    elif not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset) or not loader.batch_sampler:
+    elif not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
+        yield from loader
+    elif loader.batch_sampler is None:  # its data set holds ready batches
         yield from loader
     else:
         size = loader.batch_size or len(next(iter(loader.batch_sampler)))
@@ -53,6 +55,7 @@ def with_seeds(loader: object, nodes: Tensor) -> Iterator[Any] | None:
     if not isinstance(loader, NodeLoader) or loader.input_data.time is not None:
         return None
     other = copy.copy(loader)
+    del other.collate_fn  # that attribute is bound to the first loader; the class's method takes its place
     other.input_data = dataclasses.replace(loader.input_data, node=nodes, input_id=None)
     return (other(places.tolist()) for places in torch.arange(len(nodes)).split(loader.batch_size or 1024))
 

@@ -11,6 +11,7 @@ from ..split import Split
 from .matrix_files import as_strings
 from .named_split import SEVERAL, split_from, split_names
 from .node_ids import Key, Nodes
+from .row_kinds import kind_in_arrays
 from .table_columns import ID_NAMES, LABEL_NAMES, NONE, Choices, named_as_usual, named_by_user
 from .table_labels import read_labels, refuse_signed
 from .table_split import SPLIT_NAMES, parts_text
@@ -133,6 +134,9 @@ def read_arrays(path: storage.PathLike, choices: Choices, notes: list[str]) -> t
         notes.append("There is no array labels, so every node is unlabelled; --label names another array.")
     if "edge_index" in parts and parts["edge_index"].shape[1:] == (2,) and len(parts["edge_index"]) != 2:
         parts["edge_index"] = parts["edge_index"].T
+    parts |= kind_in_arrays(meta, held, len(scores), parts.get("edge_index"))
+    if "links" in parts:
+        arrays.use("pairs", "seen_edges")
     if "features_data" in held:
         parts["features"] = _features(arrays, bool(meta.get("dense_features")))
     saved_groups = {name: f"group_{place}" for place, name in enumerate(meta.get("groups", []))}

@@ -10,6 +10,7 @@ from ..errors import InputError, RowError
 from ..predictions import Predictions, check_predictions
 from ..split import ALL_PARTS
 from .node_ids import Key, Nodes, as_key, bare
+from .row_kinds import ABOUT, ENDS, kind_columns, kind_in_table
 from .table_columns import (
     ID_NAMES,
     LABEL_NAMES,
@@ -23,6 +24,7 @@ from .table_split import find_split, parts_text
 from .text_table import listed
 
 CALIBRATED_BY = "calibrated_by"
+RESERVED = ("node", "label", "split", CALIBRATED_BY, ABOUT, *ENDS)
 SAVETXT = re.compile(r"-?\d\.\d{18}e\+\d\d")  # how numpy.savetxt writes every number
 
 
@@ -94,6 +96,7 @@ def read_table(path: storage.PathLike, choices: Choices, notes: list[str]) -> tu
     # What the user named is set aside first, so that no guess takes it.
     for option, name in (("--id", choices.id), ("--label", choices.label), ("--split", choices.split)):
         layout.use([] if name is None else layout.places(name, option, ()))
+    parts |= kind_in_table(layout)
     nodes = _nodes(layout, choices.id, notes)
     parts["labels"] = _labels(layout, choices.label, names, scores, notes)
     layout.scores = dict(zip(names, layout.scores.values(), strict=True))
@@ -118,6 +121,7 @@ def read_table(path: storage.PathLike, choices: Choices, notes: list[str]) -> tu
 def prediction_columns(pred: Predictions) -> list[tuple[str, Any]]:
     """Ids, labels, split, probabilities, embedding and groups, each column with its title."""
     columns: dict[str, Any] = {} if pred.node_ids is None else {"node": pred.node_ids}
+    columns |= kind_columns(pred)
     columns["label"] = np.array([*pred.class_names, None], dtype=object)[pred.labels.numpy()]
     if pred.split is not None:
         columns["split"] = np.select([getattr(pred.split, part).numpy() for part in ALL_PARTS], ALL_PARTS, "")
@@ -125,7 +129,7 @@ def prediction_columns(pred: Predictions) -> list[tuple[str, Any]]:
     if pred.embedding is not None:
         columns |= {f"emb_{place}": values for place, values in enumerate(pred.embedding.numpy().T)}
     for name, values in pred.groups.items():
-        reserved = name.lower() in ("node", "label", "split", CALIBRATED_BY) or is_score(name) or name in columns
+        reserved = name.lower() in RESERVED or is_score(name) or name in columns
         columns[f"group_{name}" if reserved else name] = values
     if pred.calibrated_by is not None:
         columns[CALIBRATED_BY] = np.full(len(pred.labels), pred.calibrated_by, dtype=object)
@@ -134,6 +138,8 @@ def prediction_columns(pred: Predictions) -> list[tuple[str, Any]]:
 
 def write_csv(pred: Predictions, path: storage.PathLike) -> None:
     """Write ids, labels, split, probabilities, embedding and groups as a table. Edges and features stay out.
+
+    Rows that are pairs or graphs get a column `rows_are`, and pairs their nodes as `pair_from` and `pair_to`.
 
     A text that a spreadsheet would run as a formula gets an apostrophe before it, which `load_predictions` removes.
 

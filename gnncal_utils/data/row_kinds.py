@@ -53,9 +53,12 @@ def _numbered(texts: np.ndarray) -> np.ndarray:
     return np.unique(texts, return_inverse=True)[1].reshape(texts.shape)
 
 
-def kind_in_arrays(meta: dict[str, Any], arrays: dict[str, np.ndarray], rows: int) -> dict[str, Any]:
-    """The arguments of `Predictions` that `save` wrote. An array `pairs` makes the rows pairs in a user's file too."""
-    if "pairs" not in arrays:
-        return {"about": meta["about"]} if "about" in meta else {}
-    seen = arrays.get("seen_edges", arrays.get("edge_index"))
-    return {"links": Links.of(arrays["pairs"], rows, seen, meta.get("bipartite", False)), "edge_index": None}
+def kind_in_arrays(meta: dict[str, Any], arrays: dict[str, np.ndarray], rows: int, edges: Any) -> dict[str, Any]:
+    """The arguments of `Predictions` that `save` wrote. In a user's file, an array `pairs` does if it fits the rows.
+
+    `edges` are the file's `edge_index`. Beside pairs, they are the edges that the model saw.
+    """
+    if "pairs" not in arrays or not (meta or arrays["pairs"].shape in ((2, rows), (rows, 2))):
+        return {"about": meta.get("about")}
+    links = Links.of(arrays["pairs"], rows, arrays.get("seen_edges", edges), meta.get("bipartite", False))
+    return {"links": links, "edge_index": None}

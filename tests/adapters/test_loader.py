@@ -99,6 +99,13 @@ def assert_same(pred, whole):
     assert (pred.context.adjacency != whole.context.adjacency).nnz == 0
 
 
+@pytest.fixture
+def data(data):
+    """Some nodes are in no part."""
+    data.test_mask[::4] = False
+    return data
+
+
 @pytest.fixture(params=["data", "hetero"])
 def either(request):
     data = request.getfixturevalue(request.param)

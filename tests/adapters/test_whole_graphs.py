@@ -182,7 +182,7 @@ def test_real_graphs_from_training_to_a_report(read, count, folder, tmp_path):
     pred = gu.load_predictions(tmp_path / "graphs.npz")
     report = gu.audit(pred, device="cpu")
     text = " ".join(str(report).split())
-    assert f"Scores on {count // 3} graphs" in text
+    assert f"Scores on {len(test.dataset)} graphs" in text
     assert not re.search(r"(?<![-.\w])[Nn]odes?\b", text)
     assert "graph factors" not in report.left_out
     assert report.calibrator.transform(pred).about == "graphs"
