@@ -8,6 +8,7 @@ The exception is `captioned`, which shows a table.
 'confidence (%)'
 """
 
+from .decisions import risk_coverage
 from .floors import against_floor, floor_curve
 from .local import local_map, regions
 from .reliability import reliability, reliability_runs
@@ -23,4 +24,5 @@ __all__ = [
     "regions",
     "reliability",
     "reliability_runs",
+    "risk_coverage",
 ]
