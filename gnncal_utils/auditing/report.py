@@ -21,7 +21,7 @@ from .sections.advice import advice
 JSON_VERSION = 1  # new keys leave it as it is
 IN_JSON = (
     *("name", "seed", "version", "reading", "tests", "edge_correlation", "reliability", "by_class", "binary"),
-    *("local", "regions", "groups", "recommendation", "comparison", "left_out", "notes"),
+    *("local", "regions", "groups", "recommendation", "comparison", "acceptance", "left_out", "notes"),
 )
 TEXT_WIDTH = 100
 # Control characters, and those that reverse the direction of text: a user's names must not steer a terminal.
@@ -70,6 +70,7 @@ class Report(Results):
         regions: the table of `worst_regions`, with some ids of each region as `examples`.
         groups: the same for every group of `Predictions.groups`, with or without an error.
         comparison: with `against`, the other model's `name` and the table of `compare` as `metrics`.
+        acceptance: the share of predictions that can be accepted at 1, 5 and 10 % error; None without val or calib.
         name, seed, version, reading: what was audited, by which gnncal, and how much was read.
         left_out: the sections that the input did not allow, each with what would allow it.
         notes: what was guessed or ignored, and the warnings of the audit.

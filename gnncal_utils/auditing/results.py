@@ -37,6 +37,7 @@ class Results:
     groups: pd.DataFrame = field(default_factory=pd.DataFrame)
     map_nodes: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     comparison: dict[str, Any] | None = None
+    acceptance: dict[str, Any] | None = None
     more: dict[str, Any] = field(default_factory=dict)
 
     def rejected(self, test: str) -> bool:

@@ -16,7 +16,9 @@ Edges = Annotated[Path | None, Option(metavar="FILE", help="An edge list, by nod
 Features = Annotated[Path | None, Option(metavar="FILE", help="Node features: a table, .npy or .npz.")]
 Id = Annotated[str | None, Option("--id", metavar="COLUMN", help="The node ids, or none for row numbers.")]
 Label = Annotated[str | None, Option("--label", metavar="COLUMN", help="The true classes, or none.")]
-Parts = Annotated[str | None, Option("--split", metavar="COLUMN", help="Each row's train, val or test, or none.")]
+Parts = Annotated[
+    str | None, Option("--split", metavar="COLUMN", help="Each row's train, val, calib or test; or none.")
+]
 Seed = Annotated[int, Option(help="Seed of every random choice.")]
 
 

@@ -18,10 +18,10 @@ from .text_table import listed
 FROM_SCORES = re.compile(r"pred|conf|prob|logit|score|correct|entropy|margin|uncertain|argmax|yhat|^top|^p\d*$|^loss$")
 
 
-def _kept(layout: Layout, place: int, parquet: bool) -> Any:
+def kept_column(layout: Layout, place: int, parquet: bool) -> Any:
     """A column of the input, with the values that it had."""
     table = layout.table
-    if place in layout.embedding and not table.typed:
+    if not table.typed and (place in layout.embedding or place in layout.scores.values()):
         return table.values(place)
     if table.typed and (parquet or table.cells[place].dtype.kind in "iub"):
         return table.cells[place].array
@@ -38,7 +38,7 @@ def _columns(layout: Layout, better: Predictions, parquet: bool) -> list[tuple[s
         if place in classes:
             columns.append((f"prob_{classes[place]}", probs[classes[place]]))
         elif table.header[place] != CALIBRATED_BY:
-            columns.append((table.header[place], _kept(layout, place, parquet)))
+            columns.append((table.header[place], kept_column(layout, place, parquet)))
     if better.calibrated_by is not None:
         columns.append((CALIBRATED_BY, np.full(len(better.labels), better.calibrated_by, dtype=object)))
     return columns

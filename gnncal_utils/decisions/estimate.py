@@ -74,7 +74,7 @@ class Estimate:
 
     def __post_init__(self) -> None:
         if self.consensus is not None:  # `view` does the warning, so the calibrator need not
-            self.consensus.record = replace(self.consensus.record, scores=None, calibrated_by=self.calibrated_by)
+            self.consensus.record = replace(self.consensus.record, scores=None)
 
     @classmethod
     def of(cls, pred: Predictions, consensus: FreeConsensus | None) -> "Estimate":

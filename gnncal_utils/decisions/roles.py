@@ -1,4 +1,4 @@
-"""Which labels fit a rule's estimate, and which set its threshold. No label does both, and no test label does either."""
+"""Which labels fit a rule's estimate, and which set its threshold. None does both, and test labels do neither."""
 
 from typing import NamedTuple
 

@@ -1,6 +1,7 @@
 """The sections of an audit, in the order in which they are shown. A new one is a file here, and a line below."""
 
 from . import (
+    acceptance,
     advice,
     binary,
     classes,
@@ -29,5 +30,6 @@ SECTIONS = (
     groups.SECTION,
     factors.SECTION,
     recommendation.SECTION,
+    acceptance.SECTION,
     remarks.SECTION,
 )

@@ -1,0 +1,88 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import gnncal_utils as gu
+from gnncal_utils.cli import app
+
+NAMES = ["=1+1", 'a, "b"', "@x", "é"]
+
+
+def decide(line):
+    return CliRunner().invoke(app, ["decide", *line.split()])
+
+
+@pytest.fixture
+def table(simulate, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pred = simulate(400, 200)
+    table = pd.DataFrame(pred.logits.numpy(), columns=[f"logit_{name}" for name in NAMES])
+    table.insert(0, "node", [f"{row:04}" for row in range(600)])
+    table["label"] = np.array(NAMES)[pred.labels]
+    table["split"] = np.where(pred.split.calib, "calib", "test")
+    table["site"] = ["north", "south"] * 300
+    table["predicted"] = "theirs"
+    table.to_csv("in.csv", index=False)
+    return table
+
+
+def test_decisions_stand_beside_the_input_and_equal_those_in_python(table):
+    result = decide("in.csv --coverage 0.8 --error 0.2 --by site --out out.csv --save rules.npz")
+    assert result.exit_code == 0, result.output
+    assert "The new one is 'new_predicted'" in result.stderr
+    out = pd.read_csv("out.csv", dtype={"node": str})
+    assert list(out)[len(table.columns) :] == ["new_predicted", "chance_right", "accept", "prediction_set", "set_size"]
+    assert out[["node", "site", "predicted"]].equals(table[["node", "site", "predicted"]])
+    assert np.allclose(out["logit_é"], table["logit_é"], rtol=1e-14)
+    assert not out.select_dtypes(exclude=["number", "bool"]).stack().str.match("[=@]").any()
+
+    pred = gu.load_predictions("in.csv", groups=["site"])
+    sets = gu.PredictionSets(0.8, by="site").fit(pred).predict(pred).numpy()
+    assert [json.loads(text) for text in out["prediction_set"]] == [np.array(NAMES)[row].tolist() for row in sets]
+    assert out["accept"].tolist() == gu.Acceptance(0.2).fit(pred).predict(pred).tolist()
+    assert out["accept"].tolist() == gu.load_rule("rules.npz", "acceptance").predict(pred).tolist()
+    assert gu.load_predictions("out.csv").labels.equal(pred.labels)
+    with pytest.raises(gu.InputError, match="two rules"):
+        gu.load_rule("rules.npz")
+
+    table.drop(columns=["label", "split"]).iloc[::-1, ::-1].to_parquet("new.parquet")
+    assert decide("new.parquet --load rules.npz --out new_out.parquet").exit_code == 0
+    again = pd.read_parquet("new_out.parquet")[::-1].reset_index()
+    assert again[["accept", "set_size"]].equals(out[["accept", "set_size"]])
+
+
+def test_only_what_is_asked_for_is_written_and_problems_are_said_once(table, simulate):
+    simulate(30).save("few.npz")
+    result = decide("few.npz --error 0.05 --out out.csv --save rule.npz")
+    assert result.stderr.count("at least 45 labels") == 1
+    assert list(pd.read_csv("out.csv"))[-3:] == ["predicted", "chance_right", "accept"]
+    simulate(500, scale=0.3).save("moved.npz")
+    result = decide("moved.npz --load rule.npz --out out.csv")
+    assert result.stderr.count("these scores differ") == result.stderr.count("at least 45 labels") == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--coverage 90 --out out.csv", "fraction"),
+        ("--error 0 --out out.csv", "fraction"),
+        ("--error 0.1 --by site --out out.csv", "--by belongs"),
+        ("--coverage 0.9 --confidence 0.9 --out out.csv", "--confidence belongs"),
+        ("--by country --out out.csv", "country"),
+        ("--load rule.npz --error 0.1 --out out.csv", "--error cannot"),
+        ("--load absent.npz --out out.csv", "absent.npz"),
+        ("--label none --out out.csv", "no row has a label"),
+        ("--split none --out out.csv", "mark them with calib"),
+        ("--out in.csv", "overwrite"),
+        ("--out out.txt", "must end in"),
+    ],
+)
+def test_bad_input_is_one_line(line, message, table, tmp_path):
+    result = decide(f"in.csv {line}")
+    assert result.exit_code == 2
+    assert result.stderr.count("\n") == 1
+    assert message in result.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
