@@ -70,7 +70,7 @@ class Acceptance(Rule):
         rows, labels = roles.threshold
         log_odds = view.log_odds
         wrong = view.predicted[rows] != labels.numpy()
-        steps = ladder.build(log_odds[roles.pool], len(rows), self.error, self.confidence)
+        steps = ladder.build(log_odds[roles.pool], len(rows), self.error, self.confidence, calibrated=view.calibrated)
         threshold = ladder.walk(steps, log_odds[rows], wrong, self.error, self.confidence)
 
         problems = []

@@ -31,6 +31,7 @@ class View:
     probs: np.ndarray  # (N, K)
     ruled_out: np.ndarray  # (N, K): the model masked the class, as with a logit of -inf
     predicted: np.ndarray  # (N,): the model's class
+    calibrated: bool  # whether a calibrator made `probs`
     notes: list[str]
 
     @property
@@ -107,6 +108,7 @@ class Estimate:
             probs=_probs(estimated)[:, order],
             ruled_out=np.zeros(pred.probs.shape, dtype=bool) if ruled_out is None else ruled_out.numpy()[:, order],
             predicted=np.argsort(order)[pred.probs.argmax(1).numpy()],
+            calibrated=bool(pred.calibrated_by or estimated.calibrated_by),
             notes=[note.replace(FreeConsensus.name, "The rule") for note in estimated.notes if "labels" not in note],
         )
 

@@ -13,7 +13,7 @@ from scipy.stats import binom
 
 STEPS = 100  # each accepts about 1 % of the rows more
 HAIR = 1e-4  # in log-odds: a threshold lies just below a row's value, so that rounding cannot move that row across
-DOUBT = 0.2  # the estimate is taken to understate the error by this share of the allowed error
+DOUBT = 0.2  # a guess of the error is raised by this share of the allowed error
 NEARLY = 0.98  # of the best chance of passing
 USUAL_START = 0.25  # share of the rows
 
@@ -34,20 +34,30 @@ def _at_or_above(log_odds: np.ndarray, values: np.ndarray, thresholds: np.ndarra
     return counts, np.r_[0, np.cumsum(values[order])][counts]
 
 
-def build(log_odds: np.ndarray, labels: int, error: float, confidence: float) -> np.ndarray:
+def _chance_of_passing(
+    shares: np.ndarray, risks: np.ndarray, labels: int, error: float, confidence: float
+) -> np.ndarray:
+    """For thresholds that accept these `shares` of the rows, of which the shares `risks` are wrong."""
+    kept = binom.ppf(np.linspace(0.1, 0.9, 5)[:, None], labels, shares)  # five typical counts of accepted labels
+    allowed_mistakes = binom.ppf(1 - confidence, kept, error) - 1
+    return binom.cdf(allowed_mistakes, kept, np.minimum(risks, 1)).mean(0)
+
+
+def build(log_odds: np.ndarray, labels: int, error: float, confidence: float, *, calibrated: bool) -> np.ndarray:
     """The ladder for rows with these `log_odds` of being right, of which `labels` will be labelled.
 
     Its first step matters most, since nothing is accepted if that fails. One that is too strict keeps too few labels
-    to pass, and one that is too loose keeps too many mistakes. So the log-odds predict each step's chance of passing.
-    Of the steps that have nearly the best, the ladder starts at the one that is nearest to a quarter of the rows.
+    to pass, and one that is too loose keeps too many mistakes. So each step's error is guessed, and with it the chance
+    of passing. Of the steps with nearly the best chance, the ladder starts at the one nearest to a quarter of the rows.
+
+    Log-odds that are `calibrated` give the guess. Otherwise the error is taken to grow evenly with the accepted share.
+    A wrong guess costs accepted rows, and never the guarantee.
     """
     thresholds = np.unique(np.quantile(log_odds, np.arange(STEPS) / STEPS, method="lower"))[::-1] - HAIR
     counts, expected_mistakes = _at_or_above(log_odds, expit(-log_odds), thresholds)
     shares = counts / len(log_odds)
-    kept = np.round(shares * labels)
-    allowed_mistakes = binom.ppf(1 - confidence, kept, error) - 1
-    expected_error = np.minimum(expected_mistakes / counts + DOUBT * error, 1)
-    passing = binom.cdf(allowed_mistakes, kept, expected_error)
+    guess = expected_mistakes / counts if calibrated else shares * error / 2
+    passing = _chance_of_passing(shares, guess + DOUBT * error, labels, error, confidence)
     good = np.flatnonzero(passing >= NEARLY * passing.max())
     return thresholds[good[np.abs(shares[good] - USUAL_START).argmin()] :]
 

@@ -51,14 +51,16 @@ def test_a_saved_rule_needs_no_labels_and_no_split(fitted, divided, tmp_path):
     assert loaded.predict(divided.replace(labels=None, split=None)).equal(decisions)
 
 
-@pytest.mark.filterwarnings("ignore::gnncal_utils.ShiftWarning")
 def test_renumbering_and_an_unrelated_component_change_no_row(fitted, divided):
     rule, decisions = fitted
     order = np.random.default_rng(0).permutation(900)
     rows = np.r_[np.arange(300), order]
-    edges = torch.cat([torch.randint(300, (2, 500)), 300 + torch.from_numpy(order.argsort())[divided.edge_index]], 1)
-    logits = torch.cat([5 * torch.randn(300, 4), divided.logits[order]])
-    assert rule.predict(rows_of(divided, rows, edges, logits=logits))[300:].equal(decisions[order])
+    edges = torch.cat(
+        [torch.arange(600).view(2, -1) % 299, 300 + torch.from_numpy(order.argsort())[divided.edge_index]], 1
+    )
+    logits = torch.cat([5 * divided.logits[:300].flip(1), divided.logits[order]])
+    with warnings.catch_warnings(action="ignore", category=gu.ShiftWarning):
+        assert rule.predict(rows_of(divided, rows, edges, logits=logits))[300:].equal(decisions[order])
 
 
 def test_classes_are_matched_by_name(fitted, divided):

@@ -56,9 +56,9 @@ def test_aps_gives_the_scores_of_mapie_and_sets_of_the_same_size(simulate):
 
 def test_the_hashed_numbers_are_uniform_and_follow_the_seed(simulate):
     probs = simulate(3000).probs.double().numpy()
-    first, second = (scores.uniforms(probs, seed) for seed in (0, 1))
-    assert kstest(first, "uniform").pvalue > 0.01
-    assert np.abs(np.corrcoef([first, second, probs.max(1)])[0, 1:]).max() < 0.05
+    drawn = [scores.uniforms(probs, seed) for seed in range(50)]
+    assert kstest([kstest(u, "uniform").pvalue for u in drawn], "uniform").pvalue > 0.01
+    assert np.abs(np.corrcoef([*drawn, probs.max(1)])[0, 1:]).max() < 0.06
 
 
 @pytest.mark.parametrize("density", [0.05, 0.4])

@@ -45,7 +45,7 @@ def _measure(subject: Subject, results: Results) -> None:
     scored = pred.mask().numpy()
     levels = []
     for error in ERRORS:
-        steps = ladder.build(log_odds[roles.pool], len(rows), error, CONFIDENCE)
+        steps = ladder.build(log_odds[roles.pool], len(rows), error, CONFIDENCE, calibrated=view.calibrated)
         accepted = log_odds[scored] >= ladder.walk(steps, log_odds[rows], wrong[rows], error, CONFIDENCE)
         found = float(wrong[scored][accepted].mean()) if accepted.any() else np.nan
         level = {"error": error, "accepted": float(accepted.mean()), "wrong": found}
