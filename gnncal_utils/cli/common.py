@@ -1,5 +1,7 @@
 """What all commands share: one line for each error, warning and note."""
 
+import io
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +26,8 @@ def tell(kind: str, message: object) -> None:
 @contextmanager
 def plain_errors() -> Iterator[list[str]]:
     """Bad input is one line on standard error and exit status 2. A warning is one line too, and is listed."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, redirected output lacks most characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     warned: list[str] = []
 
     def show(message: object, *_: object, **__: object) -> None:

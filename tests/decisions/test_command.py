@@ -86,3 +86,7 @@ def test_bad_input_is_one_line(line, message, table, tmp_path):
     assert result.stderr.count("\n") == 1
     assert message in result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
+
+
+def test_output_that_lacks_a_character_does_not_fail(table):
+    assert CliRunner(charset="cp1252").invoke(app, ["decide", "in.csv", "--out", "猫.csv"]).exit_code == 0

@@ -1,0 +1,160 @@
+"""The runs behind docs/decisions.md, into results/decisions/. Runs that are there already are skipped.
+
+Usage: python -m reproduction.decision_runs FOLDER. FOLDER holds NAME.npz for the held-out graphs.
+A run's scores are computed once, as a rule's `fit` does. Only the division into calib and test nodes is drawn again.
+"""
+
+import sys
+from collections.abc import Iterator
+from functools import cache
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+import torch.nn.functional as F
+from scipy.stats import binom
+from torch_geometric.nn.models import GCN
+
+import gnncal_utils as gu
+from gnncal_utils import storage
+from gnncal_utils.decisions import conformal, ladder, scores
+from gnncal_utils.decisions.estimate import Estimate, View
+from gnncal_utils.experiments import hsu_config, stored_train
+
+from .sources import HELD_OUT, ROOT, SEVEN
+
+Rows = Iterator[dict[str, Any]]
+RUNS = dict.fromkeys([*SEVEN, *HELD_OUT], 1) | dict.fromkeys(["cora", "citeseer", "citeseer_full"], 3)
+DIVISIONS = 200
+MOST_CALIB = 1000
+MOST_POOL = 6000  # of the test nodes
+CONFIDENCE = 0.9
+LEFT_OUT = {"all": {}, "no embedding": {"embedding": None}, "edges": {"embedding": None, "features": None}}
+
+
+def _view(pred: gu.Predictions, *, learns: bool = False) -> View:
+    val = np.flatnonzero(pred.mask("val"))
+    return Estimate.fit(pred, val if learns else val[:0], seed=0).view(pred, new=False)
+
+
+def _sets(score: str, view: View, pool: np.ndarray, labels: np.ndarray, is_calib: np.ndarray) -> Rows:
+    values = scores.compute(score, view, scores.learn(score, view, 0), 0, pool)
+    true_scores = values[np.arange(len(pool)), labels]
+    for coverage in (0.9, 0.95):
+        found = []
+        for calib in is_calib:
+            threshold = conformal.threshold(true_scores[calib], coverage)
+            sizes = (values[~calib] <= threshold).sum(1)
+            found.append([(true_scores[~calib] <= threshold).mean(), sizes.mean(), (sizes == 0).mean()])
+        covered, size, empty = np.transpose(found)
+        counts = np.array([calib.sum()]), np.array([(~calib).sum()])
+        low, high = conformal.noise_floor(*counts, coverage, np.random.default_rng(0))
+        row = {"rule": "sets", "score": score, "level": coverage, "size": size.mean(), "empty": empty.mean()}
+        within = (low <= covered) & (covered <= high)
+        yield row | {"coverage": covered.mean(), "low": low, "high": high, "within_floor": within.mean()}
+
+
+def _acceptance(view: View, untrained: np.ndarray, pool: np.ndarray, labels: np.ndarray, is_calib: np.ndarray) -> Rows:
+    log_odds = view.log_odds[pool]
+    wrong = view.predicted[pool] != labels
+    for error in (0.01, 0.05, 0.1):
+        steps = ladder.build(view.log_odds[untrained], is_calib[0].sum(), error, CONFIDENCE, calibrated=view.calibrated)
+        thresholds = [ladder.walk(steps, log_odds[calib], wrong[calib], error, CONFIDENCE) for calib in is_calib]
+        accepted = log_odds >= np.array(thresholds)[:, None]  # (division, node)
+        kept = (accepted & ~is_calib).sum(1)
+        mistakes = (accepted & ~is_calib & wrong).sum(1)
+        yield {
+            "rule": "acceptance",
+            "level": error,
+            "accepted": kept.mean() / (~is_calib[0]).sum(),
+            "over_in_pool": np.mean((accepted & wrong).sum(1) > error * accepted.sum(1)),
+            "over_in_test": np.mean(mistakes > error * kept),
+            "over_beyond_noise": np.mean(binom.sf(mistakes - 1, kept, error) <= 0.05),
+        }
+
+
+def comparison(graph: Any, seed: int) -> Rows:
+    """Hsu's GCN. Its val nodes fit the estimates, and its test nodes are divided into calib and test nodes."""
+    pred = stored_train(graph, gu.kfold_split(graph, seed), hsu_config(graph.name), seed=seed, device="cpu")
+    rng = np.random.default_rng(seed)
+    pool = rng.permutation(np.flatnonzero(pred.mask()))[:MOST_POOL]
+    labels = pred.labels.numpy()[pool]
+    count = min(MOST_CALIB, len(pool) // 2)
+    is_calib = np.array([rng.permutation(len(pool)) < count for _ in range(DIVISIONS)])
+    untrained = np.flatnonzero(~(pred.split.train | pred.split.val))
+    about = {"calib": count, "accuracy": gu.accuracy(*pred.scored())}
+
+    views = {"model": _view(pred), "ts": _view(gu.make_calibrator("ts").fit(pred).transform(pred))}
+    views |= {inputs: _view(pred.replace(**changes), learns=True) for inputs, changes in LEFT_OUT.items()}
+    for given, view in views.items():
+        rows = list(_acceptance(view, untrained, pool, labels, is_calib))
+        for score in ["auto"] if given in LEFT_OUT else scores.SCORES[1:]:
+            rows += _sets(score, view, pool, labels, is_calib)
+        yield from (about | {"given": given} | row for row in rows)
+
+
+def _every_epoch(graph: Any, train: torch.Tensor, seed: int, epochs: int = 300) -> np.ndarray:
+    """(epoch, node, class) probabilities of a GCN with the usual settings."""
+    torch.manual_seed(seed)
+    x = F.normalize(graph.x, p=1).to_sparse()
+    model = GCN(x.shape[1], 64, 2, int(graph.y.max()) + 1, dropout=0.5, cached=True)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4)
+    probs = []
+    for _ in range(epochs):
+        optimizer.zero_grad()
+        F.cross_entropy(model.train()(x, graph.edge_index)[train], graph.y[train]).backward()
+        optimizer.step()
+        with torch.no_grad():
+            probs.append(model.eval()(x, graph.edge_index).softmax(1).numpy())
+    return np.array(probs)
+
+
+def stopping(graph: Any, seed: int, draws: int = 2000, error: float = 0.15) -> Rows:
+    """Random nodes pick the best epoch. The same nodes then set the thresholds, or else as many fresh ones do."""
+    train = gu.kfold_split(graph, seed).train
+    probs = _every_epoch(graph, train, seed)[:, ~train]
+    labels = graph.y[~train].numpy()
+    true_scores = 1 - probs[:, np.arange(len(labels)), labels]
+    wrong = probs.argmax(2) != labels
+    log_odds = torch.from_numpy(probs.max(2)).logit(1e-7).numpy()
+    losses = {"nll": -np.log1p(-true_scores.clip(max=1 - 1e-7)), "accuracy": wrong}
+
+    @cache
+    def steps(epoch: int, size: int) -> np.ndarray:
+        return ladder.build(log_odds[epoch], size, error, CONFIDENCE, calibrated=False)
+
+    for size, stop in product((100, 500), losses):
+        rng = np.random.default_rng(seed)
+        found: dict[str, list[Any]] = {"same": [], "fresh": []}
+        for _ in range(draws):
+            same, fresh, test = np.split(rng.permutation(len(labels)), [size, 2 * size])
+            epoch = int(losses[stop][:, same].mean(1).argmin())
+            for name, nodes in (("same", same), ("fresh", fresh)):
+                covered = true_scores[epoch, test] <= conformal.threshold(true_scores[epoch, nodes], 0.9)
+                least = ladder.walk(steps(epoch, size), log_odds[epoch, nodes], wrong[epoch, nodes], error, CONFIDENCE)
+                mistakes = wrong[epoch, log_odds[epoch] >= least]
+                found[name].append([covered.mean(), mistakes.sum() > error * len(mistakes)])
+        for name, values in found.items():
+            coverage, over = np.mean(values, axis=0)
+            yield {"size": size, "stop": stop, "nodes": name, "coverage": coverage, "over_in_pool": over}
+
+
+def main(folder: str) -> None:
+    jobs = [(comparison, name, seed) for seed, name in product(range(3), RUNS) if seed < RUNS[name]]
+    for study, name, seed in [*jobs, (stopping, "cora", 0), (stopping, "citeseer", 0)]:
+        path = ROOT / "results/decisions" / f"{study.__name__}.csv"
+        rows = pd.read_csv(path).to_dict("records") if path.exists() else []
+        job = {"dataset": name, "seed": seed}
+        if any(job.items() <= row.items() for row in rows):
+            continue
+        file = Path(folder, f"{name}.npz")
+        rows += [job | row for row in study(gu.load_graph(file if file.exists() else name), seed)]
+        storage.write_text(path, pd.DataFrame(rows).to_csv(index=False, float_format="%.5g", lineterminator="\n"))
+        print(study.__name__, name, seed, flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
