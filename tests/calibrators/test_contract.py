@@ -46,7 +46,9 @@ def test_gives_new_valid_predictions_and_leaves_the_input_and_random_state(make,
     assert np.array_equal(np.random.get_state()[1], numpy_state)
 
 
-def test_fit_sees_no_test_label_and_transform_no_validation_label(make, pred, remake):
+def test_fit_sees_no_test_or_calib_label_and_transform_no_validation_label(make, pred, remake):
+    reserved = pred.split.test & (torch.arange(len(pred.labels)) % 2 == 0)
+    pred = pred.replace(split=gu.Split(pred.split.train, pred.split.val, pred.split.test & ~reserved, calib=reserved))
     seen = pred.split.train | pred.split.val
     scrambled = remake(pred, labels=torch.where(seen, pred.labels, (pred.labels + 1) % 4))
     training_only = remake(pred, labels=torch.where(pred.split.train, pred.labels, -1))
@@ -145,6 +147,7 @@ def test_classes_are_matched_by_name(make, pred):
     torch.testing.assert_close(calibrator.transform(shuffled).probs, calibrator.transform(pred).probs[:, order])
 
 
+@pytest.mark.filterwarnings("ignore::gnncal_utils.ShiftWarning")
 def test_an_unrelated_component_and_a_new_numbering_change_nothing(make, weak):
     pred = weak
     calibrator = make().fit(pred)

@@ -60,6 +60,7 @@ CHANGES |= {
     "centroid_mix": (0.1, 0.2),
     "smoothing": -0.3,
     "smoothing_boost": 0.5,
+    "output_heads": 2,
 }
 
 
@@ -70,7 +71,7 @@ def test_every_setting_changes_the_result(graph, name):
         "lr": 0.2,
         "max_epochs": 60,
         "dropout": 0.7,
-        "backbone": "gat" if name == "heads" else "gcn",
+        "backbone": "gat" if name.endswith("heads") else "gcn",
     }
     usual |= {"lr": 0.01, "max_epochs": 150, "weight_decay": 0.01} if name == "stop" else {}
     pairs = ((run(graph, seed, **usual), run(graph, seed, **usual | {name: CHANGES[name]})) for seed in range(5))
