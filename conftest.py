@@ -5,6 +5,8 @@ import pytest
 import torch
 
 import gnncal_utils as gu
+from gnncal_utils.calibrators import registry
+from gnncal_utils.training import backbones
 
 
 @pytest.fixture(autouse=True)
@@ -20,3 +22,16 @@ def examples(request, doctest_namespace, tmp_path, monkeypatch):
     if isinstance(request.node, pytest.DoctestItem):
         doctest_namespace.update(gu=gu, np=np, torch=torch)
         monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def own_registry():
+    """Forgets the methods that a test or an example has registered: when it ends, and when it calls this."""
+
+    def forget():
+        for known, built_in in ((registry._BY_NAME, registry.BUILT_IN), (backbones.BUILDERS, backbones.BUILT_IN)):
+            for name in set(known) - set(built_in):
+                del known[name]
+
+    yield forget
+    forget()

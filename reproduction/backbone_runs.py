@@ -1,11 +1,13 @@
 """The runs behind docs/backbones.md, into results/backbones/runs.csv. Runs that are there already are skipped.
 
-Usage: python -m reproduction.backbone_runs [DATASET ...]. `chameleon_filtered` must be in GNNCAL_DATA.
+Usage: python -m reproduction.backbone_runs FOLDER. FOLDER holds NAME.npz for the graphs that are neither in the
+catalogue nor in GNNCAL_DATA.
 """
 
 import sys
 from collections.abc import Iterator
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -19,7 +21,7 @@ from .rivals import calibrated
 from .sources import ROOT
 
 PATH = ROOT / "results/backbones/runs.csv"
-DATASETS = ["cora", "citeseer", "pubmed", "chameleon_filtered"]
+DATASETS = ["cora", "citeseer", "chameleon_filtered", "twitch_engb"]
 MODELS = ["gcn", "sage", "modern_gcn"]
 
 
@@ -48,10 +50,11 @@ def rows_of(graph: Any, backbone: str, seed: int) -> Iterator[dict[str, Any]]:
     yield {"method": "auto, no features"} | _scores(calibrated(pred.replace(features=None), "auto"))
 
 
-def main(*datasets: str) -> None:
+def main(folder: str) -> None:
     rows = pd.read_csv(PATH).to_dict("records") if PATH.exists() else []
-    for dataset in datasets or DATASETS:
-        graph = gu.load_graph(dataset)
+    for dataset in DATASETS:
+        path = Path(folder, f"{dataset}.npz")
+        graph = gu.load_graph(path if path.exists() else dataset)
         for seed, backbone in product(range(SPLITS), MODELS):
             job = {"dataset": dataset, "backbone": backbone, "seed": seed}
             if any(job.items() <= row.items() for row in rows):

@@ -1,8 +1,7 @@
 """The contract that every calibrator keeps."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Collection
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,15 +10,25 @@ import torch
 from torch import Tensor
 
 from .. import storage
-from ..arrays import UNLABELLED
+from ..arrays import UNLABELLED, ArrayLike
 from ..errors import InputError
-from ..predictions import Predictions, changed, check_predictions
+from ..predictions import Predictions, changed, check_predictions, graph_of
 from ..sparse import compact, pick_device
 from .cautions import check_inputs, in_words, match_classes, match_features, warn, warn_if_worse, warn_of_absent_classes
+from .hooks import call_apply, call_learn
 from .inputs import OPTIONAL, Inputs, needed, offered, usual_lead
 from .labelled import Labelled
 from .options import check_options, whole
 from .shift import Summary, summarise, warn_if_moved
+from .subclasses import (
+    check_methods,
+    check_needs,
+    check_reloads,
+    is_built_in,
+    make_dataclass,
+    mend_annotations,
+    saved_options,
+)
 from .temperature import fit_temperature, obstacle
 
 State = dict[str, Tensor]
@@ -52,24 +61,50 @@ def _with_classes_in(order: list[int], pred: Predictions) -> Predictions:
 
 
 @dataclass(kw_only=True)
-class Calibrator(ABC):
+class Calibrator:
     """A map from `Predictions` to better calibrated ones, fitted on the validation nodes.
 
     A fit keeps all that it learns in `state`, and applying it learns nothing. So a node's result depends only on
     that node and on what the graph connects it to.
 
-    A subclass lists its options as fields, declares its inputs, and writes `_fit` and `_logits`.
+    For a calibrator of your own, write `learn` and `apply`. The base class gives `fit`, `transform` and `save`, hides
+    the labels, and checks the inputs. Attributes with a type and a default are options, beside `seed` and `device`.
+
+    Attributes:
+        name: what it is registered and saved as.
+        preserves_class: True if it never changes a node's predicted class.
+        needs: which of `edges`, `features`, `embedding` and `train` (the training nodes' labels) it reads.
+
+    >>> class Flat(gu.Calibrator):
+    ...     name = "flat"
+    ...     def learn(self, pred):
+    ...         return {"accuracy": gu.accuracy(*pred.scored("val"))}
+    ...     def apply(self, pred, state):  # for two classes: every node is as sure as the model is right
+    ...         return torch.where(pred.probs > 0.5, state["accuracy"], 1 - state["accuracy"]).log()
+    >>> pred = gu.Predictions(probs=[[0.99, 0.01]] * 4, labels=[0, 0, 0, 1], split=gu.Split(val=range(4)))
+    >>> round(float(Flat().fit(pred).transform(pred).probs[0, 0]), 4)
+    0.75
     """
 
-    name: ClassVar[str]
+    name: ClassVar[str] = "this calibrator"
     summary: ClassVar[str] = "adjusts the confidences"  # completes the sentence "It ..." in a report
-    preserves_class: ClassVar[bool]
+    preserves_class: ClassVar[bool] = False
     needs: ClassVar[tuple[str, ...]] = ()  # of edges, features, embedding and train: those it cannot do without
     uses: ClassVar[tuple[str, ...]] = ()  # those it reads where they are given
     seed: int = whole(0, low=0)
     device: str = "auto"
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        mend_annotations(cls)
+
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        make_dataclass(cls)  # here and not above, so that a user's own @dataclass comes first
+        return super().__new__(cls)
+
     def __post_init__(self) -> None:
+        check_methods(type(self), Calibrator)
+        check_needs(type(self))
         check_options(self)
         pick_device(self.device)
         self.state: State = {}
@@ -81,6 +116,19 @@ class Calibrator(ABC):
         """Can it make a class more likely everywhere? Then a model that is mostly wrong may still be mended."""
         return False
 
+    def learn(self, pred: Predictions) -> Mapping[str, ArrayLike]:
+        """All that the calibrator learns, as numbers or arrays by name.
+
+        `pred` has the scores of all nodes, the labels of the validation nodes, and the inputs that `needs` lists.
+        """
+        raise NotImplementedError("call fit(pred)")
+
+    def apply(self, pred: Predictions, state: State) -> ArrayLike:
+        """The (N, K) calibrated logits. `state` is what `learn` returned, as tensors; `pred` has no val label."""
+        raise NotImplementedError("call transform(pred)")
+
+    # The built-in calibrators write the next four steps instead, which lets them share work between fit and check.
+
     def _learn(self, inputs: Inputs) -> State:
         """Statistics of all the nodes of the fit, such as centroids. No validation label is in reach."""
         return {}
@@ -89,13 +137,13 @@ class Calibrator(ABC):
         """What `_fit` and `_logits` read of the nodes, computed once. `state` holds what `_learn` gave."""
         return inputs
 
-    @abstractmethod
     def _fit(self, prepared: Any, val: Labelled) -> State:
         """What is learned from the validation labels."""
+        return call_learn(self, prepared, val)
 
-    @abstractmethod
     def _logits(self, prepared: Any, state: State, nodes: np.ndarray) -> Tensor:
         """The calibrated logits of `nodes`."""
+        return call_apply(self, prepared, state)[nodes]
 
     def _relies_on(self, state: State, given: Collection[str]) -> Collection[str]:
         """The optional inputs without which this fit cannot be applied. New data has those that are `given`."""
@@ -119,6 +167,8 @@ class Calibrator(ABC):
                 + (". The calib nodes serve only decisions" if pred.mask("calib").any() else "")
             )
         given = self._given(pred)
+        if "edges" in self.needs and pred.about != "nodes":
+            graph_of(pred, self.name)  # refuses, and says that pairs and whole graphs have no neighbours
         for name in self.needs:
             if name not in given:
                 raise InputError(f"{self.name} needs {OPTIONAL[name][0]}; {OPTIONAL[name][1]}")
@@ -140,7 +190,7 @@ class Calibrator(ABC):
         return self
 
     def _given(self, pred: Predictions) -> dict[str, int]:
-        return {name: width for name, width in offered(pred).items() if name in self.needs + self.uses}
+        return {name: width for name, width in offered(pred).items() if name in (*self.needs, *self.uses)}
 
     def _checked_fit(self, inputs: Inputs, val: Labelled, class_names: list[str]) -> State:
         logits = inputs.exact(val.nodes)
@@ -186,6 +236,8 @@ class Calibrator(ABC):
             logits = logits[:, np.argsort(order)]
         if self.preserves_class:
             logits = _break_ties(logits, pred.probs.argmax(1))
+            if not is_built_in(type(self)) and (logits.argmax(1) != pred.probs.argmax(1)).any():
+                warn(f"{self.name} changes predicted classes, though it declares preserves_class = True")
         maker = pred.calibrated_by if torch.equal(logits, pred.logits) else self.name
         return changed(pred, logits=logits, notes=[*pred.notes, *notes], calibrated_by=maker)
 
@@ -226,8 +278,11 @@ class Calibrator(ABC):
         return Inputs.of(pred, shared, self.record.lead), notes
 
     def save(self, path: storage.PathLike) -> None:
-        """Write options and fitted values to an `.npz` file, which `load_calibrator` reads."""
+        """Write options and fitted values to an `.npz` file, which `load_calibrator` reads. It holds no code."""
+        from .registry import CALIBRATORS  # which imports this module
+
         self._check_fitted()
-        options = {option.name: getattr(self, option.name) for option in fields(self) if option.name != "device"}
+        check_reloads(self, CALIBRATORS.get(self.name))
+        options = saved_options(self)
         meta = {"name": self.name, "options": options, "class_names": self.class_names, "record": asdict(self.record)}
         storage.save(path, "calibrator", meta, {f"state_{name}": value for name, value in self.state.items()})

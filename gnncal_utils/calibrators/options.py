@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import field, fields
+from dataclasses import field, fields, is_dataclass
 from typing import Any
 
 from ..errors import check_choice, check_integer, check_number, check_positive
@@ -38,6 +38,10 @@ def recipe() -> Any:
 
 
 def check_options(calibrator: Any) -> None:
-    for option in fields(calibrator):
-        if "check" in option.metadata:
-            option.metadata["check"](option.name, getattr(calibrator, option.name))
+    """A subclass that gives an option another default keeps the range of its parent."""
+    checks = {}
+    for kind in reversed(type(calibrator).__mro__):
+        if is_dataclass(kind):
+            checks |= {option.name: option.metadata["check"] for option in fields(kind) if "check" in option.metadata}
+    for name, check in checks.items():
+        check(name, getattr(calibrator, name))

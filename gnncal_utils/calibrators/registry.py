@@ -2,11 +2,12 @@
 
 from dataclasses import fields
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeVar
 
 from .. import storage
 from ..arrays import as_tensor
 from ..errors import InputError, check_choice
+from ..tools.naming import check_name
 from .auto import Auto
 from .base import Calibrator, Record
 from .cagcn import CaGCN
@@ -19,6 +20,7 @@ from .linear import Dirichlet, VectorScaling
 from .lore import LoRe
 from .order_invariant import OrderInvariant
 from .scaling import EnsembleScaling, TemperatureScaling
+from .subclasses import check_constructor, make_dataclass, restored
 from .support import SupportStack, SupportTemperature
 from .upgrade import upgrade
 from .wats import WATS
@@ -44,7 +46,41 @@ _KINDS: tuple[type[Calibrator], ...] = (
     FreeConsensus,
     Auto,
 )
-CALIBRATORS = MappingProxyType({kind.name: kind for kind in _KINDS})
+_BY_NAME = {kind.name: kind for kind in _KINDS}
+BUILT_IN = tuple(_BY_NAME)
+CALIBRATORS = MappingProxyType(_BY_NAME)  # a view, which also shows what is registered later
+Kind = TypeVar("Kind", bound=type[Calibrator])
+
+
+def register_calibrator(kind: Kind) -> Kind:
+    """A class decorator that makes a calibrator of your own known by its `name`.
+
+    It can then be saved and loaded, made by `make_calibrator`, and compared in `Study.hsu_table` and `gnncal sweep`.
+    Registering a name again replaces the class, as when a notebook's cell is run again.
+
+    Args:
+        kind: a subclass of `Calibrator`, or of a built-in one whose options it changes. Its `name` is a letter, then
+            letters, digits and `_.+-`, and is not a built-in one's. Every option has a default.
+
+    Returns:
+        The class itself.
+
+    >>> @gu.register_calibrator
+    ... class FiveBins(gu.CALIBRATORS["rbs"]):
+    ...     name = "rbs5"
+    ...     bins = 5
+    >>> gu.make_calibrator("rbs5").bins
+    5
+    """
+    if not (isinstance(kind, type) and issubclass(kind, Calibrator)):
+        raise InputError(f"register_calibrator takes a subclass of gu.Calibrator; got {kind!r}")
+    if "name" not in vars(kind):
+        raise InputError(f"{kind.__name__} needs a name of its own, such as name = 'mine'")
+    check_name("calibrator", kind.name, (*BUILT_IN, "uncalibrated", "none"))
+    make_dataclass(kind)
+    check_constructor(kind)
+    _BY_NAME[kind.name] = kind
+    return kind
 
 
 def make_calibrator(name: str, **options: Any) -> Calibrator:
@@ -72,7 +108,8 @@ def load_calibrator(path: storage.PathLike, *, device: str = "auto") -> Calibrat
     """A calibrator as `save` wrote it, ready to `transform`.
 
     Args:
-        path: an `.npz` file. It holds arrays and text, and never code.
+        path: an `.npz` file. It holds arrays and text, and never code. So a calibrator of your own must
+            be registered first.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
 
     >>> pred = gu.Predictions(probs=[[0.99, 0.01]] * 4, labels=[0, 0, 0, 1], split=gu.Split(val=range(4)))
@@ -85,7 +122,13 @@ def load_calibrator(path: storage.PathLike, *, device: str = "auto") -> Calibrat
         meta, arrays = storage.load(path, "calibrator")
         if not arrays or not {"name", "options", "class_names"} <= set(meta):
             raise InputError("this is not a saved calibrator")
-        calibrator = make_calibrator(meta["name"], **meta["options"], device=device)
+        if not isinstance(meta["name"], str) or meta["name"] not in CALIBRATORS:
+            raise InputError(
+                f"it holds the calibrator {meta['name']!r}, which is not known here. If it is your own, import the "
+                "module that registers it, and then call load_calibrator; otherwise upgrade gnncal"
+            )
+        options = restored(CALIBRATORS[meta["name"]], meta["options"])
+        calibrator = make_calibrator(meta["name"], **options, device=device)
         calibrator.state = {name.removeprefix("state_"): as_tensor(name, value) for name, value in arrays.items()}
         calibrator.class_names = meta["class_names"]
         if "record" in meta:

@@ -20,7 +20,7 @@ def run(
     out: Annotated[Path, Option(help="Results go to OUT/NAME.")] = Path("output"),
     device: Device = "auto",
 ) -> None:
-    """Run the seven notebooks, and keep their figures and tables."""
+    """Run the notebooks, and keep their figures and tables."""
     from ..experiments.job import run_notebooks
     from ..experiments.notebooks import NotebookFailed
 
@@ -31,20 +31,26 @@ def run(
         except NotebookFailed as error:
             tell("error", error)
             raise typer.Exit(1) from None
+        except KeyboardInterrupt as interrupt:
+            tell("interrupted", str(interrupt) or "no notebook was running")
+            raise typer.Exit(130) from None
 
 
 def sweep(
     protocol: Annotated[str, Option(help="ferrini or hsu.")],
     dataset: Datasets = None,
-    backbone: Annotated[list[str] | None, Option(help="gcn or gat; may be repeated (hsu). [default: both]")] = None,
+    backbone: Annotated[
+        list[str] | None,
+        Option(help="gcn, gat, sage, modern_gcn or a plugin's; may be repeated (hsu). [default: gcn and gat]"),
+    ] = None,
     calibrator: Annotated[list[str] | None, Option(help="May be repeated (hsu). [default: all]")] = None,
     profile: Profile = "quick",
     runs: Annotated[
         int | None, Option(help="Runs, in place of the profile's. Hsu's 5 cover the splits, 15 the folds.")
     ] = None,
-    jobs: Annotated[int | None, Option(help="Local processes. [default: one a core]")] = None,
+    jobs: Annotated[int | None, Option(help="Local processes. [default: one a core, or one a GPU]")] = None,
     scheduler: Annotated[str | None, Option(help="A Dask scheduler's address, in place of local processes.")] = None,
-    out: Annotated[Path, Option(help="Holds runs/ and summary.csv; rows there are not made again.")] = Path(
+    out: Annotated[Path, Option(help="Holds runs/ and the tables; rows there are not made again.")] = Path(
         "output/sweep"
     ),
     device: Device = "auto",
@@ -55,6 +61,10 @@ def sweep(
             "(Hsu's GAT with 8 output heads; Ferrini's Tables 2 and 3 on the logits)."
         ),
     ] = "published",
+    plugin: Annotated[
+        list[str] | None,
+        Option(metavar="MODULE", help="A module or .py file that registers your own methods; may be repeated (hsu)."),
+    ] = None,
 ) -> None:
     """Run a paper's protocol many times, to tables. Run it again to continue."""
     from ..experiments import sweep as sweeps
@@ -72,10 +82,13 @@ def sweep(
             scheduler=scheduler,
             device=device,
             recipe=recipe,
+            plugins=plugin or (),
         )
     for failure in failures:
         tell("failed", failure)
     typer.echo(f"Summary: {out / 'summary.csv'}\nRuns:    {out / 'runs'}")
+    if (out / "paired.csv").exists():
+        typer.echo(f"Paired:  {out / 'paired.csv'}, and paired.tex")
     if profile == "smoke":
         typer.echo("The smoke profile is not a result.")
     raise typer.Exit(1 if failures else 0)

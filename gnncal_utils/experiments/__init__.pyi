@@ -1,3 +1,5 @@
+from .latex import to_latex as to_latex
+from .paired import paired_table as paired_table
 from .quoted import graph_statistics as graph_statistics
 from .quoted import published as published
 from .search import search_options as search_options

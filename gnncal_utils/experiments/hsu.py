@@ -14,12 +14,11 @@ from .profiles import Profile
 from .runner import Job, Measure, Runner
 from .settings import HSU_CALIBRATORS, hsu_config, tuned_options
 
-BACKBONES = ("gcn", "gat")
+BACKBONES = ("gcn", "gat")  # the paper's
 SPLITS = 5
 FOLDS = 3
 LARGE = 5000  # from this many nodes, GETS and the local metrics run once a split
 INFERRED_OUTPUT_HEADS = 8  # the authors' code has one; their published numbers fit eight
-NEWER = [name for name in CALIBRATORS if name not in HSU_CALIBRATORS]
 
 
 def hsu_job(runner: Runner, profile: Profile, backbone: str, seed: int) -> Job:
@@ -44,18 +43,19 @@ def calibrator_rows(
     profile: Profile,
     backbone: str,
     seeds: Sequence[int],
-    calibrators: Collection[str] = tuple(CALIBRATORS),
+    calibrators: Collection[str] = CALIBRATORS,
 ) -> pd.DataFrame:
     """The paper's nine calibrators by its recipe on every run. Converged TS and the newer ones join on the first 15."""
     calibrators = [calibrators] if isinstance(calibrators, str) else calibrators
     for name in calibrators:
         check_choice("each of calibrators", name, ["uncalibrated", *CALIBRATORS])
+    newer = [name for name in CALIBRATORS if name not in HSU_CALIBRATORS]  # a user's own too
     jobs = []
     for number, seed in enumerate(seeds):
         thorough = number < SPLITS or len(runner.graph.y) < LARGE
         methods = [(name, "published") for name in ("uncalibrated", *HSU_CALIBRATORS)]
         if number < SPLITS * FOLDS:
-            methods += [(name, "default") for name in ("ts", *NEWER) if thorough or name != "gets"]
+            methods += [(name, "default") for name in ("ts", *newer) if thorough or name != "gets"]
         queries = profile.queries if thorough else 0
         measures = [
             _measure(runner, profile, backbone, name, recipe, queries)

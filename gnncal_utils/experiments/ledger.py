@@ -16,11 +16,13 @@ from .. import storage
 from ..errors import InputError
 
 ELSEWHERE = "choose another --out, or give the graph's file another name"
+CODE = "digest of the code"  # among the options of a user's calibrator
 
 
 def read_rows(source: Path) -> pd.DataFrame:
     """Only an empty cell is a missing value, since a graph may be called NA."""
-    return pd.read_csv(source, dtype={"run": str, "dataset": str}, keep_default_na=False, na_values=[""])
+    texts = dict.fromkeys(["run", "dataset", "backbone", "method"], str)
+    return pd.read_csv(source, dtype=texts, keep_default_na=False, na_values=[""])
 
 
 def _without_seed(slot: str) -> str:
@@ -58,6 +60,7 @@ class Ledger:
 
     def __init__(self, folder: Path, profile: str) -> None:
         self.folder = folder / "runs"
+        self.profile = profile
         header = self.folder / "sweep.json"
         with storage.naming(header):
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -68,7 +71,7 @@ class Ledger:
                         header, json.dumps({"format_version": storage.FORMAT_VERSION, "profile": profile}) + "\n"
                     )
             try:
-                found = json.loads(header.read_text())
+                found = json.loads(header.read_text(encoding="utf-8"))
                 storage.check_version(found["format_version"])
             except (json.JSONDecodeError, KeyError, TypeError):
                 raise InputError("the file is damaged; delete it") from None
@@ -120,7 +123,8 @@ class Ledger:
             if slot in origin.runs and run not in origin.runs[slot]:
                 raise InputError(
                     f"{self.path(table)} holds the row {slot} of another model: the graph, its split or the training "
-                    f"settings differ (Ferrini's tuning may choose other settings with other --runs); {ELSEWHERE}"
+                    "settings differ (Ferrini's tuning may choose other settings with other --runs), or a backbone of "
+                    f"your own was edited; {ELSEWHERE}"
                 )
 
     def _recorded_options(self, table: str, rows: pd.DataFrame) -> dict[str, dict[str, Any]]:
@@ -135,9 +139,9 @@ class Ledger:
         for method, options in origin.options_by_method().items():
             for name, old in recorded.get(method, {}).items():
                 if options.get(name, old) != old:
+                    how = "from other code" if name == CODE else f"with {name}={old!r}, not {options[name]!r}"
                     raise InputError(
-                        f"{self.path(table)} holds rows of {method} with {name}={old!r}, not {options[name]!r}; "
-                        "choose another --out, or delete those rows"
+                        f"{self.path(table)} holds rows of {method} {how}; choose another --out, or delete those rows"
                     )
 
     def checked(self, table: str, origin: Origin) -> pd.DataFrame:

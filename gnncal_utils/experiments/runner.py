@@ -1,8 +1,7 @@
 """Training and measuring many runs on one graph, without doing anything twice."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,73 +9,31 @@ import pandas as pd
 from tqdm import tqdm
 
 from .. import storage
-from ..calibrators.registry import make_calibrator
 from ..data.graph_file import from_arrays, to_arrays
 from ..predictions import Predictions
-from ..split import Split
+from ..sparse import pick_device
 from ..training.config import TrainConfig
-from ..training.trainer import Run, Trainer
+from ..training.task import Run
+from ..training.trainer import trained
 from .ledger import Ledger, Origin
 from .measures import Rows
-from .store import graph_digest, load_run, run_key, save_run
+from .plan import Job, described
+from .plan import Measure as Measure
+from .store import graph_digest, load_run, own_model, run_key, save_run
 from .workers import Call, Workers, attempt
 
 DEVICE_TYPES = ("cpu", "cuda")
 
 
-@dataclass(frozen=True)
-class Measure:
-    """`function(pred, seed, device)` gives rows, and `labels` are their first columns."""
-
-    function: Callable[[Predictions, int, str], Rows]
-    labels: dict[str, Any]
-
-    def options(self) -> dict[str, Any]:
-        """The arguments that are bound to `function`, and all options of its calibrator, as JSON gives them back."""
-        bound = dict(getattr(self.function, "keywords", {}))
-        given = bound.pop("options", None) or {}
-        if bound.get("calibrator"):
-            calibrator = make_calibrator(bound["calibrator"], **given)
-            names = [option.name for option in fields(calibrator) if option.name not in ("seed", "device")]
-            bound |= {f"{calibrator.name}.{name}": getattr(calibrator, name) for name in names}
-        return json.loads(json.dumps(bound, default=str))
-
-
-@dataclass(frozen=True)
-class Job:
-    """One backbone run, and what to measure on it. It is trained on `device`, or else on its runner's."""
-
-    split: Split
-    config: TrainConfig
-    seed: int
-    measures: Sequence[Measure] = ()
-    device: str | None = None
-
-    def slot(self, measure: Measure) -> str:
-        return "/".join([*map(str, measure.labels.values()), f"{self.seed:02}"])
-
-
-def _described(jobs: Sequence[Job], task: str) -> str:
-    """What a progress bar counts, such as `GCN, 28 settings` or `GAT (uncalibrated, ts)`."""
-    text = " and ".join(dict.fromkeys(job.config.backbone.upper() for job in jobs))
-    settings = len({job.config for job in jobs})
-    if settings > 1:
-        text += f", {settings} settings"
-    labels = (measure.labels for job in jobs for measure in job.measures)
-    methods = list(dict.fromkeys(label["method"] for label in labels if "method" in label))
-    if task == "training" or not methods:
-        return text
-    if len(methods) > 3:
-        return f"{text}, {len(methods)} methods"
-    return f"{text} ({', '.join(methods)})"
-
-
-def _train(arrays: storage.Arrays, job: Job, device: str) -> Run:
-    return Trainer(from_arrays(arrays, "", dense=False), job.split, job.config, job.seed, job.device or device).run()
+def _train(arrays: storage.Arrays, job: Job, device: str) -> tuple[Run, str]:
+    """The run, and the device that made it."""
+    device = str(pick_device(job.device or device))
+    return trained(from_arrays(arrays, "", dense=False), job.split, job.config, job.seed, device), device
 
 
 def _measure(arrays: storage.Arrays, job: Job, run: Run | None, device: str) -> list[Rows | Exception]:
-    pred = (run or _train(arrays, job, device)).predictions(from_arrays(arrays, "", dense=False), job.split)
+    run = run or _train(arrays, job, device)[0]
+    pred = run.predictions(from_arrays(arrays, "", dense=False), job.split)
     return [attempt(partial(measure.function, pred, job.seed, device)) for measure in job.measures]
 
 
@@ -85,6 +42,7 @@ class Runner:
     """Workers get arrays and return results, and only this process writes, so they need no shared folder.
 
     With `workers`, a failure is added to `failures` and the rest goes on. Without, calls run here and raise.
+    With the device `auto`, each worker takes its own best one.
     """
 
     graph: Any
@@ -97,9 +55,13 @@ class Runner:
         self.name: str = self.graph.name
         self.arrays = to_arrays(self.graph)
         self.digest = graph_digest(self.arrays)
+        self._models: dict[TrainConfig, str | None] = {}
 
     def _key(self, job: Job) -> str:
-        return run_key(self.digest, job.split, job.config, job.seed, job.device or self.device)
+        if job.config not in self._models:
+            self._models[job.config] = own_model(self.arrays, job.config)
+        device = job.device or self.device
+        return run_key(self.digest, job.split, job.config, job.seed, device, self._models[job.config])
 
     def keys(self, job: Job) -> dict[str, str]:
         """The job's key in the run store, for each kind of device that may have trained it."""
@@ -113,25 +75,38 @@ class Runner:
         return not isinstance(result, Exception)
 
     def _each(self, jobs: Sequence[Job], prepare: Callable[[Job], Call], task: str) -> Iterator[tuple[Job, Any]]:
-        results = self.workers.map(jobs, prepare) if self.workers else ((job, prepare(job)()) for job in jobs)
-        title = f"{self.name}: {task} {_described(jobs, task)}"
+        """Each job with the result of `prepare(job)(arrays)`, unless that failed."""
+        results: Iterator[tuple[Job, Any]] = ((job, prepare(job)(self.arrays)) for job in jobs)
+        if self.workers:
+            results = self.workers.map(jobs, prepare, self.arrays)
+        title = f"{self.name}: {task} {described(jobs, task)}"
         for job, result in tqdm(results, title, len(jobs), unit="run", mininterval=1, disable=not jobs):
             if self._succeeded(result, f"{task}, {job.config.backbone}, seed {job.seed}"):
                 yield job, result
 
+    def _stored(self, job: Job) -> Job | None:
+        """The job, if the store holds its run. With the device `auto`, a run of any device will do."""
+        choices = [job]
+        if (job.device or self.device) == "auto":
+            choices = [replace(job, device=device) for device in DEVICE_TYPES]
+        return next((choice for choice in choices if load_run(self._key(choice)) is not None), None)
+
     def _store(self, jobs: Sequence[Job]) -> list[Job]:
         """Train what the store lacks, and return the jobs whose run it now holds."""
         distinct = {self._key(job): job for job in jobs}
-        missing = {key: job for key, job in distinct.items() if load_run(key) is None}
-        for job, run in self._each(
-            list(missing.values()), lambda job: partial(_train, self.arrays, job, self.device), "training"
+        held = {key: self._stored(job) for key, job in distinct.items()}
+        missing = [job for key, job in distinct.items() if held[key] is None]
+        for job, (run, device) in self._each(
+            missing, lambda job: partial(_train, job=job, device=self.device), "training"
         ):
-            save_run(self._key(job), run)
-            del missing[self._key(job)]
-        return [job for job in jobs if self._key(job) not in missing]
+            made = replace(job, device=device)
+            save_run(self._key(made), run)
+            held[self._key(job)] = made
+        return [replace(job, device=found.device) for job in jobs if (found := held[self._key(job)])]
 
     def predictions(self, jobs: Sequence[Job]) -> list[Predictions]:
-        runs = [load_run(self._key(job)) or _train(self.arrays, job, self.device) for job in self._store(jobs)]
+        self._models.clear()  # in a notebook, a user's model may have been edited since the last call
+        runs = [load_run(self._key(job)) or _train(self.arrays, job, self.device)[0] for job in self._store(jobs)]
         return [run.predictions(self.graph, job.split) for run, job in zip(runs, jobs, strict=True)]
 
     def _origin(self, jobs: Sequence[Job]) -> Origin:
@@ -160,7 +135,7 @@ class Runner:
         """The rows of each job, as it ends."""
 
         def prepare(job: Job) -> Call:
-            return partial(_measure, self.arrays, job, load_run(self._key(job)), self.device)
+            return partial(_measure, job=job, run=load_run(self._key(job)), device=self.device)
 
         for job, results in self._each(self._store([job for job in jobs if job.measures]), prepare, "measuring"):
             common = {"run": self._key(job), "dataset": self.name, "backbone": job.config.backbone, "seed": job.seed}
@@ -174,6 +149,7 @@ class Runner:
     def rows(self, table: str, jobs: Sequence[Job]) -> pd.DataFrame:
         """The rows of every measure of every job. Those in the ledger's `table` are not computed again."""
         if self.ledger is None:
+            self._models.clear()
             return pd.DataFrame([row for rows in self._measured(jobs) for row in rows])
         table = f"{table}-{self.name}"
         origin = self._origin(jobs)

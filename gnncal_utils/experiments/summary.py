@@ -18,8 +18,8 @@ def _refuse_copies(tables: dict[Path, pd.DataFrame]) -> None:
     seen: dict[tuple[str, ...], Path] = {}
     for path, rows in tables.items():
         kind = path.stem.split("-")[:2]  # such as hsu and gcn
-        for dataset in rows["dataset"].unique() if "dataset" in rows else ():
-            first = seen.setdefault((*kind, dataset), path)
+        for backbone, dataset in rows.reindex(columns=["backbone", "dataset"]).drop_duplicates().to_numpy():
+            first = seen.setdefault((*kind, backbone, dataset), path)
             if first != path:
                 raise InputError(f"{first} and {path.name} both hold rows of {dataset}; move one out of the folder")
 

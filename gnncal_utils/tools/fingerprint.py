@@ -24,8 +24,8 @@ from torch import Tensor, nn
 
 LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 OURS = __name__.partition(".")[0]
-# Python adds the first to a class. PyG adds the others, for speed, when a layer is first made.
-ADDED = ("_abc_impl", "propagate", "_orig_propagate", "edge_updater", "_orig_edge_updater")
+# PyG adds these to a layer's class, for speed, when the layer is first made.
+ADDED = ("propagate", "_orig_propagate", "edge_updater", "_orig_edge_updater")
 
 
 def _package(module: str | None) -> str:
@@ -58,7 +58,7 @@ def _function_parts(function: FunctionType) -> Iterator[Any]:
 
 def _members(owner: type | ModuleType) -> Iterator[Any]:
     for name, member in sorted(vars(owner).items()):
-        if name not in ADDED and (isinstance(member, FunctionType) or not name.startswith("__")):
+        if name not in ADDED and (isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))):
             yield name
             yield member
 

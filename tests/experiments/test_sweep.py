@@ -5,39 +5,72 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
-from functools import partial
+from collections import Counter
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import psutil
 import pytest
+import torch
+from typer.testing import CliRunner
 
 import gnncal_utils as gu
 from gnncal_utils.calibrators.linear import VectorScaling
+from gnncal_utils.cli import app
 from gnncal_utils.data.graph_file import write_graph
-from gnncal_utils.experiments.sweep import sweep
-from gnncal_utils.experiments.workers import Workers
+from gnncal_utils.data.synthetic import synthetic_graph
+from gnncal_utils.experiments import cluster, workers
+from gnncal_utils.experiments import sweep as sweeps
+from gnncal_utils.training.modules import ModuleTrainer
 from gnncal_utils.training.trainer import Trainer
 
 BIN = Path(sys.executable).parent
-OPTIONS = {"profile": "smoke", "runs": 6, "calibrators": ["ts", "gats", "support_ts"], "jobs": 1, "device": "cpu"}
+PLUGIN = str(Path(__file__).with_name("a_plugin.py"))
+OPTIONS = {"profile": "smoke", "runs": 2, "device": "cpu", "plugins": [PLUGIN], "jobs": 1}
+OPTIONS |= {"backbones": ["gat", "own-net"], "calibrators": ["ts", "gats", "support_ts", "own_ts"]}
+
+
+def sweep(dataset, out, **changes):
+    return sweeps.sweep("hsu", [dataset], out, **OPTIONS | changes)
+
+
+def command(dataset, out, *more):
+    line = ["sweep", "--protocol", "hsu", "--profile", "smoke", "--runs", 2, "--plugin", PLUGIN]
+    line += [f"--{kind}={name}" for kind in ("backbone", "calibrator") for name in OPTIONS[f"{kind}s"]]
+    return list(map(str, [*line, "--dataset", dataset, "--out", out, *more]))
+
+
+def local_workers(pid):
+    found = []
+    for child in psutil.Process(pid).children():
+        with suppress(psutil.Error):
+            found += [child] if "LokyProcess" in " ".join(child.cmdline()) else []
+    return found
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
 
 
 def tables(folder):
-    return {path.name: path.read_text() for path in folder.rglob("*.csv")}
+    return {path.name: path.read_text() for path in [*folder.rglob("*.csv"), *folder.glob("*.tex")]}
 
 
 def wait_until(condition):
     deadline = time.monotonic() + 240
     while not condition():
         assert time.monotonic() < deadline, "waited too long"
-        time.sleep(0.02)
+        time.sleep(0.05)
 
 
 @pytest.fixture(scope="module")
-def dataset(graph, tmp_path_factory):
-    write_graph(graph, path := tmp_path_factory.mktemp("graph") / "small.npz")
+def dataset(tmp_path_factory):
+    write_graph(synthetic_graph(400, 800, 40, 3), path := tmp_path_factory.mktemp("graph") / "small.npz")
     return str(path)
 
 
@@ -46,7 +79,7 @@ def expected(dataset, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GNNCAL_CACHE", str(tmp_path_factory.mktemp("cache")))
         out = tmp_path_factory.mktemp("out")
-        assert sweep("hsu", [dataset], out, **OPTIONS) == []
+        assert sweep(dataset, out) == []
     return tables(out)
 
 
@@ -55,7 +88,7 @@ def start():
     """Starts programs, and ends each with its children when the test does."""
 
     def end(process):
-        if process.poll() is None:
+        with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
 
@@ -69,13 +102,6 @@ def start():
         yield started
 
 
-@pytest.fixture
-def command(dataset, tmp_path, start):
-    line = "sweep --protocol hsu --profile smoke --runs 6 --device cpu"
-    line += "".join(f" --calibrator {name}" for name in OPTIONS["calibrators"])
-    return partial(start, "gnncal", *line.split(), "--dataset", dataset, "--out", tmp_path / "out")
-
-
 def test_summary_is_the_mean_of_the_rows_in_percent(expected, tmp_path):
     for name, text in expected.items():
         (tmp_path / name).write_text(text)
@@ -84,83 +110,141 @@ def test_summary_is_the_mean_of_the_rows_in_percent(expected, tmp_path):
     cell = summary.query("dataset == 'small' and backbone == 'gat' and method == 'gats' and metric == 'ece'")
     values = 100 * rows.query("method == 'gats'")["ece"]
     assert cell[["bins", "mean", "sd", "runs"]].iloc[0].tolist() == pytest.approx(
-        [15, values.mean(), values.std(ddof=0), 6], abs=1e-3
+        [15, values.mean(), values.std(ddof=0), 2], abs=1e-3
     )
 
 
-def test_two_sweeps_at_once_and_a_killed_local_worker(command, expected, tmp_path):
-    first, second = command("--jobs", 2), command("--jobs", 1)
+def test_a_plugins_methods_get_their_paired_rows(expected, tmp_path):
+    (tmp_path / "paired.csv").write_text(expected["paired.csv"])
+    rows = pd.read_csv(tmp_path / "paired.csv").query("backbone == 'own-net' and method == 'own_ts'")
+    assert rows.groupby("against")["metric"].count().to_dict() == {"ts": 4, "uncalibrated": 4}
+    assert rows.query("metric == 'nll'").eval("low < difference < high and splits == 2").all()
+    assert expected["paired.tex"].count("own\\_ts & default") == 2
 
-    def workers():
-        return [child for child in psutil.Process(first.pid).children() if "LokyProcess" in " ".join(child.cmdline())]
 
-    wait_until(workers)
-    workers()[0].kill()
-    assert (first.wait(), second.wait()) == (0, 0)
+def test_two_sweeps_at_once_and_a_killed_local_worker(dataset, expected, tmp_path):
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(sweep, dataset, tmp_path / "out", jobs=2)
+        wait_until(lambda: local_workers(os.getpid()))
+        local_workers(os.getpid())[0].kill()
+        wait_until(lambda: first.done() or list(tmp_path.glob("out/runs/hsu-own-net-*.csv")))
+        assert sweep(dataset, tmp_path / "out") == first.result() == []
     assert tables(tmp_path / "out") == expected
+    assert local_workers(os.getpid()) == []
 
 
-def test_a_killed_sweep_loses_no_run_and_a_damaged_one_is_redone(command, dataset, expected, tmp_path):
-    process, store = command("--jobs", 1), tmp_path / "cache/runs"
+def test_a_killed_sweep_leaves_no_worker_and_loses_no_run(start, dataset, expected, tmp_path):
+    process = start("gnncal", *command(dataset, tmp_path / "out", "--jobs", 2, "--device", "cpu"))
     wait_until(lambda: list((tmp_path / "out/runs").glob("*.csv")))
+    children = psutil.Process(process.pid).children()
+    assert len(local_workers(process.pid)) == 2
     process.kill()
     process.wait()
-    damaged, *finished = store.glob("*.npz")
+    wait_until(lambda: all(map(has_ended, children)))
+    damaged, *finished = (tmp_path / "cache/runs").glob("*.npz")
     damaged.write_bytes(b"damaged")
     stamps = [path.stat().st_mtime_ns for path in finished]
-    assert sweep("hsu", [dataset], tmp_path / "out", **OPTIONS) == []
+    assert sweep(dataset, tmp_path / "out") == []
     assert tables(tmp_path / "out") == expected
-    assert len(stamps) >= 5
+    assert stamps
     assert stamps == [path.stat().st_mtime_ns for path in finished]
 
 
-def test_dask_workers_without_a_shared_folder_one_of_them_killed(command, start, expected, tmp_path):
+def test_dask_from_no_workers_to_a_dead_scheduler(start, dataset, expected, tmp_path, monkeypatch):
+    """The client has a GPU. The workers have none, and no shared folder, and one of them is killed."""
     from distributed import Client
 
-    address = tmp_path / "scheduler.json"
-    start(
-        "dask",
-        "scheduler",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        0,
-        "--no-dashboard",
-        "--dashboard-address",
-        "127.0.0.1:0",
-        "--scheduler-file",
-        address,
-    )
-    with Client(scheduler_file=str(address), timeout=120, set_as_default=False) as client:
-        workers = []
+    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    scheduler = start("dask", "scheduler", *loopback, "--port", 0, "--scheduler-file", tmp_path / "scheduler.json")
+    with Client(scheduler_file=str(tmp_path / "scheduler.json"), timeout=120, set_as_default=False) as client:
+        address = client.scheduler.address
+    monkeypatch.setattr(sweeps, "pick_device", lambda device: torch.device("cuda"))
+    sent, submit = [], cluster.Cluster.submit
+    monkeypatch.setattr(cluster.Cluster, "submit", lambda *args: (sent.append(args), submit(*args))[1])
+
+    def run(out, meanwhile):
+        with ThreadPoolExecutor() as threads:
+            acting = threads.submit(meanwhile)
+            result = CliRunner().invoke(app, command(dataset, tmp_path / out, "--scheduler", address))
+            acting.result()
+        return result
+
+    def start_two_and_kill_one():
+        wait_until(lambda: sent)
+        started = []
         for number in range(2):
             (home := tmp_path / f"worker{number}").mkdir()
-            line = [
-                "worker",
-                client.scheduler.address,
-                "--host",
-                "127.0.0.1",
-                "--nthreads",
-                1,
-                "--no-nanny",
-                "--no-dashboard",
-            ]
-            line += ["--dashboard-address", "127.0.0.1:0"]
-            workers.append(start("dask", *line, cwd=home, env={**os.environ, "GNNCAL_CACHE": str(home)}))
-        client.wait_for_workers(2, timeout=120)
-        process = command("--scheduler", client.scheduler.address)
-        wait_until(lambda: list((tmp_path / "out/runs").glob("*.csv")))
-        assert all(client.run(lambda: "gnncal_utils.training.trainer" in __import__("sys").modules).values())
-        workers[0].kill()
-        assert process.wait() == 0
+            line = ["worker", address, *loopback, "--nthreads", 1, "--no-nanny"]
+            environment = os.environ | {"GNNCAL_CACHE": str(home), "CUDA_VISIBLE_DEVICES": ""}
+            started.append(start("dask", *line, cwd=home, env=environment))
+        wait_until(lambda: len({place for _, place, *_ in sent} - {None}) == 2)
+        started[0].kill()
+
+    result = run("out", start_two_and_kill_one)
+    assert result.exit_code == 0, result.output
+    assert result.output.count("has no workers") == 1
     assert tables(tmp_path / "out") == expected
     assert not list(tmp_path.glob("worker*/**/*.npz"))
+    assert len({graph.key for *_, graph in sent}) <= 2  # one reference, and another if the kill cancelled it
+
+    def kill_the_scheduler():
+        wait_until(lambda: list(tmp_path.glob("cut/runs/*.csv")))
+        scheduler.kill()
+
+    monkeypatch.setattr(cluster, "PATIENCE", 2)
+    result = run("cut", kill_the_scheduler)
+    assert result.exit_code == 2
+    assert result.output.splitlines()[-1].startswith(f"error: the Dask scheduler at {address} is gone")
+    assert "Traceback" not in result.output
+    monkeypatch.setattr(sweeps, "pick_device", torch.device)
+    assert sweep(dataset, tmp_path / "cut") == []
+    assert tables(tmp_path / "cut") == expected
 
 
-def test_a_call_that_kills_its_worker_fails_alone():
-    results = dict(Workers(2).map([1, 0, 2], lambda item: partial(abs, item) if item else partial(os._exit, 1)))
-    assert (results[1], results[2]) == (1, 2)
-    assert isinstance(results[0], Exception)
+def test_a_call_that_kills_its_worker_is_tried_twice_and_fails_alone():
+    calls = []
+
+    def submit(place, alone, item, plugins):
+        calls.append(item)
+        future = Future()
+        future.set_result(item) if item else future.set_exception(BrokenExecutor())
+        return future
+
+    pool = workers.Workers()
+    pool.pool = SimpleNamespace(places=lambda: Counter("ab"), submit=submit, share=None)
+    results = dict(pool.map([1, 0, 2], lambda item: item))
+    assert (results[1], results[2], sorted(calls)) == (1, 2, [0, 0, 1, 2])
+    assert isinstance(results[0], BrokenExecutor)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "visible", "options", "seen"),
+    [
+        (3, None, {}, ["0", "1", "2"]),
+        (2, "5,GPU-ab", {"jobs": 3}, ["5", "GPU-ab", "5"]),
+        (1, None, {}, []),
+        (3, None, {"device": "cuda:1"}, []),
+    ],
+)
+def test_one_worker_a_gpu(gpus, visible, options, seen, tmp_path, monkeypatch):
+    """Where no process is started, the sweep's own is the one worker."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
+    started = []
+
+    def process(_, env, **__):
+        started.append(env["CUDA_VISIBLE_DEVICES"])
+        return SimpleNamespace(submit=lambda *_: done, shutdown=lambda **_: None)
+
+    (done := Future()).set_result(None)
+    monkeypatch.setattr(workers, "ProcessPoolExecutor", process)
+    monkeypatch.setattr(sweeps, "Runner", lambda graph, device, pool, *_: list(pool.map(range(9), lambda _: int)))
+    monkeypatch.setattr(sweeps.Work, "run", lambda *_: None)
+    monkeypatch.setattr(sweeps, "check_unrecorded_tables", lambda *_: None)
+    monkeypatch.setattr(sweeps, "write_tables", lambda *_: [])
+    assert sweeps.sweep("hsu", ["synthetic"], tmp_path, profile="smoke", **options) == []
+    assert started == seen
 
 
 def test_failures_are_reported_and_the_rest_goes_on(dataset, expected, tmp_path, monkeypatch):
@@ -169,34 +253,72 @@ def test_failures_are_reported_and_the_rest_goes_on(dataset, expected, tmp_path,
 
     with monkeypatch.context() as patch:
         run = Trainer.run
-        patch.setattr(Trainer, "run", lambda self: fail() if self.noise._host.initial_seed() == 5 else run(self))
+        patch.setattr(Trainer, "run", lambda self: fail() if self.noise._host.initial_seed() == 1 else run(self))
         patch.setattr(VectorScaling, "_fit", fail)
-        failures = sweep(
-            "hsu", ["kora", dataset], tmp_path, **OPTIONS | {"calibrators": ["vs", "ts"], "backbones": ["gcn"]}
-        )
-    assert len(failures) == 1 + 1 + 5
+        changes = {"calibrators": ["vs", "ts"], "backbones": ["gat"]}
+        failures = sweeps.sweep("hsu", ["kora", dataset], tmp_path, **OPTIONS | changes)
+    assert len(failures) == 1 + 1 + 1 + 1
     assert "unknown data set" in failures[0]
-    assert "seed 5: RuntimeError: out of memory" in failures[1]
-    assert sweep("hsu", [dataset], tmp_path, **OPTIONS) == []
+    assert "seed 1: RuntimeError: out of memory" in failures[1]
+    assert "vs/published/00: RuntimeError" in failures[2]
+    assert sweep(dataset, tmp_path) == []
     assert tables(tmp_path) == expected
 
 
-def test_a_new_calibrator_reuses_backbones_and_rows_need_no_store(dataset, expected, tmp_path, monkeypatch):
-    sweep("hsu", [dataset], tmp_path / "out", **OPTIONS | {"calibrators": ["ts"]})
+def test_a_summary_that_is_open_in_excel_costs_one_line(dataset, expected, tmp_path, monkeypatch):
+    def locked(self, target, replace=Path.replace):
+        if target.name == "summary.csv":
+            raise PermissionError(13, "Access is denied")
+        return replace(self, target)
+
+    other = tmp_path / "=other.npz"
+    other.write_bytes(Path(dataset).read_bytes())
+    line = ["sweep", "--protocol=hsu", "--profile=smoke", "--backbone=gcn", "--calibrator=vs", "--jobs=1"]
+    line += [f"--dataset={dataset}", f"--dataset={other}", f"--out={tmp_path}"]
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", locked)
+        result = CliRunner().invoke(app, line)
+    assert result.exit_code == 1
+    assert result.output.count("summary.csv: Access is denied. All rows are kept") == 1
     monkeypatch.setattr(Trainer, "run", None)
-    assert sweep("hsu", [dataset], tmp_path / "out", **OPTIONS) == []
+    assert CliRunner().invoke(app, line).exit_code == 0
+    assert set(pd.read_csv(tmp_path / "summary.csv").query("runs > 0")["dataset"]) == {"small", "'=other"}
+
+
+def test_a_new_calibrator_reuses_backbones_and_rows_need_no_store(dataset, expected, tmp_path, monkeypatch):
+    sweep(dataset, tmp_path / "out", calibrators=["ts"])
+    monkeypatch.setattr(Trainer, "run", None)
+    monkeypatch.setattr(ModuleTrainer, "run", None)
+    assert sweep(dataset, tmp_path / "out") == []
     monkeypatch.setenv("GNNCAL_CACHE", str(tmp_path / "another machine"))
-    assert sweep("hsu", [dataset], tmp_path / "out", **OPTIONS) == []
+    assert sweep(dataset, tmp_path / "out") == []
     assert tables(tmp_path / "out") == expected
+
+    edited = tmp_path / "a_plugin.py"
+    for old, new, message in (("2.0", "3.0", "own_ts/default from other code"), ("relu", "tanh", "was edited")):
+        edited.write_text(Path(PLUGIN).read_text().replace(old, new))
+        with pytest.raises(gu.InputError, match=message):
+            sweep(dataset, tmp_path / "out", plugins=[str(edited)])
     with pytest.raises(gu.InputError, match="holds a sweep of the smoke profile"):
-        sweep("hsu", [dataset], tmp_path / "out")
-    (tmp_path / "out/runs/hsu-gcn-small.csv").write_text(expected["hsu-gcn-small.csv"][:-30])
-    with pytest.raises(gu.InputError, match=r"hsu-gcn-small\.csv: the table is damaged"):
-        sweep("hsu", [dataset], tmp_path / "out", **OPTIONS)
+        sweeps.sweep("hsu", [dataset], tmp_path / "out")
+    (tmp_path / "out/runs/hsu-gat-small.csv").write_text(expected["hsu-gat-small.csv"][:-30])
+    with pytest.raises(gu.InputError, match=r"hsu-gat-small\.csv: the table is damaged"):
+        sweep(dataset, tmp_path / "out")
+
+
+def test_an_estimate_covers_the_runs_that_are_missing(dataset, expected, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sweeps.Work, "run", lambda *_: None)
+    monkeypatch.setattr(sweeps, "check_unrecorded_tables", lambda *_: None)
+    monkeypatch.setattr(sweeps, "sweep_estimate", lambda *args: f"{args[4]} runs of {args[5]}.")
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs/hsu-gat-small.csv").write_text(expected["hsu-gat-small.csv"])
+    for runs, backbones in ((2, ["gat"]), (5, ["gat"]), (2, ["gat", "sage"])):
+        sweep(dataset, tmp_path, profile="quick", runs=runs, backbones=backbones, calibrators=[])
+    assert capsys.readouterr().err.splitlines() == ["3 runs of ['gat'].", "2 runs of ['sage']."]
 
 
 def test_ferrini_fills_its_tables(dataset, tmp_path):
-    assert sweep("ferrini", [dataset], tmp_path, profile="smoke", jobs=1) == []
+    assert sweeps.sweep("ferrini", [dataset], tmp_path, profile="smoke", jobs=1) == []
     summary = pd.read_csv(tmp_path / "summary.csv").query("dataset == 'small' and recipe == 'published'")
     assert set(summary.query("metric == 'ece'")["method"]) == {"cagcn", "gats", "au_ls", "scar", "tuned"}
     assert len(summary.query("metric == 'lce'").dropna(subset="gamma")) == 18

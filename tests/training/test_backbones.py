@@ -15,14 +15,6 @@ from gnncal_utils.training import backbones
 from gnncal_utils.training.modules import ModuleTrainer
 
 
-@pytest.fixture(autouse=True)
-def own_registry():
-    before = dict(backbones.BUILDERS)
-    yield
-    backbones.BUILDERS.clear()
-    backbones.BUILDERS.update(before)
-
-
 class Net(nn.Module):
     def __init__(self, features, classes, after=lambda x: x, before=lambda x: x):
         super().__init__()
@@ -39,6 +31,7 @@ def train(graph, build, seed=0, **options):
     return gu.train(graph, gu.public_split(graph), config, seed=seed, device="cpu")
 
 
+@pytest.mark.filterwarnings("ignore:The model gives other scores")
 def test_a_seed_repeats_and_leaves_every_global_generator_alone(graph):
     def noisy(x):
         return F.dropout(x, 0.1) * (1 + random.random() + np.random.rand())
@@ -179,10 +172,13 @@ def test_the_shipped_models_equal_plain_pyg(graph):
 def test_the_shipped_models_learn_and_heed_their_options(graph, name):
     def run(**options):
         return gu.train(
-            graph, gu.public_split(graph), gu.TrainConfig(name, **{"max_epochs": 2} | options), device="cpu"
+            graph,
+            gu.public_split(graph),
+            gu.TrainConfig(name, **{"hidden": 16, "max_epochs": 2} | options),
+            device="cpu",
         )
 
-    learned = run(max_epochs=25)
+    learned = run(hidden=64, max_epochs=25)
     assert gu.accuracy(*learned.scored()) > 0.5
     assert learned.embedding.shape[1] == 64
     usual = run().logits
