@@ -49,4 +49,5 @@ def graph(
             tell("note", note)
     for topic, text in data.reading.items():
         typer.echo(f"{topic:>8}: {printable(text)}")
-    typer.echo(f"\nNext: gnncal run --dataset {shlex.quote(str(out))}")
+    if "class_names" in data:
+        typer.echo(f"\nNext: gnncal run --dataset {shlex.quote(str(out))}")

@@ -17,6 +17,8 @@ from .table_files import open_table
 from .text_file import COMMENT_MARKS, Place, TextFile, cells_of
 from .text_table import Table, is_number, listed
 
+BY_ID_NUMBER = "has no ids, so its row i, from 0, was given to the node whose id is i"
+
 
 def first_full_row(file: TextFile) -> Place:
     """The first record that is as wide as most are. A comma comes late, since it may be a decimal mark."""
@@ -79,8 +81,7 @@ def _by_place(count: int, nodes: Nodes, name: str) -> tuple[np.ndarray, str]:
     if key.ids is not None and (numbers != ABSENT).all() and len(set(numbers)) == key.count:
         if not np.array_equal(numbers, in_order):
             nodes.notes.append(
-                f"{name} has no ids, so its row i, from 0, was given to the node whose id is i. "
-                f"If its rows are in the order of {nodes.table}, save the ids with them."
+                f"{name} {BY_ID_NUMBER}. If its rows are in the order of {nodes.table}, save the ids with them."
             )
         return numbers, f"{key}, as its row numbers"
     if count != key.count:

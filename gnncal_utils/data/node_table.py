@@ -103,6 +103,14 @@ def read_classes(table: Table, place: int, notes: list[str]) -> tuple[np.ndarray
     return labels, names
 
 
+def classes_text(labels: np.ndarray, names: list[str], title: str) -> str:
+    """The classes with their sizes, which show a misspelt one."""
+    sizes = np.bincount(labels[labels != UNLABELLED])
+    shown = [f"{name[:40]!r} ({size:,})" for name, size in zip(names[:FEW_CLASSES], sizes, strict=False)]
+    rest = f" and {len(names) - len(shown):,} more" if len(names) > len(shown) else ""
+    return f"{sizes.sum():,} from {title!r}: {', '.join(shown)}{rest}"
+
+
 def _repeated(table: Table, place: int, hint: str = "") -> InputError:
     ids = table.texts(place)
     seen = {"": -1}

@@ -2,11 +2,11 @@
 
 import os
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 import torch
 from torch_geometric.data import Data
@@ -18,12 +18,12 @@ from ..graph import adjacency, edge_list
 from ..split import ALL_PARTS
 from .edge_table import read_edges
 from .feature_columns import Features, named_columns, usable_columns
-from .feature_files import read_features
+from .feature_files import BY_ID_NUMBER, read_features
 from .graph_file import dense_features
 from .in_memory import InMemory
 from .leaks import leak_remark
 from .node_ids import Nodes
-from .node_table import find_nodes, label_column, open_nodes, read_classes, titles
+from .node_table import classes_text, find_nodes, label_column, open_nodes, read_classes, titles
 from .stand_in import NO_FEATURES, stand_in_features
 from .table_columns import NONE, named_by_user
 from .table_split import find_split, parts_text
@@ -36,12 +36,43 @@ def _source(name: str, value: Any) -> storage.PathLike:
     return value if isinstance(value, str | os.PathLike) else InMemory(name, value)
 
 
-def _chosen_columns(table: Table, names: Sequence[str], label: int | None) -> Features | None:
-    places = [named_by_user(titles(table), name, "--column") for name in names]
-    if label is not None and label in places:
-        raise InputError("the labels cannot be a feature too; leave their column out")
-    chosen = [place for place in dict.fromkeys(places) if place is not None]
-    return named_columns(table, chosen) if chosen else None
+def _column_names(features: Any, table: Table) -> list[str]:
+    """The columns of the node table that `features` names, if that is what it does."""
+    if isinstance(features, str):
+        return [features] if features in titles(table) and not os.path.exists(features) else []
+    if isinstance(features, list | tuple | pd.Index) and all(isinstance(name, str) for name in features):
+        return list(features)
+    return []
+
+
+def _features(
+    features: Any, source: storage.PathLike, table: Table, free: list[int], nodes: Nodes, labels: np.ndarray
+) -> Features | None:
+    """The features that the user gave, or else those among the node table's `free` columns."""
+    file = Path(source).name
+    if features is None:
+        try:
+            return usable_columns(table, free, nodes, labels, file)
+        except InputError as error:
+            raise InputError(f"{source}: {error}; mend it, or name the features' columns with --column") from None
+    if names := _column_names(features, table):
+        with storage.naming(source):
+            places = {named_by_user(titles(table), name, "--column"): name for name in names}
+            chosen = [place for place in places if place is not None]
+            if any(table.title(place) in nodes.answers for place in chosen):
+                raise InputError("the labels cannot be a feature too; leave their column out")
+            return named_columns(table, chosen) if chosen else None
+
+    found = None
+    if not (isinstance(features, str) and features == NONE):
+        found = read_features(_source("features", features), nodes, labels)
+    taken = {nodes.key.title, *((found and found.titles) or [])}
+    if unused := [title for title in map(table.title, free) if title not in taken]:
+        nodes.notes.append(f"In {file}, these columns were not used: {listed(unused)}.")
+    for note in nodes.notes:
+        if BY_ID_NUMBER in note:  # the other reading is as likely, and would give every node other features
+            warnings.warn(note, CalibrationWarning, stacklevel=3)
+    return found
 
 
 def _finished(found: Features, labels: np.ndarray, standardize: bool, notes: list[str]) -> np.ndarray:
@@ -73,7 +104,7 @@ def _edges(source: storage.PathLike, nodes: Nodes, table: storage.PathLike) -> t
         raise InputError(f"{table}: {nodes.fault}")
     matrix = adjacency(torch.from_numpy(pairs), nodes.key.count)
     alone = int((np.diff(matrix.indptr) == 0).sum())
-    return matrix, f"{reading}; {matrix.nnz // 2:,} without direction, loops or repeats; {alone:,} nodes have none"
+    return matrix, f"{reading}; {matrix.nnz // 2:,} distinct, and {alone:,} nodes without any"
 
 
 def read_graph(
@@ -106,7 +137,8 @@ def read_graph(
         `class_names`, a `reading` that says what was read, and `notes` on what was guessed or ignored.
 
     Warns:
-        CalibrationWarning: if a feature gives the labels away, or if there are no features.
+        CalibrationWarning: if a feature gives the labels away, if there are no features, or if the order of a
+            matrix's rows is in doubt.
 
     >>> import pandas as pd
     >>> people = pd.DataFrame({"id": ["ann", "bo", "cy"], "age": [31, 45, 27], "plan": ["pro", "free", None]})
@@ -131,7 +163,7 @@ def read_graph(
         if (label_place := label_column(table, label, used, notes)) is not None:
             labels, names = read_classes(table, label_place, notes)
             attributes["class_names"] = names
-            reading["labels"] = f"{(labels >= 0).sum():,} from {table.title(label_place)!r}: {listed(names)}"
+            reading["labels"] = classes_text(labels, names, table.title(label_place))
             used.add(label_place)
         reading["parts"] = "no split, so a seeded one will stand in"
         if parts := find_split(table, split, used if split is None else (), notes):
@@ -145,18 +177,7 @@ def read_graph(
     matrix, reading["edges"] = _edges(_source("edges", edges), keys, source)
     used.update(place for place, title in enumerate(titles(table)) if title == keys.key.title)
 
-    found: Features | None = None
-    if features is None:
-        with storage.naming(source):
-            found = usable_columns(table, table.others(used), keys, labels, file)
-    elif isinstance(features, list | tuple) and features and all(isinstance(name, str) for name in features):
-        with storage.naming(source):
-            found = _chosen_columns(table, features, label_place)
-    else:
-        if not (isinstance(features, str) and features == NONE):
-            found = read_features(_source("features", features), keys, labels)
-        if unused := [title for title in map(table.title, table.others(used)) if title != keys.key.title]:
-            notes.append(f"In {file}, these columns were not used: {listed(unused)}.")
+    found = _features(features, source, table, table.others(used), keys, labels)
     if found is None:
         x = stand_in_features(matrix)
         reading["features"] = f"none, so {x.shape[1]} numbers made from the edges stand in"

@@ -146,6 +146,7 @@ def test_features_in_every_form(nodes, tmp_path):
         assert np.array_equal(gu.read_graph(nodes, edges, features).x, x)
     wide = nodes.merge(table)
     assert np.array_equal(gu.read_graph(wide, edges, ["e", "a"]).x, x[:, [4, 0]])
+    assert np.array_equal(gu.read_graph(wide, edges, "c").x, x[:, [2]])
     assert "will drown" in said(gu.read_graph(wide.assign(a=1e6 * wide["a"]), edges))
     scaled = gu.read_graph(wide.assign(a=1e6 * wide["a"], b=7), edges, standardize=True).x
     assert scaled.std(0, correction=0).tolist() == pytest.approx([1, 1, 0, 1, 1, 1])
@@ -167,6 +168,14 @@ def test_bad_json_is_named(text, message, tmp_path):
     (tmp_path / "x.json").write_text(text)
     with pytest.raises(gu.InputError, match=rf"x\.json: .*{message}"):
         gu.read_graph(pd.DataFrame({"label": [0, 1, 1]}), [[0, 1]], tmp_path / "x.json")
+
+
+def test_a_matrix_whose_order_is_in_doubt_is_warned_of():
+    table = pd.DataFrame({"id": [2, 0, 1], "label": [0, 1, 1], "age": [5, None, 7]})
+    with pytest.warns(gu.CalibrationWarning, match="node whose id is i"):
+        assert gu.read_graph(table, [[0, 1]], np.array([10, 11, 12])).x[:, 0].tolist() == [12, 10, 11]
+    with pytest.raises(gu.InputError, match=r"row 2: 'age' is empty.*--column"):
+        gu.read_graph(table, [[0, 1]])
 
 
 def test_the_label_never_becomes_a_feature_in_silence(nodes):
