@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 import torch
 from torch import Tensor
@@ -95,7 +96,8 @@ def names_of(held: dict[str, Any], labels: Tensor) -> dict[str, Any]:
     """The checked `node_ids` and `class_names`, where they are held."""
     names: dict[str, Any] = {}
     if "node_ids" in held:
-        names["node_ids"] = as_texts("node_ids", held["node_ids"], len(labels))
+        # PyG's loaders would try to make a tensor of an array, but they pass an index by.
+        names["node_ids"] = pd.Index(as_texts("node_ids", held["node_ids"], len(labels)), dtype=object)
     if "class_names" in held:
         classes = max(2, int(labels.max()) + 1)
         # A model gets one column for each class up to the largest label, so later names would name nothing.

@@ -188,7 +188,7 @@ def read_graph(
         reading["features"] = found.reading + ("; standardized" if standardize else "")
 
     if keys.key.ids is not None:
-        attributes["node_ids"] = keys.key.ids
+        attributes["node_ids"] = pd.Index(keys.key.ids, dtype=object)
     name = "graph" if isinstance(source, InMemory) else file.split(".")[0] or "graph"
     notes = list(dict.fromkeys(notes))
     return Data(x, edge_list(matrix), y=torch.from_numpy(labels), name=name, **attributes, reading=reading, notes=notes)

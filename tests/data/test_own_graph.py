@@ -69,7 +69,7 @@ def test_twitch_as_published_equals_a_reading_by_hand(folder, tmp_path):
 
     graph = gu.load_graph(tmp_path / "ptbr.npz")
     table = pd.read_csv(files / "PTBR_target.csv")
-    ids = graph.node_ids.astype(int)
+    ids = np.array(graph.node_ids, dtype=int)
     assert ids.tolist() == table["new_id"].tolist()
     assert (graph.class_names, graph.y.tolist()) == (["False", "True"], table["mature"].tolist())
     edges = set(map(frozenset, pd.read_csv(files / "PTBR_edges.csv").to_numpy().tolist()))
