@@ -39,7 +39,10 @@ def own_kernel() -> Iterator[str]:
     before = os.environ.get("JUPYTER_PATH")
     with tempfile.TemporaryDirectory() as folder:
         spec = get_kernel_dict(["--IPKernelApp.log_level=CRITICAL", "--HistoryManager.enabled=False"])
-        spec["env"] = {"MPLBACKEND": "module://matplotlib_inline.backend_inline"}
+        spec["env"] = {
+            "MPLBACKEND": "module://matplotlib_inline.backend_inline",
+            "PYDEVD_DISABLE_FILE_VALIDATION": "1",  # or older kernels start with a notice about their debugger
+        }
         storage.write_text(Path(folder, "kernels", KERNEL, "kernel.json"), json.dumps(spec))
         os.environ["JUPYTER_PATH"] = folder
         try:
@@ -84,5 +87,6 @@ def execute(source: Path, target: Path, parameters: dict[str, Any]) -> None:
     except RuntimeError as error:  # the kernel did not start
         raise NotebookFailed(f"{target} stopped: {error}") from None
     except KeyboardInterrupt:
+        logging.getLogger("asyncio").setLevel(logging.CRITICAL)  # it would list the tasks that were cut short
         raise KeyboardInterrupt(f"{target} holds the cells that ran") from None
     _tidy(target)
