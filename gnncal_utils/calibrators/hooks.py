@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-import scipy.sparse as sp
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,7 +31,7 @@ def _visible(inputs: Inputs, val: Labelled) -> Predictions:
         labels[part.nodes] = part.labels
     features = inputs.features
     if features is not None:
-        features = features.toarray() if sp.issparse(features) else features.copy()
+        features = features.copy() if isinstance(features, np.ndarray) else features.toarray()
     return changed(
         Predictions(logits=inputs.logits, embedding=inputs.embedding),
         labels=labels,

@@ -39,7 +39,7 @@ def recipe() -> Any:
 
 def check_options(calibrator: Any) -> None:
     """A subclass that gives an option another default keeps the range of its parent."""
-    checks = {}
+    checks: dict[str, Callable[[str, Any], object]] = {}
     for kind in reversed(type(calibrator).__mro__):
         if is_dataclass(kind):
             checks |= {option.name: option.metadata["check"] for option in fields(kind) if "check" in option.metadata}

@@ -41,9 +41,10 @@ class Cluster:
         except (OSError, ValueError) as error:
             raise InputError(f"no Dask scheduler answers at {address} ({error})") from None
         # Dask logs a lost connection with several tracebacks. The sweep reports it, and each failed run, itself.
-        self.log = logging.getLogger("distributed")
-        self.log_level = self.log.level
-        self.log.setLevel(logging.CRITICAL + 1)
+        self.log_levels = {log: log.level for log in map(logging.getLogger, ("distributed", "distributed.client"))}
+        for log in self.log_levels:
+            log.setLevel(logging.CRITICAL + 1)
+        self.places()  # so that an empty cluster is reported before any progress bar
 
     @contextmanager
     def _connected(self) -> Iterator[None]:
@@ -66,7 +67,7 @@ class Cluster:
         if not threads and not self.said_empty:
             self.said_empty = True
             warnings.warn(
-                f"the Dask scheduler at {self.address} has no workers, so the sweep waits. "
+                f"the Dask scheduler at {self.address} has no workers, and runs wait until one joins. "
                 f"Start one with: dask worker {self.address} --nthreads 1",
                 stacklevel=2,
             )
@@ -92,4 +93,5 @@ class Cluster:
         try:
             self.client.close()
         finally:
-            self.log.setLevel(self.log_level)
+            for log, level in self.log_levels.items():
+                log.setLevel(level)

@@ -14,7 +14,8 @@ from ..training.config import TrainConfig
 from .ledger import CODE
 from .measures import Rows
 
-_digest_of = cache(fingerprint)  # once a class, before its fits can have filled any cache of its own
+# Taken once a class, before its fits can have filled any cache of its own.
+_digest_of: Callable[[type], str] = cache(fingerprint)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,10 @@
 """Backbones by name: the two fast ones, and those that are a `torch.nn.Module`."""
 
 import inspect
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from torch import nn
@@ -68,10 +71,26 @@ def check_backbone(name: object) -> None:
     check_choice("backbone", name, [*FAST, *BUILDERS])
 
 
+@contextmanager
+def _no_cached_sequential() -> Iterator[None]:
+    """PyG caches the `forward` of a `Sequential` under a random name. With one seed, two models would share it."""
+
+    def take_out() -> dict[str, ModuleType]:
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if "_Sequential_" in name}
+
+    earlier = take_out()
+    try:
+        yield
+    finally:
+        take_out()
+        sys.modules.update(earlier)
+
+
 def built(config: "TrainConfig", features: int, classes: int) -> nn.Module:
     """A new model. A weight that outlived its run would carry the labels of one split into the next."""
     check_backbone(config.backbone)
-    model, another = (BUILDERS[config.backbone](features, classes, config) for _ in range(2))
+    with _no_cached_sequential():
+        model, another = (BUILDERS[config.backbone](features, classes, config) for _ in range(2))
     if not isinstance(model, nn.Module):
         raise InputError(f"backbone {config.backbone} must be built as a torch.nn.Module; got {type(model).__name__}")
     trained = {id(weight) for weight in model.parameters() if weight.requires_grad}

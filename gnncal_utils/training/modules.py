@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import scipy.sparse as sp
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -22,7 +22,7 @@ class ModuleTrainer(Task):
     def __init__(self, graph: Any, split: Split, config: TrainConfig, seed: int, device: str) -> None:
         super().__init__(graph, split, config, device)
         self.seed = seed
-        dense = self.x.toarray() if sp.issparse(self.x) else self.x
+        dense = self.x if isinstance(self.x, np.ndarray) else self.x.toarray()
         self.features = torch.tensor(dense, dtype=torch.float32, device=self.device)
         self.edges = edge_list(self.adjacency).to(self.device)
 

@@ -45,6 +45,7 @@ class Sage(_OnOneGraph):
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
         noise = self.prepare(x, edge_index, mean=True)
+        first: SAGEConv
         first, *others = self.convs
         # The first layer maps the features before it averages them, which gives the same and keeps them sparse.
         both = torch.cat([first.lin_l.weight, first.lin_r.weight]).T

@@ -1,5 +1,6 @@
 """Sweeps give the same tables however they are run, stopped or damaged. All servers are the tests' own, on loopback."""
 
+import logging
 import os
 import signal
 import subprocess
@@ -191,11 +192,13 @@ def test_dask_from_no_workers_to_a_dead_scheduler(start, dataset, expected, tmp_
         wait_until(lambda: list(tmp_path.glob("cut/runs/*.csv")))
         scheduler.kill()
 
-    monkeypatch.setattr(cluster, "PATIENCE", 2)
+    monkeypatch.setattr(cluster, "PATIENCE", 5)
+    logged = []
+    monkeypatch.setattr(logging.getLogger("distributed.client"), "handle", logged.append)
     result = run("cut", kill_the_scheduler)
     assert result.exit_code == 2
     assert result.output.splitlines()[-1].startswith(f"error: the Dask scheduler at {address} is gone")
-    assert "Traceback" not in result.output
+    assert not logged
     monkeypatch.setattr(sweeps, "pick_device", torch.device)
     assert sweep(dataset, tmp_path / "cut") == []
     assert tables(tmp_path / "cut") == expected

@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch_geometric.nn import GCN, GCNConv, GraphSAGE
+from torch_geometric.nn import GCN, GCNConv, GraphSAGE, Sequential
 
 import gnncal_utils as gu
 from gnncal_utils.training import backbones
@@ -71,6 +71,15 @@ def test_frozen_weights_stay_and_test_labels_are_not_read(graph):
     second = gu.train(scrambled, split, gu.TrainConfig("mine", max_epochs=3), device="cpu")
     assert torch.equal(first.logits, second.logits)
     assert torch.equal(encoder.weight, weight)
+
+
+def test_two_of_pygs_sequential_models_with_one_seed_stay_apart(graph):
+    def build(features, classes, last):
+        return Sequential("x, edge_index", [(GCNConv(features, classes), "x, edge_index -> x"), *last])
+
+    train(graph, lambda f, k, _: build(f, k, []))
+    longer = train(graph, lambda f, k, _: build(f, k, [nn.LogSoftmax(1)]))
+    torch.testing.assert_close(longer.logits.exp().sum(1), torch.ones(graph.num_nodes))
 
 
 ONE = Net(120, 4)
