@@ -16,7 +16,7 @@ from .graph import find_split
 from .inputs import Inputs
 from .outputs import check_scores
 from .passes import Passes, Piece, joined, joined_hidden
-from .result import check_options, count_classes, embedding_module, embedding_of, finished
+from .result import check_options, count_classes, embedding_module, embedding_of, finished, with_own_names
 from .seeds import WholeGraph, seed_nodes, seeds_fields, seeds_piece, whole_graph
 from .signature import class_name, unwrapped
 from .whole_graphs import graphs_fields, graphs_piece
@@ -172,10 +172,8 @@ def from_loader(
     reading = {"model": passes.reading, "embedding": source, "parts": "from the loaders"}
     if split is not None:
         fields["split"], reading["parts"] = find_split(Inputs({}), split, len(scores), scorer.notes)
-    if node_ids is not None:
-        fields["node_ids"] = node_ids
-    fields["reading"] = reading | fields["reading"]
-    name = class_name(passes.model) if name is None else name
-    return finished(
-        scorer, scores, returns, embedding=hidden, class_names=class_names, groups=groups, name=name, **fields
-    )
+    names = {"node_ids": fields.get("node_ids") if node_ids is None else node_ids, "class_names": class_names}
+    if collector.whole is not None:
+        names = with_own_names(collector.whole.inputs.own, scores, names, scorer.notes)
+    fields |= names | {"reading": reading | fields["reading"], "name": class_name(passes.model) if name is None else name}
+    return finished(scorer, scores, returns, embedding=hidden, groups=groups, **fields)

@@ -14,7 +14,7 @@ from .graph import find_edges, find_features, find_split
 from .hetero import HeteroInputs, inputs_of
 from .inputs import Inputs
 from .outputs import check_scores
-from .result import check_options, count_classes, embedding_module, embedding_of, finished
+from .result import check_options, count_classes, embedding_module, embedding_of, finished, with_own_names
 from .scoring import Scorer
 from .signature import class_name, unwrapped
 
@@ -68,7 +68,7 @@ def from_model(
         args: all positional arguments of `forward`. Nothing is then taken from `data` for the call.
         kwargs: arguments of `forward` by name. Without `args`, the others are still taken from `data`.
         output: the position or key of the scores, if the model returns several things.
-        class_names, node_ids, groups: as in `Predictions`.
+        class_names, node_ids, groups: as in `Predictions`. The first two are taken from `data`, if it has them.
         name: what a report calls the model; by default its class.
 
     Returns:
@@ -123,6 +123,7 @@ def from_model(
     split, reading["parts"] = find_split(inputs.own, split, nodes, notes)
     edges, reading["edges"] = find_edges(inputs, call, nodes, notes)
     features, reading["features"] = find_features(inputs.own, call, nodes, notes)
+    names = with_own_names(inputs.own, scores, {"node_ids": node_ids, "class_names": class_names}, notes)
     return finished(
         scorer,
         scores,
@@ -132,9 +133,8 @@ def from_model(
         edge_index=edges,
         embedding=hidden,
         features=features,
-        node_ids=node_ids,
-        class_names=class_names,
         groups=groups,
         name=class_name(scorer.model) if name is None else name,
         reading=reading,
+        **names,
     )

@@ -4,11 +4,14 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
 from ..errors import CalibrationWarning, InputError, check_choice
 from ..predictions import Predictions, changed
+from .inputs import Inputs
 from .outputs import spare_columns, unmasked
 from .scoring import Scorer
 from .signature import unwrapped
@@ -54,6 +57,21 @@ def embedding_of(scorer: Scorer, seen: tuple[str, Tensor] | None, scores: Tensor
         scorer.notes.append(f"{cause}, so the logits serve as the embedding. Assign pred.embedding for another.")
     hidden, masked = unmasked(scores)
     return hidden, "the logits, with masked ones raised to the lowest other" if masked else "the logits"
+
+
+def with_own_names(own: Inputs, scores: Tensor, fields: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+    """`fields`, with the ids and class names that a graph carries, as those of `read_graph` do, where they fit."""
+    sizes = {"node_ids": len(scores), "class_names": max(2, scores.reshape(len(scores), -1).shape[1])}
+    for field, size in sizes.items():
+        values = own.held.get(field)
+        if fields.get(field) is None and isinstance(values, Sequence | np.ndarray | pd.Index):
+            if len(values) == len(set(map(str, values))) == size:
+                fields = fields | {field: values}
+            else:
+                notes.append(f"{own.title}.{field} was not used, since it does not hold {size:,} distinct names.")
+    if isinstance(own_notes := own.held.get("notes"), list | tuple):
+        notes += [note for note in own_notes if isinstance(note, str)]
+    return fields
 
 
 def finished(scorer: Scorer, scores: Tensor, returns: str | None, **fields: Any) -> Predictions:

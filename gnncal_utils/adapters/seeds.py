@@ -177,8 +177,10 @@ def seeds_fields(
     fields = {"labels": labels, "split": split, "edge_index": edges, "features": features, "reading": reading}
     if len(nodes) < total:
         notes.append(
-            f"Only the {len(nodes):,} seed nodes have rows, and node_ids holds their numbers. The other nodes and "
+            f"Only the {len(nodes):,} seed nodes have rows, and node_ids says which they are. The other nodes and "
             "their edges are left out, so degrees are too low and the tests see less dependence. rest= adds them."
         )
-        fields |= {"node_ids": nodes, "edge_index": None if edges is None else _edges_among(edges, nodes)}
+        ids = None if whole is None else whole.inputs.own.held.get("node_ids")
+        fields["node_ids"] = nodes if ids is None or len(ids) != total else np.asarray(ids)[nodes]
+        fields["edge_index"] = None if edges is None else _edges_among(edges, nodes)
     return first, fields

@@ -4,6 +4,7 @@ PyG's sampler needs the package pyg-lib. So these tests give PyG's own `NodeLoad
 one test, which runs where pyg-lib is installed, holds that to the real `NeighborLoader`.
 """
 
+import pandas as pd
 import pytest
 import torch
 import torch_geometric.typing
@@ -206,6 +207,18 @@ def test_a_graphs_own_n_id_does_not_misplace_the_rows(data):
     whole = gu.from_model(model, data)
     data.n_id = torch.randperm(900)
     assert_same(gu.from_loader(model, *loaders(data)), whole)
+
+
+def test_a_graphs_names_and_notes_reach_the_predictions(data):
+    model = sage(data)
+    ids = pd.Index([f"paper {node}" for node in range(900)])
+    data.update({"node_ids": ids, "class_names": list("abcd"), "notes": ["A guess."]})
+    for pred in (gu.from_model(model, data), gu.from_loader(model, *loaders(data))):
+        assert (pred.node_ids.tolist(), pred.class_names, pred.notes) == (ids.tolist(), list("abcd"), ("A guess.",))
+    pred = gu.from_loader(model, val=loaders(data)[1], rest=False)
+    assert pred.node_ids.tolist() == ids[data.val_mask.numpy()].tolist()
+    data.class_names = ["a", "b"]
+    assert "class_names was not used" in gu.from_model(model, data).notes[0]
 
 
 def test_one_loader_of_all_nodes(data):
