@@ -6,27 +6,31 @@ channels:
 dependencies:
   - python=3.11
   - pytorch-cpu>=2.6
-  - pytorch_geometric>=2.6
-  - filelock
-  - ipykernel
-  - ipywidgets
-  - jinja2
-  - joblib>=1.4
+  - pytorch_geometric>=2.5
+  # - pyg-lib  # only for PyG's NeighborLoader
+  - filelock>=3.4
+  - ipykernel>=6.17
+  - ipywidgets>=7.7
+  - jinja2>=3.1.2
+  - joblib>=1.2
   - jupyterlab
-  - lazy-loader
-  - matplotlib-base>=3.8
-  - numpy>=2.2
+  - lazy-loader>=0.1
+  - matplotlib-base>=3.8.4
+  - nbclient>=0.7
+  - nbformat>=5.2
+  - numpy>=2.0
   - openpyxl>=3.1
-  - pandas>=2.2
+  - pandas>=2.2.2
   - papermill>=2.6
-  - platformdirs
+  - platformdirs>=2.5
   - pyarrow>=16
-  - scikit-learn>=1.5
-  - scipy>=1.14
+  - requests>=2.28
+  - scikit-learn>=1.4.2
+  - scipy>=1.13
   - seaborn-base>=0.13
-  - threadpoolctl
-  - tqdm
-  - typer
+  - threadpoolctl>=3.5
+  - tqdm>=4.64
+  - typer>=0.15.4
   - pip
   - pip:
       - --editable .  # this checkout; conda-forge has supplied all that it needs

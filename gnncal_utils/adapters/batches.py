@@ -30,13 +30,15 @@ def _places(loader: DataLoader) -> list[int]:
     return sorted({int(place) for place in drawn})
 
 
+def _is_stream(loader: DataLoader) -> bool:
+    return isinstance(loader.dataset, IterableDataset)
+
+
 def in_order(loader: Iterable[Any]) -> Iterator[Any]:
     """The batches that `loader` would give without shuffling, and with its last batch."""
     if isinstance(loader, Data | HeteroData):
         yield loader
-    elif not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
-        yield from loader
-    elif loader.batch_sampler is None:  # its data set holds ready batches
+    elif not isinstance(loader, DataLoader) or loader.batch_sampler is None or _is_stream(loader):
         yield from loader
     else:
         size = loader.batch_size or len(next(iter(loader.batch_sampler)))

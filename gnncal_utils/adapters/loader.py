@@ -175,5 +175,8 @@ def from_loader(
     names = {"node_ids": fields.get("node_ids") if node_ids is None else node_ids, "class_names": class_names}
     if collector.whole is not None:
         names = with_own_names(collector.whole.inputs.own, scores, names, scorer.notes)
-    fields |= names | {"reading": reading | fields["reading"], "name": class_name(passes.model) if name is None else name}
+    fields |= names | {
+        "reading": reading | fields["reading"],
+        "name": class_name(passes.model) if name is None else name,
+    }
     return finished(scorer, scores, returns, embedding=hidden, groups=groups, **fields)

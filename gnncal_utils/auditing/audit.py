@@ -17,7 +17,7 @@ MOST_QUERIES = 5000  # nodes whose neighbourhoods are computed
 
 
 @contextmanager
-def _warnings_into(notes: list[str]) -> Iterator[None]:
+def _warnings_into(notes: list[str], row: str) -> Iterator[None]:
     """The package's own warnings become notes, which stay with the report. All others are passed on."""
     try:
         with warnings.catch_warnings(record=True) as caught:
@@ -25,9 +25,10 @@ def _warnings_into(notes: list[str]) -> Iterator[None]:
             yield
     finally:
         for warning in caught:
+            note = f"{str(warning.message).rstrip('.')}.".replace("validation node", f"validation {row}")
             if not issubclass(warning.category, CalibrationWarning):
                 warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
-            elif (note := f"{str(warning.message).rstrip('.')}.") not in notes:
+            elif note not in notes:
                 notes.append(note)
 
 
@@ -44,6 +45,7 @@ def audit(
 
     The labelled test nodes are scored, or every labelled node if there is no split. The recommended
     calibrator is chosen on the validation nodes. The same input and `seed` give the same report.
+    Rows that are pairs or whole graphs get the sections that apply to them.
 
     Args:
         pred: the predictions, with labels. Edges let the tests allow for neighbours that err together.
@@ -63,7 +65,7 @@ def audit(
     """
     subject = Subject(pred, against=against, bins=bins, ess=ess, queries=MOST_QUERIES, seed=seed, device=device)
     report = Report(name=pred.name, seed=subject.seed, version=__version__, notes=list(subject.pred.notes))
-    with _warnings_into(report.notes):
+    with _warnings_into(report.notes, subject.row):
         for section in sorted(SECTIONS, key=lambda section: not section.early):
             section.run(subject, report)
     report.findings, report.verdict = verdict(report)

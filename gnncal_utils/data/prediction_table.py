@@ -96,7 +96,7 @@ def read_table(path: storage.PathLike, choices: Choices, notes: list[str]) -> tu
     # What the user named is set aside first, so that no guess takes it.
     for option, name in (("--id", choices.id), ("--label", choices.label), ("--split", choices.split)):
         layout.use([] if name is None else layout.places(name, option, ()))
-    parts |= kind_in_table(layout)
+    parts |= kind_in_table(layout, notes)
     nodes = _nodes(layout, choices.id, notes)
     parts["labels"] = _labels(layout, choices.label, names, scores, notes)
     layout.scores = dict(zip(names, layout.scores.values(), strict=True))

@@ -24,7 +24,7 @@ def kind_columns(pred: Predictions) -> dict[str, Any]:
     return ends | {ABOUT: np.full(len(pred.labels), kind, dtype=object)}
 
 
-def kind_in_table(layout: Layout) -> dict[str, Any]:
+def kind_in_table(layout: Layout, notes: list[str]) -> dict[str, Any]:
     """The arguments of `Predictions` that those columns give. They are marked as used."""
     table = layout.table
     places = {title: table.header.index(title) for title in (ABOUT, *ENDS) if title in table.header}
@@ -43,13 +43,14 @@ def kind_in_table(layout: Layout) -> dict[str, Any]:
     texts = np.stack([table.texts(places[title]) for title in ENDS]).astype(str)
     if (empty := (texts == "").any(0)).any():
         raise table.fault(int(empty.argmax()), "the pair lacks one of its nodes")
-    return {"links": Links.of(_numbered(texts), texts.shape[1], None, kind == BIPARTITE)}
+    return {"links": Links.of(_numbered(texts, notes), texts.shape[1], None, kind == BIPARTITE)}
 
 
-def _numbered(texts: np.ndarray) -> np.ndarray:
+def _numbered(texts: np.ndarray, notes: list[str]) -> np.ndarray:
     """Node numbers stay as they are. Other ids are numbered in their sorted order."""
     if all(text.isascii() and text.isdecimal() and len(text) < 19 for text in np.unique(texts)):
         return texts.astype(np.int64)
+    notes.append(f"The ids in {' and '.join(ENDS)} were numbered from 0 in their sorted order; reports show those.")
     return np.unique(texts, return_inverse=True)[1].reshape(texts.shape)
 
 

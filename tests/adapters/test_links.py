@@ -209,3 +209,16 @@ def test_bad_base_rates(linked, pred):
         gu.with_base_rate(linked.replace(split=None), 0.1)
     with pytest.raises(gu.InputError, match="4 classes"):
         gu.with_base_rate(pred, 0.1)
+
+
+@pytest.mark.parametrize("about", ["pairs", "graphs"])
+def test_decisions_are_those_for_plain_rows_and_never_read_neighbours(linked, about):
+    pred = linked.replace(split=gu.Split(calib=SPLIT.val, test=SPLIT.test))
+    plain = pred.replace(links=None, about="nodes")
+    pred = pred if about == "pairs" else plain.replace(about=about)
+    for rule in (gu.Acceptance(error=0.1), gu.PredictionSets(coverage=0.9)):
+        chosen = rule.fit(pred).predict(pred)
+        assert chosen.any()
+        assert (chosen == rule.fit(plain).predict(plain)).all()
+    with pytest.raises(gu.InputError, match=f"these rows are {about}"):
+        gu.PredictionSets(score="daps").fit(pred)
