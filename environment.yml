@@ -6,7 +6,7 @@ channels:
 dependencies:
   - python=3.11
   - pytorch-cpu>=2.6
-  - pytorch_geometric>=2.5
+  - pytorch_geometric>=2.6
   # - pyg-lib  # only for PyG's NeighborLoader
   - filelock>=3.4
   - ipykernel>=6.17
@@ -30,7 +30,7 @@ dependencies:
   - seaborn-base>=0.13
   - threadpoolctl>=3.5
   - tqdm>=4.64
-  - typer>=0.15.4
+  - typer>=0.17.5
   - pip
   - pip:
       - --editable .  # this checkout; conda-forge has supplied all that it needs

@@ -85,7 +85,7 @@ def from_links(
     rows, classes = pred.probs.shape
     links = Links.of(pairs, rows, edge_index, bipartite)
     if isinstance(split, Mapping):
-        split = split_from({"split": split}, rows) or split  # type: ignore[assignment]
+        split = split_from({"split": split}, rows) or split
     if class_names is None and classes == 2:
         class_names = ["no link", "link"]
     pred = pred.replace(

@@ -27,7 +27,7 @@ ONE_BATCH = (
 def _check_rows_are_nodes(inputs: Inputs, rows: int) -> None:
     """A batch of whole graphs may have one score a graph. A dense one has its features as (graphs, nodes, F)."""
     features = inputs.own.names("features")
-    shape = getattr(inputs.own.get(features[0]), "shape", ()) if features else ()
+    shape: Any = getattr(inputs.own.get(features[0]), "shape", ()) if features else ()
     batch = inputs.own.get("batch")
     dense = len(shape) == 3 and getattr(inputs.own.get("adj"), "shape", ()) == (rows, shape[1], shape[1])
     if dense or (batch is not None and len(batch) != rows and getattr(inputs.data, "num_graphs", None) == rows):

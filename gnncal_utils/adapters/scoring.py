@@ -50,7 +50,7 @@ class Scorer:
     def _other_scores(self, call: Call, **options: bool) -> Tensor | None:
         """The scores of another pass, or None if the model cannot make it."""
         try:
-            return self.scores(run(self.model, call, self.inputs.layer_input, **options))[1]
+            return self.scores(run(self.model, call, self.inputs.layer_input, None, **options))[1]
         except (MemoryError, torch.OutOfMemoryError):
             raise
         except Exception:

@@ -8,6 +8,8 @@ from ..context import NOUNS
 from ..errors import InputError
 from ..links import Links
 from ..predictions import Predictions
+from .node_ids import bare
+from .table_columns import plain
 from .table_layout import Layout
 
 ABOUT = "rows_are"
@@ -27,10 +29,10 @@ def kind_columns(pred: Predictions) -> dict[str, Any]:
 def kind_in_table(layout: Layout, notes: list[str]) -> dict[str, Any]:
     """The arguments of `Predictions` that those columns give. They are marked as used."""
     table = layout.table
-    places = {title: table.header.index(title) for title in (ABOUT, *ENDS) if title in table.header}
+    places = {title: place for title in (ABOUT, *ENDS) for place in layout.places(None, "", (plain(title),))}
     if ABOUT not in places and not set(ENDS) <= set(places):
         return {}
-    kinds = set(table.texts(places[ABOUT])) if ABOUT in places else {"pairs"}
+    kinds = {text.strip().lower() for text in set(table.texts(places[ABOUT]))} if ABOUT in places else {"pairs"}
     if len(kinds) != 1 or not kinds <= {*NOUNS, BIPARTITE}:
         raise InputError(f"the column {ABOUT} must hold one of {', '.join([*NOUNS, BIPARTITE])} in every row")
     kind = kinds.pop()
@@ -48,10 +50,12 @@ def kind_in_table(layout: Layout, notes: list[str]) -> dict[str, Any]:
 
 def _numbered(texts: np.ndarray, notes: list[str]) -> np.ndarray:
     """Node numbers stay as they are. Other ids are numbered in their sorted order."""
-    if all(text.isascii() and text.isdecimal() and len(text) < 19 for text in np.unique(texts)):
-        return texts.astype(np.int64)
+    distinct, places = np.unique(texts, return_inverse=True)
+    numbers = [bare(text.strip()) for text in distinct]
+    if all(text.isascii() and text.isdecimal() and len(text) < 19 for text in numbers):
+        return np.array(list(map(int, numbers)))[places].reshape(texts.shape)
     notes.append(f"The ids in {' and '.join(ENDS)} were numbered from 0 in their sorted order; reports show those.")
-    return np.unique(texts, return_inverse=True)[1].reshape(texts.shape)
+    return places.reshape(texts.shape)
 
 
 def kind_in_arrays(meta: dict[str, Any], arrays: dict[str, np.ndarray], rows: int, edges: Any) -> dict[str, Any]:

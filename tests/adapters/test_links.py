@@ -108,6 +108,8 @@ def test_a_users_own_files_and_the_command_line(given_links, tmp_path):
     assert gu.load_predictions(tmp_path / "own.npz").links.seen.shape == given_links["edge_index"].shape
     (tmp_path / "own.csv").write_text("pair_from,pair_to,label,prob_0,prob_1\nann,bo,1,0.2,0.8\ncy,ann,0,0.7,0.3\n")
     assert gu.load_predictions(tmp_path / "own.csv").pairs.tolist() == [[0, 2], [1, 0]]
+    (tmp_path / "sheet.csv").write_text("Pair From;PAIR_TO;Rows Are;prob_0;prob_1\n12.0;3; Pairs;0,2;0,8\n")
+    assert gu.load_predictions(tmp_path / "sheet.csv").pairs.tolist() == [[12], [3]]
     gu.write_csv(gu.Predictions(logits=[1.0, -1.0], about="graphs"), tmp_path / "graphs.csv")
     assert gu.load_predictions(tmp_path / "graphs.csv").about == "graphs"
     gu.from_links(**given_links).save(tmp_path / "in.npz")
