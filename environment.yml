@@ -25,9 +25,9 @@ dependencies:
   - platformdirs>=2.5
   - pyarrow>=16
   - requests>=2.28
-  - scikit-learn>=1.4.2
+  - scikit-learn>=1.5
   - scipy>=1.13
-  - seaborn-base>=0.13
+  - seaborn-base>=0.13.2
   - threadpoolctl>=3.5
   - tqdm>=4.64
   - typer>=0.17.5
