@@ -90,7 +90,7 @@ def test_calibrate_keeps_every_column_and_explains_stale_ones(out):
     assert "keeps 'confidence' unchanged" in result.stderr
     if out.endswith("parquet"):
         assert pd.read_parquet(out)["n"].dtype.kind == "i"
-        written = pd.read_parquet(out).astype(str).fillna("")
+        written = pd.read_parquet(out).astype("string").fillna("")
     else:
         written = pd.read_csv(out, dtype=str, keep_default_na=False)
     assert list(written) == [*table, "calibrated_by"]

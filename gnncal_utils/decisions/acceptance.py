@@ -49,8 +49,8 @@ class Acceptance(Rule):
     seed: int = 0
 
     def __post_init__(self) -> None:
-        check_share("error", self.error)
-        check_share("confidence", self.confidence)
+        self.error = check_share("error", self.error)
+        self.confidence = check_share("confidence", self.confidence)
         check_choice("score", self.score, ("auto", "model"))
         super().__post_init__()
 

@@ -37,6 +37,12 @@ def remember(pred: Predictions, scores: np.ndarray) -> storage.Arrays:
     return storage.pack_csr("features", _binarised(pred)) | {"scores": scores, "feature_names": names}
 
 
+def all_alike(state: storage.Arrays) -> bool:
+    """Whether the remembered rows are all the same once binarised, as features that are always positive are."""
+    known = storage.unpack_csr("features", state)
+    return bool(np.isin(known.sum(axis=0), (0, known.shape[0])).all())
+
+
 def _features_like(pred: Predictions, state: storage.Arrays) -> sp.csr_array:
     """The binarised features, with the columns of the fit."""
     names = state["feature_names"].tolist()

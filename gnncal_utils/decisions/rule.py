@@ -19,9 +19,11 @@ from .estimate import Estimate, View
 from .roles import Roles, deal
 
 
-def check_share(name: str, value: object) -> None:
-    if not 0 < check_number(name, value) < 1:
+def check_share(name: str, value: object) -> float:
+    share = check_number(name, value)
+    if not 0 < share < 1:
         raise InputError(f"{name} must be a fraction between 0 and 1, such as 0.05 for 5 %; got {value!r}")
+    return share
 
 
 def percent(share: float) -> str:

@@ -11,7 +11,7 @@ from ..calibrators.cautions import match_classes, warn
 from ..errors import InputError, check_choice
 from ..predictions import Predictions
 from ..tools.streams import generator
-from . import conformal, scores
+from . import conformal, lookalikes, scores
 from .estimate import NAME, View
 from .roles import Roles
 from .rule import Rule, by_part, check_share, percent
@@ -57,7 +57,7 @@ class PredictionSets(Rule):
     seed: int = 0
 
     def __post_init__(self) -> None:
-        check_share("coverage", self.coverage)
+        self.coverage = check_share("coverage", self.coverage)
         check_choice("score", self.score, scores.SCORES)
         if not isinstance(self.by, str | None):
             raise InputError("by must be None, 'class', or the name of one of the predictions' groups")
@@ -120,6 +120,8 @@ class PredictionSets(Rule):
                 f"{aim} is not guaranteed: the model rules out the true class of {lost:,} of the {len(own):,} rows "
                 "that set the threshold. Check the labels and the masks"
             )
+        if self.score == "snaps" and lookalikes.all_alike(state):
+            problems.append("snaps learns nothing from these features, since the same ones are above 0 in every row")
         return problems
 
     def _decide(self, view: View) -> np.ndarray:

@@ -78,8 +78,8 @@ def regions(table: pd.DataFrame, ax: Axes) -> Axes:
         return ax
     rows = np.arange(len(table))
     accuracy = 100 * table["accuracy"]
-    whiskers = [accuracy - 100 * table["low"], 100 * table["high"] - accuracy]
-    ax.errorbar(accuracy, rows, xerr=whiskers, fmt="o", color=BLUE, markersize=4.5, label="accuracy")
+    whiskers = np.array([accuracy - 100 * table["low"], 100 * table["high"] - accuracy])
+    ax.errorbar(accuracy.to_numpy(), rows, xerr=whiskers, fmt="o", color=BLUE, markersize=4.5, label="accuracy")
     ax.plot(100 * table["confidence"], rows, "D", color=ORANGE, markersize=4.5, label="confidence")
     names = [
         f"{textwrap.shorten(name, 60)} ({size:,})" for name, size in zip(table["region"], table["size"], strict=True)

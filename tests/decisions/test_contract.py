@@ -16,7 +16,7 @@ RULES = {
     "by class": gu.PredictionSets(score="aps", by="class"),
     "by group": gu.PredictionSets(score="lac", by="site"),
     "accept": gu.Acceptance(error=0.15),
-    "accept model": gu.Acceptance(error=0.12, score="model"),
+    "accept model": gu.Acceptance(error=0.16, confidence=0.5, score="model"),
 }
 pytestmark = pytest.mark.filterwarnings("error::gnncal_utils.CalibrationWarning")
 

@@ -90,6 +90,11 @@ def test_snaps_says_when_a_graph_is_too_large(divided, monkeypatch):
         gu.PredictionSets(score="snaps").fit(divided)
 
 
+def test_snaps_says_when_binarised_features_tell_nothing(divided):
+    with pytest.warns(gu.CalibrationWarning, match="learns nothing"):
+        gu.PredictionSets(score="snaps").fit(divided.replace(features=divided.features + 1))
+
+
 def test_coverage_is_as_promised_and_wanders_as_the_floor_says():
     rng = np.random.default_rng(0)
     draws = rng.random((2000, 249))
