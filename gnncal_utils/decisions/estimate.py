@@ -130,10 +130,11 @@ class Estimate:
 
     @classmethod
     def unpack(cls, meta: dict[str, Any], arrays: storage.Arrays) -> "Estimate":
-        if "consensus" not in meta:
+        saved = meta.pop("consensus", None)
+        if saved is None:
             return cls(**meta)
-        consensus = FreeConsensus(seed=meta["consensus"]["seed"])
-        consensus.record = Record(**meta["consensus"]["record"])
+        consensus = FreeConsensus(seed=saved["seed"])
+        consensus.record = Record(**saved["record"])
         consensus.class_names = meta["class_names"]
         consensus.state = {name: as_tensor(name, values) for name, values in arrays.items()}
-        return cls(**meta | {"consensus": consensus})
+        return cls(**meta, consensus=consensus)
