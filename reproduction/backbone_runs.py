@@ -6,6 +6,7 @@ catalogue nor in GNNCAL_DATA.
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from .sources import ROOT
 
 PATH = ROOT / "results/backbones/runs.csv"
 DATASETS = ["cora", "citeseer", "chameleon_filtered", "twitch_engb"]
-MODELS = ["gcn", "sage", "modern_gcn"]
+MODELS = ["gcn", "sage", "modern_gcn", "modern_gcn, raw"]  # raw: the features are not normalised
 
 
 def _scores(pred: gu.Predictions) -> dict[str, float]:
@@ -41,7 +42,9 @@ def _local_error(pred: gu.Predictions) -> dict[str, float]:
 
 def rows_of(graph: Any, backbone: str, seed: int) -> Iterator[dict[str, Any]]:
     """Run `seed` of Hsu's protocol. GATS has its authors' recipe, and their settings for a GCN."""
-    pred = stored_train(graph, gu.kfold_split(graph, seed), hsu_config(graph.name, backbone), seed=seed, device="cpu")
+    name, _, raw = backbone.partition(", ")
+    config = replace(hsu_config(graph.name, name), normalize=not raw)
+    pred = stored_train(graph, gu.kfold_split(graph, seed), config, seed=seed, device="cpu")
     gats = calibrated(pred, "gats", recipe="hsu", seed=seed, **tuned_options("gats", graph.name))
     yield {"method": "uncalibrated"} | _scores(pred) | _local_error(pred)
     yield {"method": "ts"} | _scores(calibrated(pred, "ts"))
