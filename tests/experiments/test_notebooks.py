@@ -55,6 +55,8 @@ def code_cells(notebook):
 
 def nbval(cells, folder, environment):
     """On a notebook of these cells in `folder`, so that the figures do not land in the checkout."""
+    for place, cell in enumerate(cells):
+        cell.id = f"cell-{place}"  # cells of two notebooks may share an id
     nbformat.write(nbformat.v4.new_notebook(cells=cells), folder / "copy.ipynb")
     line = [sys.executable, "-m", "pytest", "-p", "nbval.plugin", "--nbval", "--nbval-current-env", "-qx", "copy.ipynb"]
     environment = os.environ | environment | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
