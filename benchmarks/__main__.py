@@ -1,19 +1,32 @@
 """Run the benchmarks, print each row, and with --save keep them for docs/performance.md."""
 
 import argparse
+import platform
+import re
 from pathlib import Path
 
 import pandas as pd
 
 from gnncal_utils.sparse import pick_device
 
+from .busy import busy
 from .commands import commands, notebooks, workers
+from .decisions import decisions
 from .metrics import ece, lce
 from .scale import scale
 from .training import epochs, fits, output_heads
 
-PARTS = {part.__name__: part for part in (epochs, output_heads, fits, lce, ece, scale, commands, workers, notebooks)}
+IN_ORDER = (epochs, output_heads, fits, lce, ece, scale, decisions, commands, workers, busy, notebooks)
+PARTS = {part.__name__: part for part in IN_ORDER}
 SAVED = Path(__file__).with_name("measured.csv")
+
+
+def processor() -> str:
+    """Its family, such as `Intel Xeon`, so that rows from different machines can be told apart."""
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    words = re.sub(r"\(\w+\)", "", named[1] if named else platform.machine()).split()
+    return " ".join(words[:2])
 
 
 def main() -> None:
@@ -29,7 +42,7 @@ def main() -> None:
     for part in options.only or PARTS:
         rows = []
         for row in PARTS[part](device):
-            rows.append({"part": part, "device": device, **row})
+            rows.append({"part": part, "device": device, "processor": processor(), **row})
             against = "".join(
                 f"   {name} {row[name]:.3g} ({row[name] / row['ours']:.1f} ×)"
                 for name in ("baseline", "csr_baseline")

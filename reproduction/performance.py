@@ -20,7 +20,7 @@ def _geometric(work: str, column: str = "ratio") -> float:
 def epochs() -> str:
     rows = measured().query("part in @EPOCHS")
     names = {"case": "graph", "ours": "ours (ms)", "baseline": "PyG (ms)", "ratio": "times faster"}
-    names |= {"csr_baseline": "PyG with CSR (ms)", "csr_ratio": "times faster than that"}
+    names |= {"csr_baseline": "PyG with CSR (ms)", "csr_ratio": "times faster than that", "processor": "processor"}
     works = rows.groupby("work", sort=False)
     table = pd.concat(part for _, part in works)[["work", *names]].reset_index(drop=True)
     lines = [
@@ -38,7 +38,7 @@ def other_work() -> str:
         cells = {"work": row.work, "case": row.case, "ours": f"{row.ours:.3g}{unit}"}
         cells["baseline"] = "" if pd.isna(row.baseline) else f"{row.baseline:.4g}{unit}"
         cells["baseline / ours"] = f"{row.ratio:.2f}" if np.isfinite(row.ratio) else ""
-        rows.append(cells)
+        rows.append(cells | {"processor": row.processor})
     return markdown(pd.DataFrame(rows))
 
 
