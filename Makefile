@@ -8,7 +8,7 @@ FURTHER := $(BIN)/python -m reproduction.further_runs
 PLANETOID := cora citeseer pubmed
 LARGER := cs pubmed photo physics computers
 
-.PHONY: run test lab bench docs notebooks reproduce
+.PHONY: run test test-lowest lab bench docs notebooks reproduce
 
 run: .venv/base
 	$(BIN)/gnncal run $(ARGS)
@@ -18,6 +18,11 @@ test: .venv/test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+test-lowest:
+	$(PYTHON) -m venv .venv/lowest
+	.venv/lowest/bin/python -m pip install --quiet --constraint constraints-lowest.txt --editable '.[test]'
+	OMP_NUM_THREADS=1 .venv/lowest/bin/pytest -n 2 --dist worksteal $(ARGS)
 
 lab: .venv/lab
 	$(BIN)/jupyter lab notebooks $(ARGS)
