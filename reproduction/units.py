@@ -4,8 +4,7 @@ import pandas as pd
 from scipy import stats
 
 from gnncal_utils.experiments.hsu import SPLITS
-
-PAIR = ["dataset", "backbone"]
+from gnncal_utils.experiments.paired import PAIR, margin
 
 
 def by_split(values: pd.Series) -> pd.Series:
@@ -17,11 +16,6 @@ def by_split(values: pd.Series) -> pd.Series:
 def by_graph(values: pd.Series) -> pd.Series:
     """One mean for each graph, in which each backbone counts alike however many runs it has."""
     return values.groupby(PAIR).mean().groupby("dataset").mean()
-
-
-def margin(units: pd.Series) -> float:
-    """Half the width of the 95 % t interval for the mean of `units`."""
-    return float(stats.t.ppf(0.975, units.count() - 1) * units.sem())
 
 
 def interval(units: pd.Series, digits: int = 2) -> str:

@@ -51,3 +51,16 @@ def test_run_store(stored, tmp_path, monkeypatch):
     found = gu.experiments.stored_train(gu.load_graph(stored / "graph.npz"), pred.split, config, device="cpu")
     assert torch.equal(found.logits, pred.logits)
     assert torch.equal(found.embedding, pred.embedding)
+
+
+def test_rules_links_and_graphs_of_version_2_on(stored, version):
+    if version == 1:
+        assert not gu.load_predictions(stored / "predictions.npz").split.calib.any()
+        return
+    pred = gu.load_predictions(stored / "predictions.npz")
+    assert pred.split.calib.any()
+    for name, decisions in np.load(stored / "decisions.npz").items():
+        # A row that lies on the threshold may fall either way on another CPU.
+        assert (gu.load_rule(stored / "rules" / f"{name}.npz").predict(pred).numpy() != decisions).sum() <= 2, name
+    assert gu.load_predictions(stored / "links.npz").pairs.tolist() == [[0, 0, 1], [1, 2, 2]]
+    assert gu.load_graph(stored / "graph.npz").node_ids[7] == "007"
