@@ -10,13 +10,13 @@ import pandas as pd
 from gnncal_utils.sparse import pick_device
 
 from .busy import busy
-from .commands import commands, notebooks, workers
+from .commands import commands, large_run, notebooks, workers
 from .decisions import decisions
 from .metrics import ece, lce
 from .scale import scale
 from .training import epochs, fits, output_heads
 
-IN_ORDER = (epochs, output_heads, fits, lce, ece, scale, decisions, commands, workers, busy, notebooks)
+IN_ORDER = (epochs, output_heads, fits, lce, ece, scale, decisions, commands, workers, busy, notebooks, large_run)
 PARTS = {part.__name__: part for part in IN_ORDER}
 SAVED = Path(__file__).with_name("measured.csv")
 

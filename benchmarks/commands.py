@@ -39,14 +39,15 @@ def notebooks(device: str) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         start = time.time()
         whole = _command("run", "--dataset", "cora", "--device", device, "--out", folder)
-        ends = [path.stat().st_mtime - start for path in sorted(Path(folder, "cora").glob("*.ipynb"))]
-    for case, taken in (
-        ("notebooks 1 to 4", ends[3]),
-        ("notebooks 1 to 5", ends[4]),
-        ("notebook 6", ends[5] - ends[4]),
-    ):
-        yield row("gnncal run", f"cora, {case}", "s", taken)
+        fourth = Path(folder, "cora/04_local_calibration.ipynb").stat().st_mtime - start
+    yield row("gnncal run", "cora, notebooks 1 to 4", "s", fourth)
     yield row("gnncal run", "cora", "s", whole)
+
+
+def large_run(device: str) -> Iterator[Row]:
+    """All notebooks on a graph of a million edges, for which `quick` is reduced."""
+    gu.load_graph("tolokers")
+    yield row("gnncal run", "tolokers", "s", _command("run", "--dataset", "tolokers", "--device", device))
 
 
 def workers(device: str) -> Iterator[Row]:

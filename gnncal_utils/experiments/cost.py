@@ -101,10 +101,11 @@ def _sentence(graph: Any, seconds: float) -> str | None:
     return f"{graph.name}: expect roughly {low} to {high} {unit} on this machine, or less if runs are stored."
 
 
-def notebooks_estimate(graph: Any, profile: Profile, device: str, notebooks: int) -> str | None:
+def notebooks_estimate(graph: Any, profile: Profile, device: str, notebooks: int, lanes: int) -> str | None:
     """A sentence on how long `gnncal run` will take on this graph, or None if that is under a minute."""
     with warnings.catch_warnings(action="ignore"):  # a few epochs make a poor fit
-        return _sentence(graph, NOTEBOOK_START * notebooks + _Costs(graph, profile, device).notebooks())
+        seconds = NOTEBOOK_START * notebooks + _Costs(graph, profile, device).notebooks()
+    return _sentence(graph, seconds / lanes)
 
 
 def sweep_estimate(

@@ -12,27 +12,30 @@ from ..data.splits import kfold_split, split_remark
 from ..errors import InputError
 from ..sparse import pick_device
 from .cost import notebooks_estimate
-from .notebooks import execute, notebook_files
+from .lanes import execute_all, side_lane
+from .notebooks import notebook_files
 from .profiles import MANY_EDGES, REDUCED, REDUCTION, get_profile
 
 CORA_TIMEOUT = 20
 
 
-def _announcement(graph: Any, profile: str, device: str) -> list[str]:
+def _announcement(graph: Any, profile: str, device: str, aside: Sequence[Path]) -> list[str]:
     """What to know before the notebooks start."""
     plan = get_profile(profile, graph.num_edges)
     lines = [f"{graph.name}: {note}" for note in graph.get("notes", [])]
     if plan is REDUCED:
         lines.append(f"{graph.name}: {REDUCTION}")
     if profile != "smoke" or graph.num_edges > MANY_EDGES:
-        lines += filter(None, [notebooks_estimate(graph, plan, device, len(notebook_files()))])
+        lines += filter(None, [notebooks_estimate(graph, plan, device, len(notebook_files()), 2 if aside else 1)])
+    if aside:
+        lines.append(f"{', '.join(path.stem for path in aside)} run beside the others, without a progress bar.")
     return lines
 
 
 def run_notebooks(datasets: Sequence[str], profile: str, out: Path, device: str) -> Iterator[str]:
     """Run the job, giving the text to show as it goes. Only the unnamed default may fall back to `synthetic`."""
     get_profile(profile)
-    pick_device(device)
+    device_type = pick_device(device).type
     if len({dataset_name(dataset) for dataset in datasets}) < len(datasets):
         raise InputError("two data sets have the same name, so they would share an output folder")
     for dataset in datasets:  # a bad graph is an error now, not after the first data set's run
@@ -47,16 +50,17 @@ def run_notebooks(datasets: Sequence[str], profile: str, out: Path, device: str)
             yield "Running on `synthetic`, a generated graph: its numbers are not Cora's."
             datasets = ["synthetic"]
     splits = {}
+    aside = {}
     for dataset in datasets:
         graph = load_graph(dataset)
         splits[dataset] = split_remark(graph)
-        yield from _announcement(graph, profile, device)
+        aside[dataset] = side_lane(notebook_files(), graph.num_edges, device_type)
+        yield from _announcement(graph, profile, device, aside[dataset])
     graph = None  # each notebook loads its own
     for dataset in datasets:
         folder = out / dataset_name(dataset)
         parameters = {"dataset": dataset, "profile": profile, "device": device, "output_dir": str(folder)}
-        for notebook in notebook_files():
-            execute(notebook, folder / notebook.name, parameters)
+        execute_all(notebook_files(), aside[dataset], folder, parameters)
         headline = pd.read_csv(folder / "tables" / "table1.csv", dtype=str, keep_default_na=False)
         yield f"\n{headline.pop('dataset')[0]}: test nodes of the public split, in percent (NLL × 100; 20 bins)"
         yield headline.to_string(index=False)

@@ -34,8 +34,8 @@ def notebook_files() -> list[Path]:
 
 
 @contextmanager
-def own_kernel() -> Iterator[str]:
-    """A kernel of this interpreter, whichever one `python3` points at."""
+def own_kernel(threads: int | None = None) -> Iterator[str]:
+    """A kernel of this interpreter, whichever one `python3` points at. A user's own number of threads stands."""
     before = os.environ.get("JUPYTER_PATH")
     with tempfile.TemporaryDirectory() as folder:
         spec = get_kernel_dict(["--IPKernelApp.log_level=CRITICAL", "--HistoryManager.enabled=False"])
@@ -43,6 +43,8 @@ def own_kernel() -> Iterator[str]:
             "MPLBACKEND": "module://matplotlib_inline.backend_inline",
             "PYDEVD_DISABLE_FILE_VALIDATION": "1",  # or older kernels start with a notice about their debugger
         }
+        if threads and "OMP_NUM_THREADS" not in os.environ:
+            spec["env"]["OMP_NUM_THREADS"] = str(threads)
         storage.write_text(Path(folder, "kernels", KERNEL, "kernel.json"), json.dumps(spec))
         os.environ["JUPYTER_PATH"] = folder
         try:
@@ -68,16 +70,18 @@ def _literal(path: Path) -> str:
     return str(path.absolute()).replace("{", "{{").replace("}", "}}")
 
 
-def execute(source: Path, target: Path, parameters: dict[str, Any]) -> None:
+def execute(
+    source: Path, target: Path, parameters: dict[str, Any], *, threads: int | None = None, progress: bool = True
+) -> None:
     """Run one notebook. `target` is saved after each cell, so it holds what ran however the run ends."""
     logging.getLogger("papermill").setLevel(logging.CRITICAL)  # each error is told once, below
     storage.check_writable(target)
     target.parent.mkdir(parents=True, exist_ok=True)
-    progress = {"desc": source.stem, "unit": "cell", "file": sys.stderr, "mininterval": 1}
+    bar = progress and {"desc": source.stem, "unit": "cell", "file": sys.stderr, "mininterval": 1}
     try:
-        with own_kernel() as kernel:
+        with own_kernel(threads) as kernel:
             papermill.execute_notebook(
-                _literal(source), _literal(target), parameters, kernel_name=kernel, progress_bar=progress
+                _literal(source), _literal(target), parameters, kernel_name=kernel, progress_bar=bar
             )
     except papermill.PapermillExecutionError as error:
         kind = InputError if error.ename in ("InputError", "RowError") else NotebookFailed

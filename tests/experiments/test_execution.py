@@ -7,14 +7,15 @@ import sys
 from types import SimpleNamespace
 
 import nbformat
+import psutil
 import pytest
 from typer.testing import CliRunner
 
 import gnncal_utils as gu
 from gnncal_utils import threads
 from gnncal_utils.cli import app
-from gnncal_utils.experiments import job
-from gnncal_utils.experiments.notebooks import COMMON_KERNEL, execute
+from gnncal_utils.experiments import job, lanes
+from gnncal_utils.experiments.notebooks import COMMON_KERNEL, NotebookFailed, execute, notebook_files
 
 DEFAULTS = "dataset = 'cora'\nprofile = 'quick'\nmy_own = 1"
 
@@ -51,6 +52,31 @@ def test_a_run_ends_with_one_line_and_the_notebook_so_far(
     assert "Traceback" not in capfd.readouterr().err
     outputs = [output for cell in nbformat.read(saved, 4).cells for output in cell.get("outputs", [])]
     assert [output.text for output in outputs if "text" in output] == [f"{saved.parent}\n"]
+
+
+@pytest.mark.parametrize("failing", ["main", "side"])
+def test_a_failure_in_either_lane_ends_both(failing, tmp_path):
+    """The main lane waits until the side lane's kernel runs, so the two do run at once."""
+    marker = tmp_path / "pid"
+    start = f"import os, pathlib, time; marker = pathlib.Path({str(marker)!r})"
+    wait = "for _ in range(600):\n    if marker.exists(): break\n    time.sleep(0.1)\nassert marker.exists()"
+    endings = {"main": ("1 / 0", "time.sleep(600)"), "side": ("pass", "1 / 0")}[failing]
+    main = write_notebook(tmp_path / "main.ipynb", start, wait, endings[0])
+    side = write_notebook(tmp_path / "side.ipynb", start, "marker.write_text(str(os.getpid()))", endings[1])
+    with pytest.raises(NotebookFailed, match=f"{failing}.ipynb stopped: ZeroDivisionError"):
+        lanes.execute_all([main, side], [side], tmp_path / "out", {})
+    kernels = [process for process in psutil.process_iter() if process.pid == int(marker.read_text())]
+    _, alive = psutil.wait_procs(kernels, timeout=10)
+    assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+
+
+@pytest.mark.parametrize(
+    ("cores", "edges", "device", "numbers"),
+    [(2, 10**4, "cpu", [5, 6, 8]), (1, 10**4, "cpu", []), (2, 10**7, "cpu", []), (2, 10**4, "cuda", [])],
+)
+def test_a_second_lane_needs_a_second_core_and_a_small_graph(cores, edges, device, numbers, monkeypatch):
+    monkeypatch.setattr(lanes.joblib, "cpu_count", lambda: cores)
+    assert [int(path.name[:2]) for path in lanes.side_lane(notebook_files(), edges, device)] == numbers
 
 
 def test_under_papermill_a_misspelt_name_stops_the_notebook(tmp_path):

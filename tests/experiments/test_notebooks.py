@@ -207,10 +207,10 @@ def test_an_installed_wheel_runs_everything_with_a_foreign_python3_kernel(pred, 
 
 
 def test_only_the_unnamed_default_falls_back(tmp_path, monkeypatch):
-    def record(source, target, parameters):
+    def record(notebooks, aside, folder, parameters):
         raise LookupError(parameters["dataset"])
 
-    monkeypatch.setattr(job, "execute", record)
+    monkeypatch.setattr(job, "execute_all", record)
     with socket.socket() as closed:  # bound and not listening, so it refuses at once
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setattr(Planetoid, "url", f"http://127.0.0.1:{closed.getsockname()[1]}")
@@ -218,7 +218,7 @@ def test_only_the_unnamed_default_falls_back(tmp_path, monkeypatch):
         assert "Cora is not available" in next(texts)
         assert "Running on `synthetic`" in next(texts)
         with pytest.raises(LookupError, match="synthetic"):
-            next(texts)
+            list(texts)
         with pytest.raises(gu.InputError, match="Could not download cora"):
             next(job.run_notebooks(["cora"], "smoke", tmp_path, "cpu"))
 
