@@ -52,7 +52,7 @@ VARIANTS = {
     "trailing delimiter": lines(lambda n, line: line + ","),
     "labels as 1.0": CLEAN.replace(",café,", ",0.0,").replace(",dog,", ",1.0,"),
     "percent": re.sub(r"(?<=[a-z],)(0\.\d+),(0\.\d+)", lambda m: f"{100 * float(m[1])}%,{100 * float(m[2])} %", CLEAN),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
 }
 
 
@@ -86,7 +86,7 @@ def test_variants_read_as_the_clean_file(load, variant):
         "# from a crawl\n007 08\nNA   7\n",
         "007\t08\t0.5\r\nNA\t7\t1\r\n",
         "My edges\n;Target ; SOURCE;w\n0;08;007;1\n1;7 ;NA;1\n",
-        gzip.compress(EDGES.encode("utf-16")),
+        gzip.compress(EDGES.encode("utf-16"), mtime=0),
     ],
 )
 def test_edge_lists(load, edges):
@@ -128,7 +128,7 @@ def test_numbers_as_class_names_win_over_indices(load):
         ("a,b\n1,2\n", None, "no header row"),
         ("", None, "empty"),
         (b"PK\x03\x04", None, "save it as CSV"),
-        (gzip.compress(CLEAN.encode())[:-20], None, "truncated"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-20], None, "truncated"),
     ],
     ids=lambda value: str(value)[-25:].encode("ascii", "ignore").decode(),
 )
