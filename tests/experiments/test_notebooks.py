@@ -11,10 +11,12 @@ import sys
 import venv
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+from torch_geometric.data import Data
 from torch_geometric.datasets import Planetoid
 
 import gnncal_utils as gu
@@ -68,7 +70,7 @@ def nbval(cells, folder, environment):
 def test_nbval_on_cora_from_an_empty_run_store(on_hsu_runs, folder, tmp_path):
     """Notebooks that share trainings share a run store, and a kernel too, which saves importing PyTorch for each.
 
-    Each starts without variables. The wheel's test gives each a kernel of its own.
+    Each starts without variables.
     """
     cells = [nbformat.v4.new_code_cell(DEMAND_LABELS)]
     for path in NOTEBOOKS:
@@ -178,14 +180,39 @@ def test_a_captioned_table_is_whole_and_its_text_stays_text():
     assert [page.count(f"<td>{text}</td>") for text in ("1.2", "&lt;0.001", "")] == [50, 50, 100]
 
 
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_runs_alone_on_a_bare_graph(path, graph, tmp_path, monkeypatch):
+    """It has two named classes, ids, and neither features nor a split. The cells run in this process, for speed."""
+    monkeypatch.chdir(tmp_path)
+    ids = pd.Index([f"user {node}" for node in range(graph.num_nodes)])
+    bare = Data(edge_index=graph.edge_index, y=graph.y % 2, num_nodes=len(ids), node_ids=ids, class_names=["no", "yes"])
+    gu.save_graph(bare, "bare.npz")
+    defaults, *cells = code_cells(nbformat.read(path, 4))
+    variables = {}
+    exec(defaults.source, variables)
+    variables |= {"dataset": "bare.npz", "profile": "smoke", "device": "cpu"}
+    with plt.rc_context():
+        for cell in cells:
+            exec(cell.source, variables)
+    plt.close("all")
+    assert list(Path("output/bare").glob("figures/*.png")) or Path("output/bare/audit.html").exists()
+    assert all("not a result" in table.read_text() for table in Path("output/bare").glob("tables/*.csv"))
+
+
 @pytest.mark.long
-def test_an_installed_wheel_runs_everything_with_a_foreign_python3_kernel(pred, tmp_path):
+def test_an_installed_wheel_runs_notebooks_with_a_foreign_python3_kernel(pred, tmp_path):
     """The wheel goes into an environment of its own, which borrows only the dependencies."""
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     venv.create(home := tmp_path / "env")
     install = [sys.executable, "-m", "pip", "--python", home / "bin/python", "install", "--no-deps", "--no-index"]
     subprocess.run([*install, *tmp_path.glob("*.whl")], check=True)
     (next(home.glob("lib/*/site-packages")) / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
+    installed = sorted(home.glob("lib/*/site-packages/gnncal_utils/notebooks/*.ipynb"))
+    assert [path.name for path in installed] == [path.name for path in NOTEBOOKS]
+    kept = ["03_global_calibration.ipynb", "08_decisions.ipynb"]  # one for each lane; all are run by other tests
+    for path in installed:
+        if path.name not in kept:
+            path.unlink()
     (kernel := tmp_path / "jupyter/kernels/python3").mkdir(parents=True)
     (kernel / "kernel.json").write_text(json.dumps({"argv": ["false"], "display_name": "other", "language": "python"}))
     environment = os.environ | {"JUPYTER_PATH": str(tmp_path / "jupyter"), "PYTHONPATH": ""}
@@ -199,8 +226,8 @@ def test_an_installed_wheel_runs_everything_with_a_foreign_python3_kernel(pred, 
         tmp_path / "output/synthetic",
     )
     assert re.search(r"synthetic.*not a result.*\n.*ece.*floor(.|\n)*tuned(.|\n)*output/synthetic/figures", printed)
-    assert sorted(path.name for path in out.glob("*.ipynb")) == [path.name for path in NOTEBOOKS]
-    assert len(list(out.glob("figures/*.png"))) > 15
+    assert sorted(path.name for path in out.glob("*.ipynb")) == kept
+    assert len(list(out.glob("figures/*.png"))) > 3
     assert all("synthetic" in path.read_text() for path in out.glob("tables/*.csv"))
     pred.save(tmp_path / "mine.npz")
     assert "Under-confident" in output("gnncal", "audit", "mine.npz", "--html", "mine.html")
