@@ -67,7 +67,7 @@ def _hsu_cells() -> str:
         f"within two published standard deviations ({span(written['runs'])} runs a cell), and {inferred.sum()} "
         "with a GAT setting that we inferred from those same numbers. That count tests the backbones, and temperature "
         "scaling in every calibrator's place would pass as well. GATS's lead in ECE over its three closest rivals is "
-        "not significant."
+        "about a tenth of a point, at the edge of what seven graphs can show."
     )
 
 
