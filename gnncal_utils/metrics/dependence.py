@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 import torch
-from scipy.optimize import nnls
+from scipy.optimize import lsq_linear, nnls
 from scipy.special import ndtri
 from scipy.stats import norm
 from torch import Tensor
@@ -36,6 +36,13 @@ def _mixed(fields: Fields, shares: np.ndarray) -> Tensor:
     return latent
 
 
+def _nonnegative_fit(design: np.ndarray, target: np.ndarray) -> np.ndarray:
+    try:
+        return nnls(design, target, maxiter=500)[0]
+    except RuntimeError:  # SciPy 1.13 can cycle where columns are alike
+        return lsq_linear(design, target, bounds=(0, np.inf), method="bvls").x
+
+
 def _solve(slopes: np.ndarray, targets: np.ndarray, drawn: np.ndarray) -> np.ndarray:
     """For each column of `targets`, the shares that come closest to it, in units of the noise among `drawn`."""
     scale = drawn.std(1) + 1e-3
@@ -45,7 +52,7 @@ def _solve(slopes: np.ndarray, targets: np.ndarray, drawn: np.ndarray) -> np.nda
     design = np.c_[whiten @ slopes, np.zeros(len(slopes))]
     heavy = 1e3 * (1 + np.abs(design).max())
     design = np.vstack([design, np.full(design.shape[1], heavy)])
-    shares = np.array([nnls(design, np.append(target, heavy), maxiter=500)[0] for target in (whiten @ targets).T])
+    shares = np.array([_nonnegative_fit(design, np.append(target, heavy)) for target in (whiten @ targets).T])
     return shares[:, :-1] / shares.sum(1, keepdims=True)
 
 

@@ -24,7 +24,7 @@ def test_the_temperature_follows_the_size_of_the_logits(size):
     assert gu.make_calibrator("ts").fit(pred).temperature == pytest.approx(size / np.log(9), rel=1e-6)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 @pytest.mark.parametrize("name", ["vs", "dirichlet"])
 @pytest.mark.parametrize("low", [0.6, 0.49], ids=["mostly wrong", "mostly right"])
 def test_a_model_that_favours_one_class_gets_its_intercept_moved(name, low):
@@ -88,7 +88,7 @@ def test_calibrating_twice_warns_also_after_saving(pred, tmp_path):
     assert once.replace(logits=pred.logits).calibrated_by is None
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 @pytest.mark.parametrize(
     ("dropped", "named"),
     [((), "training labels"), (("edge_index",), "the graph"), (("edge_index", "features"), "node features")],

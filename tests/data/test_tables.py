@@ -204,7 +204,8 @@ def test_what_is_written_reads_back(tmp_path_factory, ids, names, seed, suffix):
     pred.save(path) if suffix == "npz" else gu.write_csv(pred, path)
     back = gu.load_predictions(path)
     assert (back.node_ids.tolist(), back.class_names) == (ids, names)
-    assert all(torch.equal(getattr(back, name), getattr(pred, name)) for name in ("probs", "labels", "embedding"))
+    for name in ("probs", "labels", "embedding"):  # with older pandas, the last bit may differ
+        torch.testing.assert_close(getattr(back, name), getattr(pred, name), rtol=1e-14, atol=0)
     assert all(torch.equal(getattr(back.split, part), getattr(pred.split, part)) for part in ("train", "val", "test"))
 
 

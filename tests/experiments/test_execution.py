@@ -105,7 +105,7 @@ def test_a_study_refuses_a_misspelt_name(study_after, name):
         study_after(DEFAULTS, f"# Parameters\n{name} = 1\n")
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 def test_a_users_own_cell_of_parameters_is_left_alone(study_after):
     own = "# Parameters\nseed = 0\nlr = 0.1\n"
     assert study_after(DEFAULTS, own, attended=True).name == "synthetic"

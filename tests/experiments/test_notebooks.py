@@ -196,7 +196,8 @@ def test_a_notebook_runs_alone_on_a_bare_graph(path, graph, tmp_path, monkeypatc
             exec(cell.source, variables)
     plt.close("all")
     assert list(Path("output/bare").glob("figures/*.png")) or Path("output/bare/audit.html").exists()
-    assert all("not a result" in table.read_text() for table in Path("output/bare").glob("tables/*.csv"))
+    for table in Path("output/bare").glob("tables/*.csv"):
+        assert pd.read_csv(table, dtype=str)["dataset"].str.contains("not a result").all()
 
 
 @pytest.mark.long
