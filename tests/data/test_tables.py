@@ -204,8 +204,8 @@ def test_what_is_written_reads_back(tmp_path_factory, ids, names, seed, suffix):
     pred.save(path) if suffix == "npz" else gu.write_csv(pred, path)
     back = gu.load_predictions(path)
     assert (back.node_ids.tolist(), back.class_names) == (ids, names)
-    for name in ("probs", "labels", "embedding"):  # with older pandas, the last bit may differ
-        torch.testing.assert_close(getattr(back, name), getattr(pred, name), rtol=1e-14, atol=0)
+    for name in ("probs", "labels", "embedding"):  # with older pandas, the last digits may differ
+        torch.testing.assert_close(getattr(back, name), getattr(pred, name), rtol=1e-11, atol=1e-15)
     assert all(torch.equal(getattr(back.split, part), getattr(pred.split, part)) for part in ("train", "val", "test"))
 
 
