@@ -129,7 +129,8 @@ def test_metrics_agree_with_other_libraries(seed, classes, bins):
     theirs = multiclass_calibration_error(torch.tensor(probs), torch.tensor(labels), classes, bins)
     assert gu.ece(probs, labels, bins) == pytest.approx(float(theirs), abs=1e-5)
     assert gu.nll(probs, labels) == pytest.approx(log_loss(labels, probs, labels=range(classes)), rel=1e-3)
-    assert gu.brier(probs, labels) == pytest.approx(brier_score_loss(labels, probs, labels=range(classes)))
+    by_class = [brier_score_loss((labels == k).astype(int), probs[:, k], pos_label=1) for k in range(classes)]
+    assert gu.brier(probs, labels) == pytest.approx(sum(by_class))
 
 
 @given(st.integers(0, 10**6), st.permutations(range(4)))
