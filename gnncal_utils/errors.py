@@ -59,6 +59,13 @@ def check_positive(name: str, value: object) -> float:
     return number
 
 
+def check_share(name: str, value: object, example: str = "0.05 for 5 %") -> float:
+    share = check_number(name, value)
+    if not 0 < share < 1:
+        raise InputError(f"{name} must be a fraction between 0 and 1, such as {example}; got {value!r}")
+    return share
+
+
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
         raise InputError(f"{name} must be one of {', '.join(map(str, choices))}; got {value!r}")

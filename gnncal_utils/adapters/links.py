@@ -11,12 +11,13 @@ from scipy.special import logit
 from ..arrays import ArrayLike
 from ..base_rate import stated_rate, with_step
 from ..data.named_split import split_from
-from ..errors import CalibrationWarning, InputError, check_number
+from ..errors import CalibrationWarning, InputError, check_share
 from ..links import Links
 from ..predictions import Predictions, changed, check_predictions
 from ..split import Split
 
 MANY_ROWS = 20  # among so many logits, some lie outside [0, 1]
+EXAMPLE_RATE = "0.001 for one positive in 1,000"
 
 
 def _faults(pred: Predictions, links: Links) -> list[str]:
@@ -100,13 +101,6 @@ def from_links(
     return changed(pred, notes=[*faults, *pred.notes, *remarks])
 
 
-def _check_rate(name: str, value: object) -> float:
-    rate = check_number(name, value)
-    if not 0 < rate < 1:
-        raise InputError(f"{name} is a share of positives, above 0 and below 1, such as 0.001; got {value!r}")
-    return rate
-
-
 def _validation_rate(pred: Predictions, notes: list[str]) -> float:
     probs, labels = pred.scored("val")
     if len(labels.unique()) < 2:
@@ -148,10 +142,10 @@ def with_base_rate(pred: Predictions, rate: float, *, from_rate: float | None = 
     check_predictions(pred)
     if len(pred.class_names) != 2:
         raise InputError(f"a base rate is that of one class among two, but there are {len(pred.class_names)} classes")
-    rate = _check_rate("rate", rate)
+    rate = check_share("rate", rate, EXAMPLE_RATE)
     notes = list(pred.notes)
     if from_rate is None:
         from_rate = stated_rate(pred) or _validation_rate(pred, notes)
-    shift = logit(rate) - logit(_check_rate("from_rate", from_rate))
+    shift = logit(rate) - logit(check_share("from_rate", from_rate, EXAMPLE_RATE))
     logits = pred.logits + torch.tensor([0, shift], dtype=pred.logits.dtype)
     return changed(pred, logits=logits, notes=notes, calibrated_by=with_step(pred.calibrated_by, rate))

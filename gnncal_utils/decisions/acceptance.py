@@ -8,12 +8,12 @@ import pandas as pd
 from scipy.special import expit
 
 from .. import storage
-from ..errors import check_choice
+from ..errors import check_choice, check_share
 from ..predictions import Predictions
 from . import ladder
 from .estimate import View
 from .roles import Roles
-from .rule import Rule, by_part, check_share, percent
+from .rule import Rule, by_part, percent
 
 
 @dataclass(eq=False)

@@ -12,18 +12,11 @@ from torch import Tensor
 
 from .. import storage
 from ..calibrators.cautions import warn
-from ..errors import InputError, check_integer, check_number
+from ..errors import InputError, check_integer
 from ..metrics.regions import Regions
 from ..predictions import Predictions, check_predictions, indices
 from .estimate import Estimate, View
 from .roles import Roles, deal
-
-
-def check_share(name: str, value: object) -> float:
-    share = check_number(name, value)
-    if not 0 < share < 1:
-        raise InputError(f"{name} must be a fraction between 0 and 1, such as 0.05 for 5 %; got {value!r}")
-    return share
 
 
 def percent(share: float) -> str:

@@ -8,13 +8,13 @@ import pandas as pd
 
 from .. import storage
 from ..calibrators.cautions import match_classes, warn
-from ..errors import InputError, check_choice
+from ..errors import InputError, check_choice, check_share
 from ..predictions import Predictions
 from ..tools.streams import generator
 from . import conformal, lookalikes, scores
 from .estimate import NAME, View
 from .roles import Roles
-from .rule import Rule, by_part, check_share, percent
+from .rule import Rule, by_part, percent
 
 UNSEEN = -1  # the stratum of a group that the fit did not have
 STREAM = 81

@@ -38,10 +38,6 @@ def run_notebooks(datasets: Sequence[str], profile: str, out: Path, device: str)
     device_type = pick_device(device).type
     if len({dataset_name(dataset) for dataset in datasets}) < len(datasets):
         raise InputError("two data sets have the same name, so they would share an output folder")
-    for dataset in datasets:  # a bad graph is an error now, not after the first data set's run
-        graph = load_graph(dataset)
-        with storage.naming(dataset):
-            kfold_split(graph)
     if not datasets:
         try:
             datasets = [load_graph("cora", timeout=CORA_TIMEOUT).name]
@@ -51,12 +47,16 @@ def run_notebooks(datasets: Sequence[str], profile: str, out: Path, device: str)
             datasets = ["synthetic"]
     splits = {}
     aside = {}
-    for dataset in datasets:
+    announcements = []
+    for dataset in datasets:  # a bad graph is an error now, not after the first data set's run
         graph = load_graph(dataset)
+        with storage.naming(dataset):
+            kfold_split(graph)
         splits[dataset] = split_remark(graph)
         aside[dataset] = side_lane(notebook_files(), graph.num_edges, device_type)
-        yield from _announcement(graph, profile, device, aside[dataset])
+        announcements += _announcement(graph, profile, device, aside[dataset])
     graph = None  # each notebook loads its own
+    yield from announcements
     for dataset in datasets:
         folder = out / dataset_name(dataset)
         parameters = {"dataset": dataset, "profile": profile, "device": device, "output_dir": str(folder)}
