@@ -1,4 +1,4 @@
-"""How many runs stand behind the docs, against the number that `make reproduce` makes."""
+"""How many runs stand behind the docs, against the number that their tables call for."""
 
 import pandas as pd
 
@@ -21,7 +21,7 @@ def _column(name: str) -> dict[str, str]:
 
     column = {
         "Hsu's tables (GCN, GAT)": both("hsu", 75 if name in SMALL else 15, "gats"),
-        "`auto` on those runs": both("hsu", 15, "auto"),
+        "Our calibrators on those runs": both("hsu", 5, "auto"),
         "Factor tests": both("factors", 5),
         "Local test after TS": both("local", 5),
         "Appendices D to H": both("appendix", 5),

@@ -66,7 +66,7 @@ def _hsu_cells() -> str:
         f"**Hsu's tables mostly reproduce.** {written['near'].sum()} of {len(written)} cells on seven graphs lie "
         f"within two published standard deviations ({span(written['runs'])} runs a cell), and {inferred.sum()} "
         "with a GAT setting that we inferred from those same numbers. That count tests the backbones, and temperature "
-        "scaling in every calibrator's place would pass as well. GATS's lead in ECE over its three closest rivals is "
+        "scaling in every calibrator's place would pass as well. GATS's lead in ECE over its four closest rivals is "
         "about a tenth of a point, at the edge of what seven graphs can show."
     )
 

@@ -172,6 +172,8 @@ def test_the_committed_results_continue_on_a_gpu(folder, tmp_path, with_a_gpu, m
     out, cora = shutil.copytree(ROOT / "results", tmp_path / "results"), folder("GNNCAL_DATA") / "cora.npz"
     assert sweep(out, cora, protocol="ferrini", profile="paper") == []
     assert sweep(out, cora, profile="paper", runs=75, calibrators=["ts", "gats"]) == []
+    pubmed = folder("GNNCAL_DATA") / "pubmed.npz"  # so large that only its first five runs have local metrics
+    assert sweep(out, pubmed, profile="paper", runs=15, backbones=["gat"], calibrators=["ts", "gats"]) == []
     assert files(out) == files(ROOT / "results")
 
 
