@@ -15,6 +15,7 @@ from ..sparse import pick_device
 from ..training.config import TrainConfig
 from ..training.task import Run
 from ..training.trainer import trained
+from .drift import check_same_model
 from .ledger import Ledger, Origin
 from .measures import Rows
 from .plan import Job, described
@@ -131,13 +132,21 @@ class Runner:
             return replace(job, device="cuda")
         return job
 
+    def _pairs_up(self, job: Job, table: str, stored: pd.DataFrame) -> bool:
+        """Whether the job's run in the store is the model of its `stored` rows. If not, that is a failure."""
+        rows = stored[stored["run"] == self._key(job)]
+        if rows.empty or (run := load_run(self._key(job))) is None:
+            return True
+        outcome = attempt(partial(check_same_model, run.predictions(self.graph, job.split), rows))
+        return self._succeeded(outcome, f"runs/{table}.csv, seed {job.seed}")
+
     def _measured(self, jobs: Sequence[Job]) -> Iterator[Rows]:
-        """The rows of each job, as it ends."""
+        """The rows of each job, as it ends. The store holds their runs."""
 
         def prepare(job: Job) -> Call:
             return partial(_measure, job=job, run=load_run(self._key(job)), device=self.device)
 
-        for job, results in self._each(self._store([job for job in jobs if job.measures]), prepare, "measuring"):
+        for job, results in self._each(jobs, prepare, "measuring"):
             common = {"run": self._key(job), "dataset": self.name, "backbone": job.config.backbone, "seed": job.seed}
             yield [
                 {"slot": job.slot(measure), **common, **measure.labels, **row}
@@ -150,11 +159,14 @@ class Runner:
         """The rows of every measure of every job. Those in the ledger's `table` are not computed again."""
         if self.ledger is None:
             self._models.clear()
+            jobs = self._store([job for job in jobs if job.measures])
             return pd.DataFrame([row for rows in self._measured(jobs) for row in rows])
         table = f"{table}-{self.name}"
         origin = self._origin(jobs)
         stored = self.ledger.checked(table, origin)
-        for rows in self._measured([self._remainder(job, stored) for job in jobs]):
+        remainders = [self._remainder(job, stored) for job in jobs]
+        jobs = self._store([job for job in remainders if job.measures])
+        for rows in self._measured([job for job in jobs if self._pairs_up(job, table, stored)]):
             if rows:
                 self.ledger.add(table, pd.DataFrame(rows), origin)
         stored = self.ledger.checked(table, origin)

@@ -1,6 +1,7 @@
 """A sweep folder never mixes graphs or options, and never replaces a row."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -14,7 +15,7 @@ from gnncal_utils.experiments import sweep as sweeps
 from gnncal_utils.experiments.ledger import Ledger, Origin
 from gnncal_utils.experiments.profiles import PROFILES
 from gnncal_utils.experiments.summary import summarise
-from gnncal_utils.training.trainer import Trainer
+from gnncal_utils.training.trainer import Trainer, trained
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests/stored/sweep_v1"  # both protocols on tiny.npz, as format version 1 wrote them
@@ -165,6 +166,34 @@ def test_a_gpu_measures_what_is_missing_on_the_backbone_of_the_other_rows(old, w
     monkeypatch.setattr(runner, "_measure", lambda arrays, job, run, device: measure(arrays, job, run, "cpu"))
     assert sweep(old, calibrators=["vs"]) == []
     assert rows(old).groupby("seed")["run"].agg(["size", "nunique"]).to_numpy().tolist() == [[4, 1], [4, 1]]
+
+
+@pytest.mark.parametrize("remedy", ["the first store", "deleted rows"])
+def test_a_backbone_that_comes_out_otherwise_gets_no_rows(remedy, tmp_path, monkeypatch):
+    out, table = tmp_path / "out", tmp_path / "out/runs/hsu-gcn-tiny.csv"
+    monkeypatch.setenv("GNNCAL_CACHE", str(tmp_path / "first"))
+    assert sweep(out) == []
+    before = rows(out)
+
+    def on_another_cpu(graph, split, config, seed, device):
+        """Seed 0 differs in its last digits, and seed 1 is another model."""
+        run = trained(graph, split, config, seed, device)
+        return replace(run, logits=run.logits * (1.000001, 1.5)[seed])
+
+    monkeypatch.setattr(runner, "trained", on_another_cpu)
+    monkeypatch.setenv("GNNCAL_CACHE", str(tmp_path / "second"))
+    (failure,) = sweep(out, calibrators=["ts", "vs"])
+    assert "hsu-gcn-tiny.csv, seed 1" in failure
+    assert f"{before.loc['uncalibrated/published/01', 'nll']:.4f} there" in failure
+    assert set(rows(out).index) - set(before.index) == {"vs/published/00"}
+    pd.testing.assert_frame_equal(rows(out).loc[before.index], before)
+
+    if remedy == "the first store":
+        monkeypatch.setenv("GNNCAL_CACHE", str(tmp_path / "first"))
+    else:
+        rows(out).query("seed != 1").to_csv(table)
+    assert sweep(out, calibrators=["ts", "vs"]) == []
+    assert len(rows(out)) == 2 * 4
 
 
 def test_the_committed_results_continue_on_a_gpu(folder, tmp_path, with_a_gpu, monkeypatch):
