@@ -15,7 +15,7 @@ dependencies:
   - joblib>=1.2
   - jupyterlab
   - lazy-loader>=0.1
-  - matplotlib-base>=3.8.4
+  - matplotlib-base>=3.9
   - nbclient>=0.7
   - nbformat>=5.2
   - numpy>=2.0
