@@ -118,6 +118,7 @@ def test_the_set_up_is_no_part_of_an_epoch(monkeypatch):
 def test_a_run_says_what_to_expect_before_it_starts(graph, monkeypatch):
     monkeypatch.setattr(profiles, "MANY_EDGES", 1000)
     monkeypatch.setattr(job, "execute_all", None)
+    monkeypatch.setattr(cost, "_epoch_seconds", lambda run: 0.1)  # a fast machine would have nothing to announce
     gu.save_graph(graph.clone().update({"notes": ["A guess."]}), "mine.npz")
     texts = list(itertools.islice(job.run_notebooks(["mine.npz"], "quick", Path("out"), "cpu"), 3))
     assert texts[0] == "mine: A guess."
