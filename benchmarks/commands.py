@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import gnncal_utils as gu
-from gnncal_utils.storage import cache_folder
+from gnncal_utils.core.storage import cache_folder
 
 from .timing import Row, row, seconds
 

@@ -5,7 +5,7 @@ Names load on first use, so that importing the package does not import PyTorch. 
 
 import lazy_loader
 
-from . import threads
+from .core import threads
 
 threads.let_idle_threads_sleep()
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 
 import gnncal_utils as gu
-from gnncal_utils import storage
+from gnncal_utils.core import storage
 from gnncal_utils.experiments import hsu_config, stored_train, tuned_options
 from gnncal_utils.experiments.hsu import SPLITS
 

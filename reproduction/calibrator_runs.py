@@ -17,7 +17,7 @@ import pandas as pd
 import torch
 
 import gnncal_utils as gu
-from gnncal_utils import storage
+from gnncal_utils.core import storage
 from gnncal_utils.experiments import hsu_config, stored_train, tuned_options
 
 from .rivals import calibrated, correct_and_smooth, logistic_stack, retrained

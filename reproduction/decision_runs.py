@@ -19,7 +19,7 @@ from scipy.stats import binom
 from torch_geometric.nn.models import GCN
 
 import gnncal_utils as gu
-from gnncal_utils import storage
+from gnncal_utils.core import storage
 from gnncal_utils.decisions import conformal, ladder, scores
 from gnncal_utils.decisions.estimate import Estimate, View
 from gnncal_utils.experiments import hsu_config, stored_train

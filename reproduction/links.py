@@ -9,8 +9,8 @@ import scipy.sparse as sp
 from scipy.special import ndtri
 
 import gnncal_utils as gu
-from gnncal_utils import storage
-from gnncal_utils.graph import adjacency, propagation
+from gnncal_utils.core import storage
+from gnncal_utils.core.graph import adjacency, propagation
 from gnncal_utils.metrics.checks import Checker
 
 from .sources import ROOT, markdown

@@ -12,7 +12,7 @@ from scipy.stats import norm
 from sklearn.cluster import KMeans
 
 import gnncal_utils as gu
-from gnncal_utils import storage
+from gnncal_utils.core import storage
 from gnncal_utils.metrics.checks import BUDGET, Checker
 
 from .sources import ROOT, markdown

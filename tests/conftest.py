@@ -1,6 +1,7 @@
 """Shared fixtures. No test reaches the network."""
 
 import os
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from hypothesis import settings
 
 import gnncal_utils as gu
-from gnncal_utils.data.synthetic import synthetic_graph
+from gnncal_utils.datasets.synthetic import synthetic_graph
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -72,3 +73,16 @@ def draw_labels():
         return (logits / temperature + torch.from_numpy(noise)).argmax(1)
 
     return drawn
+
+
+@pytest.fixture(scope="session")
+def warns():
+    """`with warns("code"):` expects a warning of the package that has this code."""
+
+    @contextmanager
+    def expecting(code, category=gu.CalibrationWarning):
+        with pytest.warns(category) as caught:
+            yield caught
+        assert code in [getattr(warning.message, "code", None) for warning in caught]
+
+    return expecting

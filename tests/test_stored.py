@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import gnncal_utils as gu
-from gnncal_utils.storage import FORMAT_VERSION
+from gnncal_utils.core.storage import FORMAT_VERSION
 from gnncal_utils.training import trainer
 
 pytestmark = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..data.named_split import split_names
-from ..errors import InputError
+from ..core.errors import InputError
+from ..core.named_split import split_names
 from .call import Argument, Call, given_argument
 from .inputs import Inputs
 from .signature import GRAPH_ROLES, PER_EDGE_ROLES, VARIABLE, parameters_of, role_of, texts_in_forward

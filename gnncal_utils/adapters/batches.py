@@ -11,7 +11,7 @@ from torch.utils.data import BatchSampler, DataLoader, IterableDataset, RandomSa
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.loader import NodeLoader
 
-from ..errors import InputError
+from ..core.errors import InputError
 from .hetero import HeteroGraphs, HeteroInputs
 from .inputs import Inputs
 

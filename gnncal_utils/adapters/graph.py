@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..arrays import as_edges, as_features, as_tensor
-from ..data.named_split import PART_OF_WORD, split_from, split_names, words_of
-from ..errors import InputError
-from ..graph import adjacency
-from ..split import Split, sized
+from ..core.arrays import as_edges, as_features, as_tensor
+from ..core.errors import InputError
+from ..core.graph import adjacency
+from ..core.named_split import PART_OF_WORD, split_from, split_names, words_of
+from ..core.split import Split, sized
 from .call import Call
 from .hetero import HeteroInputs
 from .inputs import Inputs, is_sparse

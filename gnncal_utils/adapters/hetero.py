@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Dataset, HeteroData
 
-from ..errors import InputError
+from ..core.errors import InputError
 from .inputs import BOOKKEEPING, Inputs
 from .outputs import members_of
 from .signature import GRAPH_ROLES, role_of

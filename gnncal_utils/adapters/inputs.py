@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from torch_geometric.data import Dataset
 
-from ..arrays import UNLABELLED, as_tensor
-from ..data.named_split import attributes
-from ..errors import InputError
+from ..core.arrays import UNLABELLED, as_tensor
+from ..core.errors import InputError
+from ..core.named_split import attributes
 from .signature import GRAPH_ROLES, NAMES, PER_EDGE_ROLES, role_of
 
 BOOKKEEPING = ("n_id", "e_id", "input_id", "batch", "ptr")  # what PyG's loaders add to a batch

@@ -8,13 +8,14 @@ import pandas as pd
 import torch
 from scipy.special import logit
 
-from ..arrays import ArrayLike
-from ..base_rate import stated_rate, with_step
-from ..data.named_split import split_from
-from ..errors import CalibrationWarning, InputError, check_share
-from ..links import Links
-from ..predictions import Predictions, changed, check_predictions
-from ..split import Split
+from ..core.arrays import ArrayLike
+from ..core.base_rate import stated_rate, with_step
+from ..core.errors import InputError, check_share
+from ..core.links import Links
+from ..core.named_split import split_from
+from ..core.notes import CalibrationWarning
+from ..core.predictions import Predictions, changed, check_predictions
+from ..core.split import Split
 
 MANY_ROWS = 20  # among so many logits, some lie outside [0, 1]
 EXAMPLE_RATE = "0.001 for one positive in 1,000"

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..arrays import ArrayLike
-from ..errors import InputError, check_integer
-from ..predictions import Predictions
-from ..split import Split
+from ..core.arrays import ArrayLike
+from ..core.errors import InputError, check_integer
+from ..core.predictions import Predictions
+from ..core.split import Split
 from .batches import BatchInputs, in_order, with_seeds
 from .graph import find_split
 from .inputs import Inputs

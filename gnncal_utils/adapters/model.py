@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import nn
 
-from ..arrays import ArrayLike
-from ..errors import InputError
-from ..predictions import Predictions
-from ..split import Split
+from ..core.arrays import ArrayLike
+from ..core.errors import InputError
+from ..core.predictions import Predictions
+from ..core.split import Split
 from .call import describe
 from .graph import find_edges, find_features, find_split
 from .hetero import HeteroInputs, inputs_of

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..data.named_split import attributes
-from ..errors import InputError
+from ..core.errors import InputError
+from ..core.named_split import attributes
 
 SCORE_NAMES = ("logits", "logit", "log_probs", "probs")
 MASKED = -1e4  # a logit at or below this rules its class out, as -inf and -1e9 do

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..errors import InputError
+from ..core.errors import InputError
 from .arguments import ONE_GRAPH
 from .batches import KINDS, BatchInputs
 from .call import Argument, Call, describe, given_call

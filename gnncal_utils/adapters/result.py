@@ -9,8 +9,9 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from ..errors import CalibrationWarning, InputError, check_choice
-from ..predictions import Predictions, changed
+from ..core.errors import InputError, check_choice
+from ..core.notes import CalibrationWarning
+from ..core.predictions import Predictions, changed
 from .inputs import Inputs
 from .outputs import spare_columns, unmasked
 from .scoring import Scorer

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..errors import InputError
+from ..core.errors import InputError
 from .arguments import HINT, Planner
 from .call import Call, describe, given_call
 from .inputs import Inputs

@@ -11,10 +11,10 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.nn import MessagePassing
 
-from ..arrays import as_indices, as_tensor
-from ..data.named_split import split_from
-from ..errors import InputError
-from ..split import ALL_PARTS, Split
+from ..core.arrays import as_indices, as_tensor
+from ..core.errors import InputError
+from ..core.named_split import split_from
+from ..core.split import ALL_PARTS, Split
 from .batches import BatchInputs
 from .graph import find_edges, find_features
 from .hetero import inputs_of

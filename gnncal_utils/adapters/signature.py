@@ -7,7 +7,7 @@ import torch
 import torch_geometric.nn
 from torch import nn
 
-from ..data.named_split import words_of
+from ..core.named_split import words_of
 
 # The usual names of each kind of input. Where `data` has several of one kind, the first is taken.
 NAMES = {

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..data.named_split import split_names
-from ..errors import InputError
-from ..split import ALL_PARTS, Split
+from ..core.errors import InputError
+from ..core.named_split import split_names
+from ..core.split import ALL_PARTS, Split
 from .batches import BatchInputs
 from .graph import find_edges
 from .passes import Passes, Piece, dense_features, joined, joined_labels, labels_in

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .. import __version__
-from ..errors import CalibrationWarning
-from ..predictions import Predictions
+from ..core.notes import CalibrationWarning
+from ..core.predictions import Predictions
 from .nodes import Nodes
 from .report import Report
 from .sections import SECTIONS

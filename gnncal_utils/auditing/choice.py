@@ -17,8 +17,8 @@ from ..calibrators.inputs import Inputs, usual_lead
 from ..calibrators.labelled import FOLDS, Labelled
 from ..calibrators.registry import make_calibrator
 from ..calibrators.temperature import fit_temperature, fit_with_intercepts
+from ..core.predictions import Predictions
 from ..metrics.classes import class_test
-from ..predictions import Predictions
 
 CLEAR_GAIN = 2  # standard errors; changing a user's predictions needs more evidence than keeping them
 LEVEL = 0.05

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.row_kinds import ENDS
+from ..core.predictions import Predictions, indices
+from ..core.randomness import generator
+from ..core.split import ALL_PARTS
+from ..files.row_kinds import ENDS
 from ..metrics.bias import local_bias
-from ..predictions import Predictions, indices
-from ..split import ALL_PARTS
-from ..tools.streams import generator
 from .results import Results
 from .subject import Subject
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import storage
-from ..errors import InputError
+from ..core import storage
+from ..core.errors import InputError
 from .nodes import Nodes
 from .results import Results
 from .sections import SECTIONS

@@ -2,13 +2,12 @@
 
 from functools import cached_property
 
-from ..arrays import UNLABELLED
-from ..context import NOUNS
-from ..errors import InputError, check_integer, check_number
+from ..core.arrays import UNLABELLED
+from ..core.errors import InputError, check_integer, check_number
+from ..core.predictions import NOUNS, Predictions, changed, check_predictions
+from ..core.sparse import pick_device
+from ..core.split import Split
 from ..metrics.checks import Checker, Checks, run_checks
-from ..predictions import Predictions, changed, check_predictions
-from ..sparse import pick_device
-from ..split import Split
 
 
 def with_test_nodes(pred: Predictions) -> Predictions:

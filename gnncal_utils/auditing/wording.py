@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from ..context import NOUNS
+from ..core.predictions import NOUNS
 from .results import Results
 
 MOST_CHARACTERS = 60

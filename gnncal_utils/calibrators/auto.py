@@ -12,11 +12,11 @@ from torch import Tensor
 from .base import Calibrator, State
 from .cautions import in_words
 from .consensus.calibrator import Consensus
-from .grouped import RatioBinned
 from .inputs import Inputs
 from .labelled import Labelled
 from .nesting import prefixed, within
-from .scaling import EnsembleScaling, TemperatureScaling
+from .published.grouped import RatioBinned
+from .published.scaling import EnsembleScaling, TemperatureScaling
 from .support import SupportTemperature
 from .temperature import obstacle
 

@@ -9,12 +9,13 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from .. import storage
-from ..arrays import UNLABELLED, ArrayLike
-from ..errors import InputError
-from ..predictions import Predictions, changed, check_predictions, graph_of
-from ..sparse import compact, pick_device
-from .cautions import check_inputs, in_words, match_classes, match_features, warn, warn_if_worse, warn_of_absent_classes
+from ..core import storage
+from ..core.arrays import UNLABELLED, ArrayLike
+from ..core.errors import InputError
+from ..core.notes import warn
+from ..core.predictions import Predictions, changed, check_predictions, graph_of
+from ..core.sparse import compact, pick_device
+from .cautions import check_inputs, in_words, match_classes, match_features, warn_if_worse, warn_of_absent_classes
 from .hooks import call_apply, call_learn
 from .inputs import OPTIONAL, Inputs, needed, offered, usual_lead
 from .labelled import Labelled

@@ -1,32 +1,19 @@
 """What a user is told about a fit, and about data that differs from the data of the fit."""
 
-import inspect
-import warnings
 from collections.abc import Collection, Mapping
-from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..arrays import TINY
-from ..errors import CalibrationWarning, InputError
+from ..core.arrays import TINY
+from ..core.errors import InputError
+from ..core.notes import warn
 from .inputs import OPTIONAL, Inputs
 from .labelled import Labelled
 
-PACKAGE = str(Path(__file__).parents[1])
 NLL_TOLERANCE = 1e-4  # a smaller rise is rounding
-
-
-def warn(message: str, kind: type[CalibrationWarning] = CalibrationWarning) -> None:
-    """A warning that points at the first caller outside the package."""
-    frame = inspect.currentframe()
-    level = 1
-    while frame is not None and frame.f_code.co_filename.startswith(PACKAGE):
-        frame = frame.f_back
-        level += 1
-    warnings.warn(message, kind, stacklevel=level)
 
 
 def in_words(names: Collection[str]) -> str:

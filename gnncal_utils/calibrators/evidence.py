@@ -13,8 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..graph import degrees, neighbour_mean, propagation
-from ..sparse import Operator
+from ..core.graph import degrees, neighbour_mean, propagation
+from ..core.sparse import Operator
 from .base import State
 from .feature_evidence import centroid_similarity, learn_classifiers, linear_opinion, recognised_folds, unit_rows
 from .inputs import Inputs

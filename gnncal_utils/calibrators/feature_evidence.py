@@ -11,8 +11,8 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from ..sparse import Operator
-from ..tools.features import Matrix, divide_rows
+from ..core.gcn import Matrix, divide_rows
+from ..core.sparse import Operator
 from .base import State
 
 FOLDS = 4  # of the ridge regression

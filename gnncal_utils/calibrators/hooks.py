@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import UNLABELLED, as_tensor
-from ..errors import InputError
-from ..graph import edge_list
-from ..predictions import Predictions, changed
-from ..sparse import pick_device
-from ..split import Split
-from ..tools.streams import seeded
+from ..core.arrays import UNLABELLED, as_tensor
+from ..core.errors import InputError
+from ..core.graph import edge_list
+from ..core.predictions import Predictions, changed
+from ..core.randomness import seeded
+from ..core.sparse import pick_device
+from ..core.split import Split
 from .inputs import NOBODY, Inputs
 from .labelled import Labelled
 

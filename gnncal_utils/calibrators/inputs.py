@@ -9,9 +9,9 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from ..predictions import Predictions
-from ..sparse import compact
-from ..tools.features import Matrix
+from ..core.gcn import Matrix
+from ..core.predictions import Predictions
+from ..core.sparse import compact
 from .labelled import Labelled
 
 # The optional inputs, each with its name in a message and the way to give it.

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from ..predictions import Predictions, indices
-from ..tools.streams import generator
+from ..core.predictions import Predictions, indices
+from ..core.randomness import generator
 
 FOLDS = 5
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import field, fields, is_dataclass
 from typing import Any
 
-from ..errors import check_choice, check_integer, check_number, check_positive
+from ..core.errors import check_choice, check_integer, check_number, check_positive
 
 
 def _option(default: Any, check: Callable[[str, Any], object]) -> Any:

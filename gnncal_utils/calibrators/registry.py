@@ -4,26 +4,25 @@ from dataclasses import fields
 from types import MappingProxyType
 from typing import Any, TypeVar
 
-from .. import storage
-from ..arrays import as_tensor
-from ..errors import InputError, check_choice
-from ..tools.naming import check_name
+from ..core import storage
+from ..core.arrays import as_tensor
+from ..core.errors import InputError, check_choice, check_name
 from .auto import Auto
 from .base import Calibrator, Record
-from .cagcn import CaGCN
 from .consensus.calibrator import Consensus, FreeConsensus
-from .curves import Isotonic, Spline
-from .gats import GATS
-from .gets import GETS
-from .grouped import RatioBinned, SimiMailbox
-from .linear import Dirichlet, VectorScaling
-from .lore import LoRe
-from .order_invariant import OrderInvariant
-from .scaling import EnsembleScaling, TemperatureScaling
+from .published.cagcn import CaGCN
+from .published.curves import Isotonic, Spline
+from .published.gats import GATS
+from .published.gets import GETS
+from .published.grouped import RatioBinned, SimiMailbox
+from .published.linear import Dirichlet, VectorScaling
+from .published.lore import LoRe
+from .published.order_invariant import OrderInvariant
+from .published.scaling import EnsembleScaling, TemperatureScaling
+from .published.wats import WATS
 from .subclasses import check_constructor, make_dataclass, restored
 from .support import SupportStack, SupportTemperature
 from .upgrade import upgrade
-from .wats import WATS
 
 _KINDS: tuple[type[Calibrator], ...] = (
     TemperatureScaling,

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ShiftWarning
-from ..predictions import Predictions
-from .cautions import match_classes, warn
+from ..core.notes import ShiftWarning, warn
+from ..core.predictions import Predictions
+from .cautions import match_classes
 
 Profile = dict[str, Any]  # what a set of rows is like; see `_profile`
 Summary = dict[str, Any]  # the class names, and the profiles that count as usual

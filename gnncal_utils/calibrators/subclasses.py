@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from ..errors import InputError, check_choice
-from ..tools.fingerprint import fingerprint
+from ..core.errors import InputError, check_choice
+from ..core.fingerprint import fingerprint
 from .inputs import OPTIONAL
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 """Calibrators that were saved in format version 1. They keep no record of their data, and no statistics of it."""
 
+from ..core.notes import warn
 from .base import Calibrator, Record
-from .cautions import warn
 from .evidence import Evidence, gather_evidence, learn_evidence
 from .feature_evidence import deal_folds
 from .inputs import Inputs

@@ -37,8 +37,8 @@ def _apply(rules: dict[str, Any], view: Any, pred: "gu.Predictions") -> tuple[di
     """The new columns, and a line on each rule. Labelled test rows only add to that line."""
     import numpy as np
 
-    from ..data.decided_files import set_texts
     from ..decisions.rule import percent
+    from ..files.decided_files import set_texts
 
     predicted = pred.probs.argmax(1).numpy()
     labels = pred.labels.numpy()
@@ -89,13 +89,13 @@ def decide(
     The calib rows, or else the val rows, set the thresholds. Without --coverage, --error and --load, it takes
     --coverage 0.9 and --error 0.05.
     """
-    from ..data import prediction_files
-    from ..data.decided_files import write_decided
-    from ..data.table_columns import Choices
-    from ..data.table_output import TABLE_SUFFIXES
+    from ..core.storage import naming
     from ..decisions.loading import load_together
     from ..decisions.rule import fit_together, save_together
-    from ..storage import naming
+    from ..files import prediction_files
+    from ..files.decided_files import write_decided
+    from ..files.table_columns import Choices
+    from ..files.table_output import TABLE_SUFFIXES
 
     with plain_errors() as warned:
         _check_outputs([file, edges, features, load], [out, save])

@@ -24,7 +24,7 @@ Seed = Annotated[int, Option(help="Seed of every random choice.")]
 
 def _check_outputs(inputs: list[Path | None], outputs: list[Path | None]) -> None:
     """Each output can be written, and is no input and no other output."""
-    from ..storage import check_writable
+    from ..core.storage import check_writable
 
     taken = [path for path in inputs if path]
     for output in filter(None, outputs):
@@ -63,10 +63,10 @@ def audit(
     device: Device = "auto",
 ) -> None:
     """Say whether saved predictions are calibrated, where not, and what would help."""
-    from ..data import prediction_files
-    from ..data.table_columns import Choices
-    from ..data.table_output import TABLE_SUFFIXES, frame_columns, write_table
-    from ..storage import naming
+    from ..core.storage import naming
+    from ..files import prediction_files
+    from ..files.table_columns import Choices
+    from ..files.table_output import TABLE_SUFFIXES, frame_columns, write_table
 
     with plain_errors():
         _check_outputs([file, edges, features, against], [html, nodes])
@@ -102,11 +102,11 @@ def calibrate(
     device: Device = "auto",
 ) -> None:
     """Fit a calibrator on the validation nodes, and write calibrated predictions for all rows."""
-    from ..data import prediction_files
-    from ..data.calibrated_files import write_calibrated
-    from ..data.table_columns import Choices
-    from ..data.table_output import TABLE_SUFFIXES
-    from ..storage import naming
+    from ..core.storage import naming
+    from ..files import prediction_files
+    from ..files.calibrated_files import write_calibrated
+    from ..files.table_columns import Choices
+    from ..files.table_output import TABLE_SUFFIXES
 
     with plain_errors() as warned:
         _check_outputs([file, edges, features, load], [out, save])

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from .. import storage
-from ..errors import check_choice, check_share
-from ..predictions import Predictions
+from ..core import storage
+from ..core.errors import check_choice, check_share
+from ..core.predictions import Predictions
 from . import ladder
 from .estimate import View
 from .roles import Roles

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import storage
-from ..arrays import UNLABELLED, as_tensor
 from ..calibrators.base import Record
-from ..calibrators.cautions import match_classes, warn
+from ..calibrators.cautions import match_classes
 from ..calibrators.consensus.calibrator import FreeConsensus
 from ..calibrators.inputs import Inputs, usual_lead
 from ..calibrators.shift import Summary, summarise, warn_if_moved
-from ..errors import CalibrationWarning, InputError
-from ..predictions import Predictions, changed
-from ..split import Split
+from ..core import storage
+from ..core.arrays import UNLABELLED, as_tensor
+from ..core.errors import InputError
+from ..core.notes import CalibrationWarning, warn
+from ..core.predictions import Predictions, changed
+from ..core.split import Split
 
 NAME = "the rule"  # in messages
 LEAST = 1e-300  # probability, so that log-odds are finite

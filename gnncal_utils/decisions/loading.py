@@ -1,7 +1,7 @@
 """Reading saved rules."""
 
-from .. import storage
-from ..errors import InputError, check_choice
+from ..core import storage
+from ..core.errors import InputError, check_choice
 from .acceptance import Acceptance
 from .estimate import Estimate
 from .rule import Rule

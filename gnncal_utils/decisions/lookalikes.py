@@ -8,12 +8,12 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from .. import storage
 from ..calibrators.cautions import check_inputs, match_features
 from ..calibrators.inputs import OPTIONAL, needed, offered
-from ..errors import InputError
-from ..predictions import Predictions
-from ..sparse import Operator, compact
+from ..core import storage
+from ..core.errors import InputError
+from ..core.predictions import Predictions
+from ..core.sparse import Operator, compact
 
 NEAREST = 20
 MOST_NODES = 50_000  # every node is compared with every other

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from ..arrays import ArrayLike, as_tensor, refuse_rows
-from ..errors import InputError
-from ..predictions import Predictions, check_predictions, indices
+from ..core.arrays import ArrayLike, as_tensor, refuse_rows
+from ..core.errors import InputError
+from ..core.predictions import Predictions, check_predictions, indices
 
 
 def risk_coverage(pred: Predictions, chance: ArrayLike = None, *, part: str = "test") -> pd.DataFrame:

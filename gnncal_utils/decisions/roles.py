@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..calibrators.cautions import warn
 from ..calibrators.labelled import Labelled
-from ..errors import InputError
-from ..predictions import Predictions
-from ..tools.streams import generator
+from ..core.errors import InputError
+from ..core.notes import warn
+from ..core.predictions import Predictions
+from ..core.randomness import generator
 
 LEAST_TO_DIVIDE = 100  # validation labels; an estimate learns too little from half of fewer
 STREAM = 80

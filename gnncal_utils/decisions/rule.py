@@ -10,11 +10,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .. import storage
-from ..calibrators.cautions import warn
-from ..errors import InputError, check_integer
+from ..core import storage
+from ..core.errors import InputError, check_integer
+from ..core.notes import warn
+from ..core.predictions import Predictions, check_predictions, indices
 from ..metrics.regions import Regions
-from ..predictions import Predictions, check_predictions, indices
 from .estimate import Estimate, View
 from .roles import Roles, deal
 

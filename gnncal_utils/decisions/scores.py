@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .. import storage
 from ..calibrators.feature_evidence import fingerprints
-from ..graph import degrees, neighbour_mean
-from ..predictions import graph_of
+from ..core import storage
+from ..core.graph import degrees, neighbour_mean
+from ..core.predictions import graph_of
 from . import lookalikes
 from .estimate import LEAST, View
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from .. import storage
-from ..calibrators.cautions import match_classes, warn
-from ..errors import InputError, check_choice, check_share
-from ..predictions import Predictions
-from ..tools.streams import generator
+from ..calibrators.cautions import match_classes
+from ..core import storage
+from ..core.errors import InputError, check_choice, check_share
+from ..core.notes import warn
+from ..core.predictions import Predictions
+from ..core.randomness import generator
 from . import conformal, lookalikes, scores
 from .estimate import NAME, View
 from .roles import Roles

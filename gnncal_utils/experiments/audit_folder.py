@@ -4,9 +4,9 @@ import hashlib
 import re
 from pathlib import Path
 
-from .. import storage
-from ..predictions import Predictions
-from ..split import parts_of
+from ..core import storage
+from ..core.predictions import Predictions
+from ..core.split import parts_of
 
 RECORD = "audit-source.txt"
 RESULTS = ("audit.html", "calibrated.npz", "calibrator.npz")

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any
 
-from ..errors import InputError
+from ..core.errors import InputError
 
 PATIENCE = 15  # seconds that the scheduler may take to answer
 

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from ..calibrators.registry import make_calibrator
-from ..data.splits import kfold_split, public_split
-from ..split import Split
+from ..core.split import Split
+from ..datasets.splits import kfold_split, public_split
 from ..training.config import TrainConfig
 from ..training.trainer import train
 from .ferrini import STAGES, effective

@@ -5,9 +5,9 @@ CPUs round differently, and training magnifies the difference. So one seed can g
 
 import pandas as pd
 
-from ..errors import InputError
+from ..core.errors import InputError
+from ..core.predictions import Predictions
 from ..metrics.scores import nll
-from ..predictions import Predictions
 
 TOLERANCE = 1e-4  # of the test NLL: the last digit that the tables print
 

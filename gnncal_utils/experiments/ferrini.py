@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from ..data.splits import public_split
-from ..errors import InputError
+from ..core.errors import InputError
+from ..datasets.splits import public_split
 from ..training.config import TrainConfig
 from .local_tables import check_reading, local_scores
 from .measures import FERRINI_BINS, grid_scores, scores

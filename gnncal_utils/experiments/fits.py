@@ -11,8 +11,8 @@ from typing import Any
 
 from ..calibrators.base import Calibrator
 from ..calibrators.registry import make_calibrator
-from ..errors import CalibrationWarning
-from ..predictions import Predictions
+from ..core.notes import CalibrationWarning
+from ..core.predictions import Predictions
 
 Fits = dict[str, Calibrator]
 REMEMBERED = ("cagcn", "gats")  # they read nothing that `_key` leaves out

@@ -7,8 +7,8 @@ from functools import partial
 import pandas as pd
 
 from ..calibrators.registry import CALIBRATORS
-from ..data.splits import kfold_split
-from ..errors import check_choice
+from ..core.errors import check_choice
+from ..datasets.splits import kfold_split
 from .measures import factor_scores, scores
 from .profiles import Profile
 from .runner import Job, Measure, Runner

@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from .. import storage
-from ..data.graphs import dataset_name, load_graph
-from ..data.splits import kfold_split, split_remark
-from ..errors import InputError
-from ..sparse import pick_device
+from ..core import storage
+from ..core.errors import InputError
+from ..core.sparse import pick_device
+from ..datasets.graphs import dataset_name, load_graph
+from ..datasets.splits import kfold_split, split_remark
 from .cost import notebooks_estimate
 from .lanes import execute_all, side_lane
 from .notebooks import notebook_files

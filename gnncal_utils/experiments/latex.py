@@ -4,7 +4,7 @@ from numbers import Integral, Real
 
 import pandas as pd
 
-from ..errors import InputError, check_integer
+from ..core.errors import InputError, check_integer
 
 # Brackets and a star are in braces because, at the start of a row, they would belong to the `\\` before them.
 ESCAPES = str.maketrans(

@@ -12,8 +12,8 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock
 
-from .. import storage
-from ..errors import InputError
+from ..core import storage
+from ..core.errors import InputError
 
 ELSEWHERE = "choose another --out, or give the graph's file another name"
 CODE = "digest of the code"  # among the options of a user's calibrator

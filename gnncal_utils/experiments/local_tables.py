@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ..errors import check_choice
+from ..core.errors import check_choice
+from ..core.predictions import Predictions
 from ..metrics.local import GAMMAS, lce, lce_table, lce_test
-from ..predictions import Predictions
 from .measures import LOCAL_DRAWS, ON_GRAPH, Rows, bias_columns, scored_with_vectors
 
 EMBEDDINGS = ("hidden", "logits")

@@ -9,13 +9,13 @@ from typing import Any
 
 from torch import Tensor
 
-from ..errors import CalibrationWarning
+from ..core.notes import CalibrationWarning
+from ..core.predictions import Predictions
 from ..metrics.bias import local_bias
 from ..metrics.factors import LEVELS, factor_test
 from ..metrics.kde import kde_ece
 from ..metrics.nulls import ece_test
 from ..metrics.scores import accuracy, brier, classwise_ece, ece, nll
-from ..predictions import Predictions
 from .fits import fitted
 
 Rows = list[dict[str, Any]]

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ..data.graph_file import to_arrays
-from ..data.graphs import dataset_name, load_graph
-from ..data.splits import public_split
-from ..errors import InputError
+from ..core.errors import InputError
+from ..datasets.graph_file import to_arrays
+from ..datasets.graphs import dataset_name, load_graph
+from ..datasets.splits import public_split
 from ..training.config import TrainConfig
 from . import ferrini, hsu
 from .ledger import ELSEWHERE, Ledger

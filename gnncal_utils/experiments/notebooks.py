@@ -15,8 +15,8 @@ import papermill
 from ipykernel.kernelspec import get_kernel_dict
 from nbclient.exceptions import DeadKernelError
 
-from .. import storage
-from ..errors import InputError
+from ..core import storage
+from ..core.errors import InputError
 
 KERNEL = "gnncal-own"
 COMMON_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 from scipy import stats
 
-from ..errors import InputError, check_choice
+from ..core.errors import InputError, check_choice
 from .hsu import SPLITS
 
 PAIR = ["dataset", "backbone"]

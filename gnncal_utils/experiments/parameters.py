@@ -9,7 +9,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from itertools import pairwise
 
-from ..errors import InputError, check_choice, check_integer, check_number
+from ..core.errors import InputError, check_choice, check_integer, check_number
 
 
 def _unattended_cells() -> list[str]:

@@ -7,9 +7,9 @@ from functools import cache
 from typing import Any
 
 from ..calibrators.registry import BUILT_IN, make_calibrator
-from ..predictions import Predictions
-from ..split import Split
-from ..tools.fingerprint import fingerprint
+from ..core.fingerprint import fingerprint
+from ..core.predictions import Predictions
+from ..core.split import Split
 from ..training.config import TrainConfig
 from .ledger import CODE
 from .measures import Rows

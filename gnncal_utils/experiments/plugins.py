@@ -10,8 +10,8 @@ from pathlib import Path
 from types import ModuleType
 
 from ..calibrators import registry
-from ..errors import InputError
-from ..tools.fingerprint import fingerprint
+from ..core.errors import InputError
+from ..core.fingerprint import fingerprint
 from ..training import backbones
 
 _LOADING = threading.Lock()

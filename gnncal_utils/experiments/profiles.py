@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from ..calibrators.registry import CALIBRATORS
-from ..errors import check_choice
+from ..core.errors import check_choice
 from ..training.config import TrainConfig
 
 MANY_EDGES = 100_000  # counted in both directions; Pubmed has 88,648

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.catalogue import CATALOGUE
-from ..data.graph_file import graph_parts
-from ..errors import check_choice
-from ..graph import adjacency, degrees
+from ..core.errors import check_choice
+from ..core.graph import adjacency, degrees
+from ..datasets.catalogue import CATALOGUE
+from ..datasets.graph_file import graph_parts
 from ..metrics.factors import same_neighbours
 
 FERRINI_EDGES = {"cora": 5429, "citeseer": 4732, "pubmed": 44338}  # their Table 4

@@ -8,10 +8,10 @@ from typing import Any
 import pandas as pd
 from tqdm import tqdm
 
-from .. import storage
-from ..data.graph_file import from_arrays, to_arrays
-from ..predictions import Predictions
-from ..sparse import pick_device
+from ..core import storage
+from ..core.predictions import Predictions
+from ..core.sparse import pick_device
+from ..datasets.graph_file import from_arrays, to_arrays
 from ..training.config import TrainConfig
 from ..training.task import Run
 from ..training.trainer import trained

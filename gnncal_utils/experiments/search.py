@@ -9,10 +9,10 @@ from sklearn.model_selection import ParameterGrid
 
 from ..calibrators.base import Labelled
 from ..calibrators.registry import make_calibrator
-from ..errors import InputError, check_choice
+from ..core.errors import InputError, check_choice
+from ..core.predictions import Predictions, changed
+from ..core.split import Split
 from ..metrics.scores import nll
-from ..predictions import Predictions, changed
-from ..split import Split
 
 GRIDS: dict[str, dict[str, Sequence[float]]] = {
     "gats": {"weight_decay": (0, 1e-3, 5e-3, 1e-2, 5e-2, 0.1, 0.2, 0.3), "t0": (1.0, 1.5)},

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import storage
-from ..data.graph_file import MASKS, to_arrays
-from ..errors import InputError, check_integer
-from ..predictions import Predictions
-from ..sparse import pick_device
-from ..split import PARTS, Split, sized
+from ..core import storage
+from ..core.errors import InputError, check_integer
+from ..core.predictions import Predictions
+from ..core.sparse import pick_device
+from ..core.split import PARTS, Split, sized
+from ..datasets.graph_file import MASKS, to_arrays
 from ..training import trainer
 from ..training.backbones import model_digest
 from ..training.config import TrainConfig

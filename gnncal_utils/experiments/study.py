@@ -10,17 +10,17 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from .. import storage
 from ..calibrators.registry import CALIBRATORS, make_calibrator
-from ..data.catalogue import CATALOGUE
-from ..data.graph_file import checked_graph
-from ..data.graphs import dataset_name, find_graph, load_graph
-from ..data.splits import public_split, split_remark
-from ..data.stand_in import NO_FEATURES
-from ..data.text_table import escape
-from ..errors import check_choice
-from ..predictions import Predictions, check_predictions
-from ..sparse import pick_device
+from ..core import storage
+from ..core.errors import check_choice
+from ..core.predictions import Predictions, check_predictions
+from ..core.sparse import pick_device
+from ..datasets.catalogue import CATALOGUE
+from ..datasets.graph_file import checked_graph
+from ..datasets.graphs import dataset_name, find_graph, load_graph
+from ..datasets.splits import public_split, split_remark
+from ..files.graph_features import NO_FEATURES
+from ..files.text_table import escape
 from ..training.config import TrainConfig
 from . import ferrini, hsu, parameters
 from .audit_folder import claim, fingerprint, folder_name

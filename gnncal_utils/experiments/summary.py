@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..errors import InputError
+from ..core.errors import InputError
 from .ledger import read_rows
 from .measures import FERRINI_BINS
 from .quoted import published

@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 
 from ..calibrators.registry import CALIBRATORS
-from ..data.graphs import load_graph
-from ..errors import InputError, check_choice, check_integer
-from ..sparse import pick_device
+from ..core.errors import InputError, check_choice, check_integer
+from ..core.sparse import pick_device
+from ..datasets.graphs import load_graph
 from ..training.backbones import check_backbone
 from . import ferrini, hsu
 from .cluster import SchedulerLost

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from .. import storage
-from ..data.text_table import escape
-from ..errors import InputError
+from ..core import storage
+from ..core.errors import InputError
+from ..files.text_table import escape
 from .latex import to_latex
 from .ledger import Ledger
 from .paired import PAIR, for_print, paired_table

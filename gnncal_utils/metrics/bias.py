@@ -14,8 +14,8 @@ import torch
 from scipy.stats import norm
 from torch import Tensor
 
-from ..arrays import TINY, ArrayLike
-from ..errors import check_integer
+from ..core.arrays import TINY, ArrayLike
+from ..core.errors import check_integer
 from .dependence import Redraws
 from .locality import FAR
 from .neighbourhoods import Neighbourhoods, kernel_weights

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from ..predictions import Predictions, check_predictions
-from ..tools.binning import bin_of
+from ..core.binning import bin_of
+from ..core.predictions import Predictions, check_predictions
 from .bias import LocalBias, estimate_bias, weights_of_others
 from .classes import class_table
 from .correlation import correlation_of

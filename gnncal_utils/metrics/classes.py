@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm, rankdata
 
-from ..arrays import ArrayLike
-from ..errors import InputError
-from ..predictions import Predictions, check_predictions, indices
+from ..core.arrays import ArrayLike
+from ..core.errors import InputError
+from ..core.predictions import Predictions, check_predictions, indices
 from .counts import count_p_values
 from .dependence import Redraws, redraws_of
 from .fields import fields_of

@@ -6,10 +6,10 @@ import scipy.sparse as sp
 import torch
 from scipy.stats import t as student
 
-from ..errors import InputError
-from ..predictions import Predictions, check_predictions, indices
-from ..tools.binning import bin_of
-from ..tools.streams import generator
+from ..core.binning import bin_of
+from ..core.errors import InputError
+from ..core.predictions import Predictions, check_predictions, indices
+from ..core.randomness import generator
 from .dependence import fit_shares
 from .fields import Fields, fields_of
 from .outcomes import Outcomes

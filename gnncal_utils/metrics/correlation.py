@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..graph import degrees
-from ..predictions import Predictions, check_predictions, graph_of, indices
+from ..core.graph import degrees
+from ..core.predictions import Predictions, check_predictions, graph_of, indices
 from .outcomes import GlobalCurve, Outcomes
 
 

@@ -15,7 +15,7 @@ from scipy.special import ndtri
 from scipy.stats import norm
 from torch import Tensor
 
-from ..sparse import Operator
+from ..core.sparse import Operator
 from .fields import Fields
 from .outcomes import GlobalCurve, Outcomes
 from .trend import Trend, cells_of

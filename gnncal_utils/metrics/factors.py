@@ -8,10 +8,10 @@ import pandas as pd
 import scipy.sparse as sp
 import torch
 
-from ..errors import InputError, check_choice, check_integer
-from ..graph import degrees, hops_from, neighbour_mean
-from ..predictions import Predictions, check_predictions, graph_of, indices
-from ..tools.streams import generator
+from ..core.errors import InputError, check_choice, check_integer
+from ..core.graph import degrees, hops_from, neighbour_mean
+from ..core.predictions import Predictions, check_predictions, graph_of, indices
+from ..core.randomness import generator
 from .dependence import Redraws, redraws_of
 from .fields import fields_of
 from .nulls import NullTest

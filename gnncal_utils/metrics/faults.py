@@ -5,8 +5,8 @@ import pandas as pd
 import scipy.sparse as sp
 from scipy.stats import chi2
 
-from ..errors import check_number, check_positive
-from ..predictions import Predictions, check_predictions
+from ..core.errors import check_number, check_positive
+from ..core.predictions import Predictions, check_predictions
 from .counts import count_p_values, share_interval
 from .dependence import Redraws
 from .fields import fields_of

@@ -13,14 +13,14 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from ..arrays import ArrayLike, as_edges
-from ..errors import InputError
-from ..graph import adjacency, degrees, neighbour_mean, symmetric_norm
-from ..links import Links
-from ..predictions import Predictions, indices
-from ..sparse import Operator
-from ..split import as_part
-from ..tools.streams import generator
+from ..core.arrays import ArrayLike, as_edges
+from ..core.errors import InputError
+from ..core.graph import adjacency, degrees, neighbour_mean, symmetric_norm
+from ..core.links import Links
+from ..core.predictions import Predictions, indices
+from ..core.randomness import generator
+from ..core.sparse import Operator
+from ..core.split import as_part
 
 BROAD = ("two steps", "four steps", "two steps away")
 MOST_SHARED = 0.25  # the highest mean correlation that four steps may give to all pairs of nodes

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..arrays import ArrayLike
+from ..core.arrays import ArrayLike
 from .outcomes import Outcomes
 
 GRID, STEP = np.linspace(-0.6, 1.6, 2**14, retstep=True)

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from ..arrays import ArrayLike
-from ..errors import check_choice, check_integer, check_positive
+from ..core.arrays import ArrayLike
+from ..core.errors import check_choice, check_integer, check_positive
 from .bias import estimate_bias, weights_of_others
 from .dependence import Redraws
 from .multiplicity import adjust_p_values

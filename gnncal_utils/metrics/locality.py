@@ -8,10 +8,10 @@ import torch
 from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
-from ..arrays import ArrayLike, as_edges, as_matrix
-from ..errors import InputError, check_choice, check_integer
-from ..graph import adjacency, neighbour_mean, with_loops
-from ..split import as_part
+from ..core.arrays import ArrayLike, as_edges, as_matrix
+from ..core.errors import InputError, check_choice, check_integer
+from ..core.graph import adjacency, neighbour_mean, with_loops
+from ..core.split import as_part
 
 FAR = 1e30  # the distance between nodes that no path joins
 SKETCH_WIDTH = 128

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.stats import false_discovery_control
 
-from ..arrays import ArrayLike, as_tensor
-from ..errors import InputError
+from ..core.arrays import ArrayLike, as_tensor
+from ..core.errors import InputError
 
 
 def adjust_p_values(p_values: ArrayLike) -> np.ndarray:

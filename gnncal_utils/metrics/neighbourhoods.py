@@ -10,12 +10,12 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from ..arrays import ArrayLike, as_matrix
-from ..errors import CalibrationWarning, InputError, check_integer, check_number, check_positive
-from ..sparse import pick_device
-from ..tools.binning import bin_of
-from ..tools.kmeans import cluster
-from ..tools.streams import generator
+from ..core.arrays import ArrayLike, as_matrix
+from ..core.binning import bin_of, cluster
+from ..core.errors import InputError, check_integer, check_number, check_positive
+from ..core.notes import CalibrationWarning
+from ..core.randomness import generator
+from ..core.sparse import pick_device
 from .dependence import Redraws, redraws_of
 from .fields import fields_for_rows
 from .locality import FAR, GraphLocality, distances

@@ -8,10 +8,10 @@ from scipy.stats import pearson3, skew
 from sklearn.neighbors import NearestNeighbors
 from torch import Tensor
 
-from ..arrays import ArrayLike, as_matrix
-from ..errors import InputError, check_integer
-from ..tools.binning import bin_of
-from ..tools.streams import generator
+from ..core.arrays import ArrayLike, as_matrix
+from ..core.binning import bin_of
+from ..core.errors import InputError, check_integer
+from ..core.randomness import generator
 from .dependence import Redraws, redraws_of
 from .fields import fields_for_rows
 from .outcomes import Outcomes

@@ -7,8 +7,8 @@ import torch
 from scipy.interpolate import BSpline
 from torch import Tensor
 
-from ..arrays import UNLABELLED, ArrayLike, as_scores
-from ..errors import InputError
+from ..core.arrays import UNLABELLED, ArrayLike, as_scores
+from ..core.errors import InputError
 
 
 def labelled(probs: ArrayLike, labels: ArrayLike) -> tuple[Tensor, Tensor, Tensor]:

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from ..errors import check_integer
-from ..graph import degrees, hops_from
-from ..predictions import Predictions, indices
-from ..tools.kmeans import cluster
+from ..core.binning import cluster
+from ..core.errors import check_integer
+from ..core.graph import degrees, hops_from
+from ..core.predictions import Predictions, indices
 from .factors import agreement
 from .trend import cells_of
 

@@ -8,9 +8,10 @@ import torch
 from scipy.stats import norm
 from torch import Tensor
 
-from ..arrays import TINY, ArrayLike
-from ..errors import CalibrationWarning, check_number
-from ..tools.binning import bin_of
+from ..core.arrays import TINY, ArrayLike
+from ..core.binning import bin_of
+from ..core.errors import check_number
+from ..core.notes import CalibrationWarning
 from .outcomes import Outcomes, labelled
 
 

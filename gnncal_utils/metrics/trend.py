@@ -5,7 +5,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from ..sparse import Operator
+from ..core.sparse import Operator
 from .outcomes import GlobalCurve, Outcomes
 
 MOST_CELLS = 200

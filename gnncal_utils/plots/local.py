@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ..arrays import ArrayLike
+from ..core.arrays import ArrayLike
 from .style import BLUE, ORANGE
 
 MOST_POINTS = 5000

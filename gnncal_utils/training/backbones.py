@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING
 
 from torch import nn
 
-from ..errors import InputError, check_choice
-from ..sparse import CPU
-from ..tools.fingerprint import fingerprint
-from ..tools.naming import check_name
-from ..tools.streams import seeded
+from ..core.errors import InputError, check_choice, check_name
+from ..core.fingerprint import fingerprint
+from ..core.randomness import seeded
+from ..core.sparse import CPU
 
 if TYPE_CHECKING:
     from .config import TrainConfig

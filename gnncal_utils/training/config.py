@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 
-from ..errors import InputError, check_choice, check_integer, check_number, check_positive
+from ..core.errors import InputError, check_choice, check_integer, check_number, check_positive
 from .backbones import BUILT_IN, FAST, check_backbone
 
 

@@ -9,12 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..graph import Block, receptive_field
-from ..sparse import Operator
-from ..tools.features import Features, Matrix
-from ..tools.gcn import gcn_weights
-from ..tools.loop import Weights
-from ..tools.noise import Noise, dropout
+from ..core.gcn import Features, Matrix, gcn_weights
+from ..core.graph import Block, receptive_field
+from ..core.loop import Weights
+from ..core.randomness import Noise, dropout
+from ..core.sparse import Operator
 
 SLOPE = 0.2
 

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..errors import InputError
-from ..graph import edge_list
-from ..split import Split
-from ..tools.loop import minimise
-from ..tools.streams import seeded
+from ..core.errors import InputError
+from ..core.graph import edge_list
+from ..core.loop import minimise
+from ..core.randomness import seeded
+from ..core.split import Split
 from .backbones import built
 from .config import TrainConfig
 from .task import Run, Task

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import GCNConv, SAGEConv
 
-from ..graph import adjacency, neighbour_mean, propagation
-from ..sparse import compact, sparse_tensor
-from ..tools.features import Features
-from ..tools.noise import Noise, dropout
+from ..core.gcn import Features
+from ..core.graph import adjacency, neighbour_mean, propagation
+from ..core.randomness import Noise, dropout
+from ..core.sparse import compact, sparse_tensor
 from .config import TrainConfig
 
 

@@ -8,14 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..arrays import as_tensor
-from ..data.graph_file import graph_parts
-from ..errors import InputError
-from ..graph import adjacency
-from ..predictions import Predictions, indices
-from ..sparse import compact, pick_device
-from ..split import Split, sized
-from ..tools.features import normalized
+from ..core.arrays import as_tensor
+from ..core.errors import InputError
+from ..core.gcn import normalized
+from ..core.graph import adjacency
+from ..core.predictions import Predictions, indices
+from ..core.sparse import compact, pick_device
+from ..core.split import Split, sized
+from ..datasets.graph_file import graph_parts
 from .config import TrainConfig
 
 

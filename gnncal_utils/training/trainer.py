@@ -7,14 +7,13 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from ..errors import InputError
-from ..graph import propagation, training_role, with_loops
-from ..predictions import Predictions
-from ..split import Split
-from ..tools.features import Features
-from ..tools.gcn import GCN, gcn_weights
-from ..tools.loop import Weights, minimise
-from ..tools.noise import Noise
+from ..core.errors import InputError
+from ..core.gcn import GCN, Features, gcn_weights
+from ..core.graph import propagation, training_role, with_loops
+from ..core.loop import Weights, minimise
+from ..core.predictions import Predictions
+from ..core.randomness import Noise
+from ..core.split import Split
 from .backbones import FAST
 from .config import TrainConfig
 from .gat import GAT, gat_weights

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 import gnncal_utils as gu
-from gnncal_utils import links
 from gnncal_utils.cli import app
+from gnncal_utils.core import links
 from gnncal_utils.metrics import fields
 from reproduction.links import simulate
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import gnncal_utils as gu
-from gnncal_utils.data.synthetic import synthetic_graph
+from gnncal_utils.datasets.synthetic import synthetic_graph
 
 V1 = Path(__file__).parents[1] / "stored/v1"
 

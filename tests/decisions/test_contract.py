@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import gnncal_utils as gu
-from gnncal_utils import storage
+from gnncal_utils.core import storage
 from gnncal_utils.decisions.scores import SCORES
 
 RULES = {

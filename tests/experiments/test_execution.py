@@ -12,8 +12,8 @@ import pytest
 from typer.testing import CliRunner
 
 import gnncal_utils as gu
-from gnncal_utils import threads
 from gnncal_utils.cli import app
+from gnncal_utils.core import threads
 from gnncal_utils.experiments import job, lanes
 from gnncal_utils.experiments.notebooks import COMMON_KERNEL, NotebookFailed, execute, notebook_files
 

@@ -7,7 +7,7 @@ import torch
 
 import gnncal_utils as gu
 from benchmarks.baselines import dense_lce
-from gnncal_utils.data.graph_file import write_graph
+from gnncal_utils.datasets.graph_file import write_graph
 from gnncal_utils.experiments.local_tables import local_scores
 from gnncal_utils.experiments.summary import KEYS, summarise
 from gnncal_utils.experiments.sweep import sweep

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import gnncal_utils as gu
-from gnncal_utils.data.graph_file import write_graph
+from gnncal_utils.datasets.graph_file import write_graph
 from gnncal_utils.experiments import ferrini, hsu, runner
 from gnncal_utils.experiments import sweep as sweeps
 from gnncal_utils.experiments.ledger import Ledger, Origin

@@ -27,7 +27,7 @@ pred = gu.from_model(torch.nn.Linear(20, 3), data)
 def run(tmp_path, monkeypatch):
     """Runs the notebook, with `example` in place of the example's cell, and gives its variables."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("gnncal_utils.data.graphs.download", None)  # nothing here needs Cora
+    monkeypatch.setattr("gnncal_utils.datasets.graphs.download", None)  # nothing here needs Cora
     cells = [cell.source for cell in nbformat.read(notebook_files()[6], 4).cells if cell.cell_type == "code"]
 
     def ran(example=None, **parameters):

@@ -9,8 +9,8 @@ import torch
 from torch_geometric.data import Data
 
 import gnncal_utils as gu
-from gnncal_utils.calibrators.gats import GATS
-from gnncal_utils.data.synthetic import synthetic_graph
+from gnncal_utils.calibrators.published.gats import GATS
+from gnncal_utils.datasets.synthetic import synthetic_graph
 from gnncal_utils.experiments import cost, job, profiles
 from gnncal_utils.experiments.study import Study
 
@@ -18,7 +18,7 @@ from gnncal_utils.experiments.study import Study
 @pytest.fixture(autouse=True)
 def offline(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("gnncal_utils.data.graphs.download", None)
+    monkeypatch.setattr("gnncal_utils.datasets.graphs.download", None)
 
 
 @pytest.mark.parametrize("extras", [{}, {"predictions": "mine.csv"}])

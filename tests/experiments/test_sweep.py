@@ -19,10 +19,10 @@ import torch
 from typer.testing import CliRunner
 
 import gnncal_utils as gu
-from gnncal_utils.calibrators.linear import VectorScaling
+from gnncal_utils.calibrators.published.linear import VectorScaling
 from gnncal_utils.cli import app
-from gnncal_utils.data.graph_file import write_graph
-from gnncal_utils.data.synthetic import synthetic_graph
+from gnncal_utils.datasets.graph_file import write_graph
+from gnncal_utils.datasets.synthetic import synthetic_graph
 from gnncal_utils.experiments import cluster, workers
 from gnncal_utils.experiments import sweep as sweeps
 from gnncal_utils.training.modules import ModuleTrainer

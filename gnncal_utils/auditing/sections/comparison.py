@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...arrays import UNLABELLED
-from ...errors import InputError
+from ...core.arrays import UNLABELLED
+from ...core.errors import InputError
+from ...core.predictions import Predictions, changed
+from ...core.split import Split
 from ...metrics.comparison import compare
-from ...predictions import Predictions, changed
-from ...split import Split
 from ..blocks import Aside, Block, Cell, Heading, Paragraph, Table
 from ..results import Results
 from ..section import Need, Section

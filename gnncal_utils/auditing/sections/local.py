@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from sklearn.decomposition import PCA
 
+from ...core.predictions import indices
 from ...metrics.checks import LEAST_FOR_LOCAL
-from ...predictions import indices
 from ..blocks import Block, Cell, Heading, Paragraph, Picture, Row, Table
 from ..results import Results
 from ..section import Need, Section

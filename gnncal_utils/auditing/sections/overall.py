@@ -3,9 +3,9 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
+from ...core.predictions import Predictions
 from ...metrics.nulls import expected_scores
 from ...metrics.scores import accuracy, brier, ece, nll, reliability
-from ...predictions import Predictions
 from ..blocks import Block, Cell, Heading, Picture, Row, Table
 from ..results import Results
 from ..section import Section

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ...arrays import UNLABELLED
-from ...base_rate import other_rate, stated_rate
-from ...context import NOUNS
-from ...split import parts_of
+from ...core.arrays import UNLABELLED
+from ...core.base_rate import other_rate, stated_rate
+from ...core.predictions import NOUNS
+from ...core.split import parts_of
 from ..blocks import Block, Heading, Items
 from ..results import Results
 from ..section import Section

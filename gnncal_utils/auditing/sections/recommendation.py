@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from ...base_rate import other_rate
 from ...calibrators.registry import CALIBRATORS
+from ...core.base_rate import other_rate
+from ...core.predictions import Predictions
 from ...metrics.checks import Checks
 from ...metrics.classes import binary_scores
 from ...metrics.comparison import compare
-from ...predictions import Predictions
 from ..blocks import Aside, Block, Heading
 from ..choice import choose
 from ..results import Results

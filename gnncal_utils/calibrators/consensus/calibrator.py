@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...tools.streams import generator
+from ...core.randomness import generator
 from ..base import Calibrator, State
 from ..evidence import learn_evidence
 from ..inputs import Inputs

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
-from ...tools.binning import bin_of
+from ...core.binning import bin_of
 
 CAPS = (0.5, 0.45, 0.4, 0.35, 0.3, 0.25, 0.2, 0.1, 0.0)  # a tie cannot exceed 0.5, so the first does nothing
 RAMP = 0.3  # in log-odds: from being pooled to being left alone, so that nothing jumps

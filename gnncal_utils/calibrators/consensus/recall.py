@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 
-from ...graph import degrees, neighbour_mean
+from ...core.graph import degrees, neighbour_mean
 from ..base import State
 from ..inputs import Inputs
 from ..labelled import Labelled

@@ -12,8 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...graph import degrees, neighbour_mean
-from ...sparse import Operator
+from ...core.graph import degrees, neighbour_mean
+from ...core.sparse import Operator
 from ..base import State
 from ..evidence import gather_evidence
 from ..inputs import Inputs

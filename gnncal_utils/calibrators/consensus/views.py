@@ -9,9 +9,9 @@ import torch
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
-from ...graph import degrees, neighbour_mean
-from ...sparse import Operator
-from ...tools.features import Matrix
+from ...core.gcn import Matrix
+from ...core.graph import degrees, neighbour_mean
+from ...core.sparse import Operator
 from ..base import State
 from ..feature_evidence import Products, learn_scales, unit_rows
 from ..inputs import Inputs

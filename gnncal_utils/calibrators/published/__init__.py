@@ -1,0 +1,1 @@
+"""Calibrators from the literature, as their authors describe them."""

@@ -1,0 +1,104 @@
+"""Temperature scaling, alone and in a mixture. Neither looks at the graph."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+
+from ...core.arrays import TINY
+from ...core.loop import Weights
+from ...core.randomness import Noise
+from .. import options
+from ..base import Calibrator, State
+from ..inputs import Inputs
+from ..labelled import Labelled
+from ..temperature import fit_temperature
+from .learned import Learned, Loss, fit_weights, nll_loss
+
+LEAST_TEMPERATURE = 1e-3  # for one that Adam fits
+
+
+@dataclass(kw_only=True)
+class _AdamTemperature(Learned):
+    """Hsu's temperature: stopped on the training nodes, so not the one of lowest NLL."""
+
+    name = "ts"
+    preserves_class = True
+
+    def _fit(self, inputs: Inputs, val: Labelled) -> State:
+        def initial(_: Noise) -> Weights:
+            return {"temperature": self.tensor(1.0)}
+
+        def loss_on(part: Labelled) -> Loss:
+            logits = self.tensor(inputs.logits[part.nodes])
+            return nll_loss(self, inputs, lambda w, _: logits / w["temperature"].clamp(min=LEAST_TEMPERATURE), part)
+
+        fitted = fit_weights(self, inputs, val, usual_stop="train", initial=initial, loss_on=loss_on)
+        return {"temperature": fitted["temperature"].cpu().clamp(min=LEAST_TEMPERATURE)}
+
+    def _logits(self, inputs: Inputs, state: State, nodes: np.ndarray) -> Tensor:
+        return inputs.logits[nodes] / float(state["temperature"])
+
+
+@dataclass(kw_only=True)
+class TemperatureScaling(Calibrator):
+    """z / T (Guo et al. 2017)."""
+
+    name = "ts"
+    summary = "divides all logits by one number, the temperature"
+    preserves_class = True
+    uses = ("train",)  # Hsu's recipe stops on them
+    recipe: str = options.recipe()
+
+    @property
+    def temperature(self) -> float:
+        """T. Above 1 it softens the confidences, and below 1 it sharpens them."""
+        self._check_fitted()
+        return float(self.state["fallback" if "fallback" in self.state else "temperature"])
+
+    def _fit(self, inputs: Inputs, val: Labelled) -> State:
+        if self.recipe == "hsu":
+            return _AdamTemperature(device=self.device, stop="train")._fit(inputs, val)
+        return {"temperature": torch.tensor(fit_temperature(inputs.exact(val.nodes), val.labels), dtype=torch.float64)}
+
+    def _logits(self, inputs: Inputs, state: State, nodes: np.ndarray) -> Tensor:
+        return inputs.logits[nodes] / float(state["temperature"])
+
+
+def _three_distributions(logits: Tensor, temperature: Tensor) -> list[Tensor]:
+    """The scaled, the original and the uniform one."""
+    logits = logits.double()
+    allowed = logits.isfinite().double()
+    return [(logits / temperature).softmax(1), logits.softmax(1), allowed.div_(allowed.sum(1, keepdim=True))]
+
+
+@dataclass(kw_only=True)
+class EnsembleScaling(TemperatureScaling):
+    """A mixture of the scaled, the original and the uniform distribution (Zhang et al. 2020)."""
+
+    name = "ets"
+    summary = "mixes the model's probabilities with sharpened or softened ones, and with equal ones"
+
+    def _fit(self, inputs: Inputs, val: Labelled) -> State:
+        state = super()._fit(inputs, val)
+        parts = _three_distributions(inputs.exact(val.nodes), state["temperature"])
+        of_label = np.hstack([part.gather(1, val.labels[:, None]).numpy() for part in parts])
+        result = minimize(
+            lambda shares: -np.log(np.maximum(of_label @ shares, TINY)).mean(),
+            [1.0, 0.0, 0.0],
+            method="SLSQP",
+            bounds=[(0, 1)] * 3,
+            constraints={"type": "eq", "fun": lambda shares: shares.sum() - 1},
+            tol=1e-12,
+        )
+        return state | {"shares": torch.from_numpy(result.x.clip(0, 1))}
+
+    def _logits(self, inputs: Inputs, state: State, nodes: np.ndarray) -> Tensor:
+        scaled, original, uniform = _three_distributions(inputs.exact(nodes), state["temperature"])
+        shares = state["shares"]
+        mixture = scaled.mul_(shares[0])  # in place, since each part may be gigabytes
+        mixture += original.mul_(shares[1])
+        mixture += uniform.mul_(shares[2])
+        return mixture.clamp_(min=TINY).log_()

@@ -1,0 +1,1 @@
+"""`Predictions`, the checks on arrays, storage, and the numerics that the other parts share."""

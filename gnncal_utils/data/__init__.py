@@ -1,1 +1,0 @@
-"""Graphs, splits, and users' files."""

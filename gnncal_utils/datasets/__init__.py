@@ -1,0 +1,1 @@
+"""Graphs by name or from their files, and the papers' splits."""

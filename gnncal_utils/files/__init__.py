@@ -1,0 +1,1 @@
+"""Users' tables: predictions, nodes, edges and features."""

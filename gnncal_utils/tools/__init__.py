@@ -1,1 +1,0 @@
-"""What training, metrics and calibrators share: random streams, bins, k-means, a GCN and the one loop."""

@@ -1,0 +1,157 @@
+import copy
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+import torch
+
+import gnncal_utils as gu
+from gnncal_utils.core import storage
+
+
+def test_an_unlabelled_node_is_in_the_graph_and_in_no_metric():
+    pred = gu.Predictions(probs=[0.75, 0.9, 0.75], labels=[1, -1, 1], edge_index=[[0, 1], [1, 2]])
+    assert gu.ece(*pred.scored()) == gu.audit(pred).to_dict()["ece"] == 0.25
+    assert gu.node_factors(pred)["degree"].to_dict() == {0: 1, 2: 1}
+
+
+@pytest.mark.parametrize("val", [[1, 2], np.array([0, 1, 1, 0]), torch.tensor([False, True, True, False]), range(1, 3)])
+def test_splits_are_masks_or_index_lists(val):
+    pred = gu.Predictions(logits=np.eye(4), labels=range(4), split=gu.Split([0], val))
+    assert (pred.split.val.tolist(), pred.split.test.tolist()) == ([False, True, True, False], [False] * 4)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda: {"probs": np.eye(3)}, "either logits or probs"),
+        (lambda: {"logits": None}, "either logits or probs"),
+        (lambda: {"split": gu.Split([0, 1], [1])}, "row 1: the node is in two"),
+        (lambda: {"split": gu.Split([0], [3])}, "3 is out of range"),
+        (lambda: {"split": gu.Split([True, False])}, r"lengths \[2\]; expected 3"),
+        (lambda: {"edge_index": [[0, 1], [1, 3]]}, "edge_index, row 1: 3 is out of range"),
+        (lambda: {"edge_index": [[0, 1], [1, 2], [0, 2]]}, r"\(2, edges\)"),
+        (lambda: {"embedding": np.eye(2)}, "expected 3 rows"),
+        (lambda: {"features": [[1], [np.nan], [1]]}, "features, row 1"),
+        (lambda: {"class_names": ["a", "a", "b"]}, "'a' is repeated"),
+    ],
+)
+def test_faults_are_named(change, message):
+    with pytest.raises(gu.InputError, match=message):
+        gu.Predictions(**{"logits": np.eye(3), "labels": [0, 1, 2]} | change())
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.coo_array, lambda x: np.asarray(x) + 1])
+def test_npz_keeps_everything(pred, remake, form, tmp_path):
+    whole = remake(pred, features=form(pred.features.numpy()), notes=["a note"])
+    whole.save(tmp_path / "run.npz")
+    back = gu.load_predictions(tmp_path / "run.npz")
+    for name in ("logits", "probs", "labels", "edge_index", "embedding", "features"):
+        assert torch.equal(getattr(back, name).to_dense(), getattr(whole, name).to_dense())
+    assert (back.notes, back.features.layout) == (("a note",), whole.features.layout)
+
+
+def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(tmp_path):
+    def write_half():
+        with storage.atomic(tmp_path / "out.csv") as file:
+            file.write(b"half")
+            raise OSError(28, "No space left on device")
+
+    storage.write_text(tmp_path / "out.csv", "old")
+    with pytest.raises(gu.InputError, match=r"out\.csv: No space left"):
+        write_half()
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out.csv": "old"}
+
+
+def test_labels_are_optional(tmp_path):
+    gu.Predictions(logits=np.eye(3)).save(tmp_path / "bare.npz")
+    back = gu.load_predictions(tmp_path / "bare.npz")
+    assert back.labels.tolist() == [-1] * 3
+    assert not back.mask().any()
+
+
+def halve_by_assignment(pred):
+    pred.logits = pred.logits / 2
+
+
+def halve_in_place(pred):
+    pred.logits.mul_(0.5)
+
+
+def halve_through_probs(pred):
+    pred.probs = (pred.logits / 2).softmax(1)
+
+
+def halve_probs_in_place(pred):
+    pred.probs[:] = (pred.logits / 2).softmax(1)
+
+
+@pytest.mark.parametrize("halve", [halve_by_assignment, halve_in_place, halve_through_probs, halve_probs_in_place])
+@pytest.mark.parametrize("mode", [torch.inference_mode, torch.no_grad])
+def test_logits_and_probabilities_stay_in_step(pred, halve, mode, tmp_path):
+    with mode():
+        own = gu.Predictions(logits=pred.logits + 0, labels=pred.labels + 0).replace(name="copy")
+    halve(own)
+    own.save(tmp_path / "halved.npz")
+    for each in (own, gu.load_predictions(tmp_path / "halved.npz"), copy.deepcopy(own)):
+        torch.testing.assert_close(each.probs, (pred.logits / 2).softmax(1))
+        torch.testing.assert_close(each.logits.softmax(1), each.probs)
+
+
+@pytest.mark.parametrize("form", [torch.tensor, np.array])
+def test_the_callers_arrays_and_a_replaced_copy_are_separate(form):
+    logits, labels, mask = form([[2.0, 0], [0, 1]]), form([0, 1]), form([True, False])
+    pred = gu.Predictions(logits=logits, labels=labels, embedding=logits, split=gu.Split(val=mask))
+    other = pred.replace(name="other")
+    for array in (logits, labels, mask, other.logits, other.labels):
+        array[:] = 0
+    assert pred.logits.tolist() == pred.embedding.tolist() == [[2, 0], [0, 1]]
+    assert (pred.labels.tolist(), pred.split.val.tolist(), pred.name) == ([0, 1], [True, False], None)
+
+
+def test_a_bad_assignment_changes_nothing():
+    pred = gu.Predictions(logits=np.eye(3), labels=[0, 1, 2])
+    for name, value in {"logits": np.eye(4), "labels": [0, 1, 3], "edge_index": [[0], [5]]}.items():
+        with pytest.raises(gu.InputError, match=name):
+            setattr(pred, name, value)
+    with pytest.raises(gu.InputError, match="'logit'"):
+        pred.replace(logit=np.eye(3))
+    assert (pred.logits.shape, pred.labels.tolist(), pred.edge_index) == ((3, 3), [0, 1, 2], None)
+
+
+def test_the_adjacency_is_built_once_and_follows_the_edges():
+    pred = gu.Predictions(logits=np.eye(3), edge_index=[[0], [1]], reading={"edges": "from a file"})
+    assert pred.context.adjacency is pred.replace(logits=2 * np.eye(3)).context.adjacency
+    pred.edge_index[1] = 2
+    assert pred.context.adjacency[0, 2] == 1
+    pred.edge_index = sp.csr_array(([0.5, 0.0], ([1, 0], [2, 1])), shape=(3, 3))
+    assert (pred.context.adjacency.nnz, pred.context.adjacency[2, 1], pred.reading) == (2, 1, {})
+
+
+def test_groups_and_the_name_are_saved(tmp_path):
+    groups = {"country": ["NO", None, "=1"], "year": pd.Series([1999, None, 2001]), "big": torch.tensor([1, 0, 1])}
+    gu.Predictions(logits=np.eye(3), groups=groups, name="fraud model 3").save(tmp_path / "named.npz")
+    back = gu.load_predictions(tmp_path / "named.npz")
+    assert back.name == "fraud model 3"
+    assert {name: values.tolist() for name, values in back.groups.items()} == {
+        "country": ["NO", "(missing)", "=1"],
+        "year": ["1999", "(missing)", "2001"],
+        "big": ["1", "0", "1"],
+    }
+
+
+def test_labels_of_minus_one_and_one_are_refused():
+    with pytest.raises(gu.InputError, match="labels are -1 and 1"):
+        gu.Predictions(logits=np.linspace(-2, 2, 40), labels=[-1, 1] * 20)
+
+
+def test_rounded_probabilities_have_one_nll():
+    pred = gu.Predictions(probs=[[1.0, 0.0], [0.67, 0.33]], labels=[1, 0])
+    assert gu.nll(*pred.scored()) == gu.audit(pred).to_dict()["nll"] == pytest.approx(-np.log(0.005 * 0.67) / 2)
+
+
+def test_a_saved_file_whose_only_known_labels_are_one_opens(tmp_path):
+    arrays = {"logits": np.zeros((40, 2)), "labels": np.array([-1, 1] * 20)}
+    np.savez(tmp_path / "old.npz", **arrays, format_version=1, kind="predictions", meta='{"class_names": ["0", "1"]}')
+    assert gu.load_predictions(tmp_path / "old.npz").mask().sum() == 20

@@ -1,0 +1,98 @@
+"""Graphs by path, and their splits."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gnncal_utils as gu
+from gnncal_utils.datasets.graph_file import write_graph
+from gnncal_utils.datasets.synthetic import synthetic_graph
+
+
+def assert_same(first, second):
+    assert set(first.keys()) == set(second.keys())
+    assert all(torch.equal(first[key], second[key]) for key in set(first.keys()) - {"name"})
+
+
+def test_any_npz_loads_by_path_and_faults_are_named(graph, tmp_path):
+    write_graph(graph, path := tmp_path / "mine.npz")
+    assert_same(gu.load_graph(path), graph)
+    arrays = dict(np.load(path))
+    faults = {"labels has shape": {"labels": [0]}, "adj_.* not a CSR": {"adj_indices": arrays["adj_indices"] + 900}}
+    for message, change in faults.items():
+        np.savez(path, **arrays | change)
+        with pytest.raises(gu.InputError, match=f"mine.npz: .*{message}"):
+            gu.load_graph(path)
+    with pytest.raises(gu.InputError, match=r"unknown data set 'kora'.*cora"):
+        gu.load_graph("kora")
+
+
+def test_synthetic_is_seeded_and_gets_a_planetoid_split():
+    graph = gu.load_graph("synthetic")
+    assert_same(graph, gu.load_graph("synthetic"))
+    split = gu.public_split(graph)
+    assert (graph.y[split.train].bincount().tolist(), split.val.sum(), split.test.sum()) == ([20] * 6, 500, 1000)
+    assert not torch.equal(split.test, gu.public_split(graph, 1).test)
+
+
+def test_public_splits_are_taken_by_index(real_graph):
+    graph = real_graph("chameleon_filtered")
+    assert torch.equal(gu.public_split(graph, 3).val, graph.val_mask[:, 3])
+    with pytest.raises(gu.InputError, match="from 0 to 9"):
+        gu.public_split(graph, 10)
+
+
+@given(st.integers(150, 2000), st.integers(2, 5), st.integers(0, 4))
+def test_generated_splits_have_their_shape(nodes, classes, index):
+    graph = synthetic_graph(nodes, 10, 2, classes)
+    public, folds = gu.public_split(graph, index), [gu.kfold_split(graph, index, fold) for fold in range(3)]
+    assert graph.y[public.train].unique().numel() == classes
+    assert abs(public.test.sum() - 2 * public.val.sum()) <= 2
+    assert all(torch.equal(fold.test, folds[0].test) for fold in folds)
+    assert torch.equal(folds[0].train, folds[1].val | folds[2].val)
+    assert torch.equal(graph.y[folds[0].train | folds[0].val].bincount(), graph.y.bincount() * 15 // 100)
+
+
+def test_a_split_under_other_names_or_as_rows_is_the_split(graph, tmp_path):
+    splits = [gu.public_split(graph, index) for index in range(10)]
+    rows = {part: torch.stack([getattr(split, part) for split in splits]) for part in ("train", "val", "test")}
+    layouts = {
+        3: {f"{part}_mask": masks for part, masks in rows.items()},
+        4: {f"{part}_masks": masks.T.float() for part, masks in rows.items()},
+        0: {f"idx_{part}": masks[0].nonzero()[:, 0] for part, masks in rows.items()},
+    }
+    write_graph(graph, path := tmp_path / "mine.npz")
+    arrays = dict(np.load(path))
+    for index, layout in layouts.items():
+        np.savez(path, **arrays, **layout)
+        for holder in (graph.clone().update(layout), gu.load_graph(path)):
+            holder.y = holder.y.roll(1)  # a split that was drawn anew would differ
+            split = gu.public_split(holder, index)
+            assert all(torch.equal(getattr(split, part), masks[index]) for part, masks in rows.items())
+
+
+@pytest.mark.parametrize("parts", ["train", "test", "train test", "train val", "val test"])
+def test_a_partial_split_is_kept_and_completed(graph, parts):
+    whole = gu.kfold_split(graph)
+    partial = graph.clone().update({f"{part}_mask": getattr(whole, part) for part in parts.split()})
+    with pytest.warns(gu.CalibrationWarning, match="the rest was drawn"):
+        split = gu.public_split(partial)
+    assert all(torch.equal(getattr(split, part), getattr(whole, part)) for part in parts.split())
+
+
+def test_validation_nodes_come_from_the_test_nodes_if_no_others_are_left(graph):
+    train = torch.arange(900) < 300
+    with pytest.warns(gu.CalibrationWarning, match="train=300, val=200, test=400"):
+        assert torch.equal(
+            gu.public_split(graph.clone().update({"train_mask": train, "test_mask": ~train})).train, train
+        )
+
+
+@pytest.mark.parametrize("columns", [10**11, 2 * 10**6])
+def test_a_tiny_file_that_claims_many_columns_is_refused(columns, tmp_path):
+    write_graph(synthetic_graph(900, 10, 2, 2), path := tmp_path / "wide.npz")
+    np.savez(path, **dict(np.load(path)) | {"attr_shape": [900, columns]})
+    with pytest.raises(gu.InputError, match=r"wide\.npz: too large"):
+        gu.load_graph(path)
