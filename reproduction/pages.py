@@ -20,6 +20,6 @@ def _filled(match: re.Match[str]) -> str:
 
 def expected() -> dict[Path, str]:
     """What each file should hold, given the per-run rows."""
-    paths = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    paths = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
     pages = {path: MARKED.sub(_filled, path.read_text("utf-8")) for path in paths}
     return pages | {ROOT / "results/summary.csv": summary().to_csv(index=False, lineterminator="\n")}

@@ -9,7 +9,7 @@ import gnncal_utils as gu
 from reproduction import pages, sources
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def test_docs_and_summary_agree_with_the_per_run_rows():
@@ -26,10 +26,10 @@ def test_every_published_cell_has_ours_beside_it():
 
 
 def test_the_reference_lists_every_public_name():
-    text = (ROOT / "docs/api.md").read_text()
+    text = (ROOT / "docs/reference/api.md").read_text()
     names = [*gu.__all__, *gu.experiments.__all__, *gu.plots.__all__]
     assert [name for name in names if not re.search(rf"`(\w+\.)?{name}\b", text)] == []
-    assert [name for name in gu.CALIBRATORS if f"`{name}`" not in (ROOT / "docs/methods.md").read_text()] == []
+    assert [name for name in gu.CALIBRATORS if f"`{name}`" not in (ROOT / "docs/methods/protocols.md").read_text()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
