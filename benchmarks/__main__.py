@@ -1,4 +1,4 @@
-"""Run the benchmarks, print each row, and with --save keep them for docs/performance.md."""
+"""Run the benchmarks, print each row, and with --save keep them for docs/results/performance.md."""
 
 import argparse
 import platform
@@ -13,10 +13,25 @@ from .busy import busy
 from .commands import commands, large_run, notebooks, workers
 from .decisions import decisions
 from .metrics import ece, lce
+from .reading import reading
 from .scale import scale
 from .training import epochs, fits, output_heads
 
-IN_ORDER = (epochs, output_heads, fits, lce, ece, scale, decisions, commands, workers, busy, notebooks, large_run)
+IN_ORDER = (
+    epochs,
+    output_heads,
+    fits,
+    lce,
+    ece,
+    reading,
+    scale,
+    decisions,
+    commands,
+    workers,
+    busy,
+    notebooks,
+    large_run,
+)
 PARTS = {part.__name__: part for part in IN_ORDER}
 SAVED = Path(__file__).with_name("measured.csv")
 
