@@ -1,4 +1,4 @@
-"""The tables of docs/backbones.md, from the rows of `backbone_runs`."""
+"""The tables of docs/results/backbones.md, from the rows of `backbone_runs`."""
 
 from functools import cache
 from typing import Any
@@ -39,7 +39,7 @@ def backbone_confidence() -> str:
         "accuracy": _each(accuracy).mean(),
         "confidence − accuracy": _each(confidence - accuracy).apply(interval, 1),
         "ECE": _each(ece).mean(),
-        "local error": 100 * _each(model["local_mean_square"]).mean().clip(lower=0) ** 0.5,
+        "local bias": 100 * _each(model["local_mean_square"]).mean().clip(lower=0) ** 0.5,
         "splits where it is found": _each(found).apply(lambda splits: f"{splits.sum()} of {len(splits)}"),
     }
     return markdown(pd.DataFrame(columns), 1)
@@ -49,10 +49,7 @@ def backbone_calibrators() -> str:
     nll, ece = _by_method("nll"), _by_method("ece")
     columns = {"NLL: ts": _each(nll["ts"]).mean()}
     columns |= {f"{name} − ts": _each(nll[name] - nll["ts"]).apply(interval, 1) for name in ("gats", *AUTOS)}
-    means = _each(ece[["ts", "gats", *AUTOS]]).mean()
-    columns["ECE: ts / gats / auto / no features"] = means.apply(
-        lambda row: " / ".join(map("{:.1f}".format, row)), axis=1
-    )
+    columns |= {f"ECE: {name}": _each(ece[name]).mean() for name in ("ts", "gats", *AUTOS)}
     return markdown(pd.DataFrame(columns), 1)
 
 
@@ -60,15 +57,14 @@ def backbone_wins() -> str:
     """How many intervals lie wholly on one side of 0, over the graphs and the backbones other than the GCN."""
     rows = []
     for method in AUTOS:
-        row = {"method": method}
         for metric in ("nll", "ece"):
             values = _by_method(metric).drop("gcn", level="backbone")
             for rival in ("ts", "gats"):
                 gaps = _each(values[method] - values[rival])
                 better = int((gaps.mean() + gaps.apply(margin) < 0).sum())
                 worse = int((gaps.mean() - gaps.apply(margin) > 0).sum())
-                row[f"{metric.upper()} against {rival}"] = f"{better} / {gaps.ngroups - better - worse} / {worse}"
-        rows.append(row)
+                counts = {"better": better, "undecided": gaps.ngroups - better - worse, "worse": worse}
+                rows.append({"method": method, "metric": metric.upper(), "against": rival} | counts)
     return markdown(pd.DataFrame(rows))
 
 

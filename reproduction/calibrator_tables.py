@@ -1,10 +1,10 @@
-"""The tables of docs/calibrators.md, from the rows of `calibrator_runs`. Every change is paired by run."""
+"""The tables of docs/results/calibrators.md, mostly from the rows of `calibrator_runs`. Changes are paired by run."""
 
 from functools import cache
 
 import pandas as pd
 
-from .sources import DESIGN, HELD_OUT, ROOT, SEVEN, in_order, markdown
+from .sources import DESIGN, HELD_OUT, ROOT, SEVEN, in_order, markdown, runs
 
 RUN = ["dataset", "backbone", "seed"]
 PAIR = RUN[:2]
@@ -13,6 +13,9 @@ GIVEN = {"all": "with features", "no features": "without features", "neither": "
 OURS = [(method, inputs) for method in ("auto", "consensus_free") for inputs in GIVEN]
 TS = ("ts", "neither")
 GATS = ("gats", "neither")
+RERUNS = "after_mend"  # the study that ran `auto` again, with the limit on the expected ECE
+METRICS = ["nll", "brier", "accuracy", "ece", "ece_floor", "local_bias"]
+READ_FEATURES = ("support_ts", "support_stack", "consensus", "consensus_free", "auto", "gets")
 
 
 @cache
@@ -61,23 +64,21 @@ def against_gats() -> str:
     return _summary([("uncalibrated", "neither"), TS, GATS, *OURS])
 
 
-def _joined(table: pd.DataFrame, columns: list, form: str) -> pd.Series:
-    """For each graph and backbone, the means of some columns in one cell."""
-    return table[columns].groupby(PAIR).mean().apply(lambda row: " / ".join(map(form.format, row)), axis=1)
+def _by_pair(table: pd.DataFrame, methods: list[tuple[str, str]]) -> pd.DataFrame:
+    """The means of `methods` for each graph and backbone, with their labels as titles."""
+    means = table[methods].groupby(PAIR).mean().loc[[*SEVEN, *DESIGN, *HELD_OUT]]
+    return in_order(means.set_axis([_label(*method) for method in methods], axis=1))
 
 
 def each_graph() -> str:
-    columns = {
-        "runs": by_run("nll").groupby(PAIR).size(),
-        "NLL of `ts`": _joined(change(GATS), [TS], "{:+.1f}"),
-        "NLL of `auto`": _joined(change(GATS), OURS[:3], "{:+.1f}"),
-        "NLL of `consensus_free`": _joined(change(GATS), OURS[3:], "{:+.1f}"),
-        "ECE of `ts` / `gats`": _joined(by_run("ece"), [TS, GATS], "{:.1f}"),
-        "ECE of `auto`": _joined(by_run("ece"), OURS[:3], "{:.1f}"),
-        "accuracy of the model": _joined(by_run("accuracy"), [TS], "{:.1f}"),
-        "of `consensus_free`": _joined(by_run("accuracy"), OURS[3:], "{:.1f}"),
+    nll = _by_pair(change(GATS), [TS, *OURS]).map("{:+.1f}".format)
+    nll.insert(0, "runs", by_run("nll").groupby(PAIR).size())
+    tables = {
+        "NLL, as the percent change from GATS": nll,
+        "ECE": _by_pair(by_run("ece"), [TS, GATS, *OURS[:3]]),
+        "Accuracy": _by_pair(by_run("accuracy"), [("uncalibrated", "neither"), *OURS[3:]]),
     }
-    return markdown(in_order(pd.DataFrame(columns).loc[[*SEVEN, *DESIGN, *HELD_OUT]]))
+    return "\n\n".join(f"### {title}\n\n{markdown(table, 1)}" for title, table in tables.items())
 
 
 def worst_cases() -> str:
@@ -93,23 +94,24 @@ def worst_cases() -> str:
     return "\n".join(lines)
 
 
-def after_mend() -> str:
-    def both(metric: str) -> pd.DataFrame:
-        again = by_run(metric, "after_mend")["auto"]
-        first = by_run(metric).loc[again.index]
-        return pd.concat({"ts": first[[TS]].droplevel(0, axis=1), "before": first["auto"], "after": again}, axis=1)
+def rerun_gain(dataset: str) -> float:
+    """By what percent `auto`, with features and with the limit on the expected ECE, lowers the NLL of GATS."""
+    ratios = by_run("nll", RERUNS)["auto", "all"] / by_run("nll")[GATS]
+    return by_graph(100 * (1 - ratios), [dataset]).item()
 
-    nll = both("nll")
-    moved = (nll["after"] - nll["before"]).abs().max(axis=1) > 0.01
-    changes = 100 * (nll.div(nll["ts", "neither"], axis=0) - 1)
-    columns = {"runs": nll.groupby(PAIR).size()}
-    for title, table, form in (("NLL against `ts` (%)", changes, "{:+.1f}"), ("ECE", both("ece"), "{:.1f}")):
-        for when in ("before", "after"):
-            columns[f"{title}, {when}"] = _joined(table[when], list(GIVEN), form)
-    table = pd.DataFrame(columns)[moved.groupby(PAIR).any()]
-    graphs = nll.index.get_level_values("dataset").nunique()
-    summary = f"Of {len(nll)} runs on {graphs} graphs that were made again, {moved.sum()} changed:"
-    return f"{summary}\n\n{markdown(in_order(table))}"
+
+def reruns() -> str:
+    again = by_run("nll", RERUNS)["auto"]
+    differs = (again - by_run("nll")["auto"].loc[again.index]).abs().max(axis=1) > 0.01
+    graphs = again.index.get_level_values("dataset")
+    (dataset,) = set(graphs[differs])
+    ece = by_graph(by_run("ece", RERUNS)["auto", "all"], [dataset]).item()
+    return (
+        f"Of {len(again)} runs on {graphs.nunique()} graphs that were also made with that limit, only the "
+        f"{differs.sum()} on {dataset} differ.\n"
+        f"With it, `auto` with features lowers the NLL there by {rerun_gain(dataset):.0f} % against GATS, "
+        f"at an ECE of {ece:.1f} %."
+    )
 
 
 def rivals() -> str:
@@ -121,12 +123,15 @@ def few_labels() -> str:
     nll = study("few_labels").pivot(index=["world", "size", *RUN], columns=METHOD, values="nll")
     changes = 100 * (nll.div(nll["uncalibrated", "all"], axis=0) - 1)
     names = {("ts", "all"): "`ts`", OURS[0]: "`auto`", OURS[1]: "`auto` without features"}
-    columns = {"runs": changes.loc["real"].groupby("size").size()}
-    for world, title in (("real", "real model"), ("calibrated", "calibrated model")):
+    tables = []
+    for world in ("real", "calibrated"):
+        sizes = changes.loc[world].groupby("size")
+        columns = {"runs": sizes.size()}
         for method, name in names.items():
-            sizes = changes.loc[world][method].groupby("size")
-            columns[f"{title}: {name}"] = sizes.apply(lambda runs: f"{runs.mean():+.1f} ({runs.max():+.1f})")
-    return markdown(pd.DataFrame(columns).rename_axis("validation nodes"))
+            columns[f"{name}, mean"] = sizes.mean()[method].map("{:+.1f}".format)
+            columns[f"{name}, worst"] = sizes.max()[method].map("{:+.1f}".format)
+        tables.append(f"The {world} model:\n\n{markdown(pd.DataFrame(columns).rename_axis('validation nodes'))}")
+    return "\n\n".join(tables)
 
 
 def _root(mean_squares: pd.DataFrame) -> pd.DataFrame:
@@ -157,4 +162,35 @@ def label_shares() -> str:
     return markdown(table.rename_axis("labelled nodes (%)"), 1)
 
 
-BLOCKS = (against_gats, each_graph, worst_cases, after_mend, rivals, few_labels, local_biases, label_shares)
+def _first_runs(method: str) -> pd.DataFrame:
+    """The reproduction's first run of each split. `ts` is the converged one, and `ts (Hsu's)` the paper's."""
+    rows = runs("hsu-*").query(f"seed < 5 and dataset in {SEVEN}")
+    names = rows["method"].mask((rows["method"] == "ts") & (rows["recipe"] == "published"), "ts (Hsu's)")
+    return rows[names == method].set_index([*PAIR, "seed"])[METRICS].sort_index()
+
+
+def all_calibrators() -> str:
+    titles = {"nll": "NLL", "brier": "Brier", "ece": "ECE", "ece_floor": "floor", "local_bias": "local bias"}
+    gats = _first_runs("gats")
+    rows = {}
+    for method in [*runs("hsu-*")["method"].unique(), "ts (Hsu's)"]:
+        scores = _first_runs(method)
+        if len(scores) < len(gats):  # a mean over fewer graphs would not compare with the others
+            continue
+        changes = (scores[METRICS[:2]] / gats[METRICS[:2]] - 1).mean().rename(titles).add_suffix(" against GATS (%)")
+        label = f"{method} (reads features)" if method in READ_FEATURES else method
+        rows[label] = 100 * pd.concat([changes, scores[METRICS[2:]].mean().rename(titles)])
+    return markdown(pd.DataFrame(rows).T.sort_values("NLL against GATS (%)").rename_axis("method"))
+
+
+BLOCKS = (
+    against_gats,
+    each_graph,
+    worst_cases,
+    reruns,
+    rivals,
+    few_labels,
+    local_biases,
+    label_shares,
+    all_calibrators,
+)

@@ -1,4 +1,4 @@
-"""The tables of docs/decisions.md, from the rows of `decision_runs`."""
+"""The tables of docs/results/decisions.md, from the rows of `decision_runs`."""
 
 from functools import cache
 

@@ -37,30 +37,30 @@ def choices() -> str:
 def tuning_gain() -> str:
     methods = ["uncalibrated", "grid", "tuned", "raw_grid", "gats", "scar"]
     means = 100 * runs("ferrini-global-*").groupby(["method", "dataset"])[["ece", "accuracy", "ece_high"]].mean()
-    table = means.apply(lambda row: "{ece:.1f} at {accuracy:.1f}".format(**row), axis=1).unstack()
-    table = table.reindex(methods)[PLANETOID].fillna("not run")
-    table.loc["a calibrated model, 39 times in 40"] = means.loc["tuned", "ece_high"].map("under {:.1f}".format)
-    return markdown(table)
+    errors = means["ece"].unstack().reindex(methods)[PLANETOID]
+    errors.loc["a calibrated model, 39 times in 40, is under"] = means.loc["tuned", "ece_high"]
+    accuracies = means["accuracy"].unstack()[PLANETOID]
+    return markdown(errors.add_prefix("ECE, ").join(accuracies.add_prefix("accuracy, ")), 1)
 
 
 def table1() -> str:
-    quoted, rows = cells().query("paper == 'ferrini' and table == 1").set_index(["dataset", "method"]), {}
-    everything = runs("ferrini-global-*")
-    for (dataset, method), group in everything.groupby(["dataset", "method"]):
-        cell = spread(100 * group["ece"]) + ("" if group["ece"].mean() <= group["ece_high"].mean() else " ↑")
-        if method in FIVE:
-            theirs = quoted.loc[dataset, method]
-            cell = (
-                f"{cell if theirs['near'] else f'**{cell}**'} ({theirs['mean_quoted']:.2f} ± {theirs['sd_quoted']:.2f})"
-            )
-        more = 100 * group[["ece_floor", "accuracy"]].mean()
-        rows.setdefault(method, {}).update(
-            {dataset: cell, f"{dataset}: floor, accuracy": "{:.1f}, {:.1f}".format(*more)}
-        )
-    order = [*FIVE, "uncalibrated", "raw", "grid", "raw_grid"]
-    table = pd.DataFrame(rows).T.loc[order + sorted(set(rows) - set(order))]
-    columns = [column for dataset in PLANETOID for column in (dataset, f"{dataset}: floor, accuracy")]
-    return markdown(table[columns].rename_axis("method"))
+    quoted = cells().query("paper == 'ferrini' and table == 1").set_index(["dataset", "method"])
+    tables = []
+    for dataset in PLANETOID:
+        rows = {}
+        for method, group in runs(f"ferrini-global-{dataset}").groupby("method"):
+            above_floor = group["ece"].mean() > group["ece_high"].mean()
+            row = {"ECE": spread(100 * group["ece"]) + (" ↑" if above_floor else ""), "published": ""}
+            if method in FIVE:
+                theirs = quoted.loc[dataset, method]
+                row["published"] = f"{theirs['mean_quoted']:.2f} ± {theirs['sd_quoted']:.2f}"
+                if not theirs["near"]:
+                    row["ECE"] = f"**{row['ECE']}**"
+            rows[method] = row | {"floor": 100 * group["ece_floor"].mean(), "accuracy": 100 * group["accuracy"].mean()}
+        first = [*FIVE, "uncalibrated", "raw", "grid", "raw_grid"]
+        table = pd.DataFrame.from_dict(rows, orient="index").loc[first + sorted(set(rows) - set(first))]
+        tables.append(f"#### {dataset.capitalize()}\n\n{markdown(table.rename_axis('method'), 1)}")
+    return "\n\n".join(tables)
 
 
 def _lce(rows: pd.DataFrame) -> pd.DataFrame:

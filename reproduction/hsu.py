@@ -4,7 +4,7 @@ import pandas as pd
 
 import gnncal_utils as gu
 
-from .sources import ROOT, SEVEN, cells, in_order, markdown, runs, spread
+from .sources import ROOT, SEVEN, above_published, cells, in_order, markdown, runs, spread
 from .units import PAIR, by_split, interval
 
 TITLES = {3: "classwise ECE", 4: "KDE-ECE", 5: "NLL", 6: "Brier score", 7: "ECE", 8: "accuracy"}
@@ -26,47 +26,31 @@ def _with_reruns(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def hsu_count() -> str:
-    def text(group: pd.DataFrame) -> str:
-        return f"{group['near'].sum()} of {len(group)} ({group['runs'].min()} runs)"
-
-    table = _with_reruns(compared()).groupby(PAIR).apply(text).unstack()[["gcn", "gat", "gat, inferred"]]
+    groups = _with_reruns(compared()).groupby(PAIR)
+    matches = groups["near"].apply(lambda near: f"{near.sum()} of {len(near)}").unstack()
+    counts = groups["runs"].min().astype(str).unstack()
+    columns = {}
+    for backbone in ("gcn", "gat", "gat, inferred"):
+        columns |= {backbone: matches[backbone], f"runs of {backbone}": counts[backbone]}
     written = compared()["near"]
     inferred = compared(inferred=True)["near"]
     return (
-        f"As written, **{written.sum()} of {len(written)} cells** lie within two published standard deviations. "
-        f"With the inferred GAT where it was run, {inferred.sum()} do.\n\n{markdown(in_order(table))}"
+        f"As written, **{written.sum()} of {len(written)} cells** match. "
+        f"With the inferred GAT where it was run, {inferred.sum()} do.\n\n{markdown(in_order(pd.DataFrame(columns)))}"
     )
 
 
 def hsu_tables() -> str:
-    def text(cell: pd.Series) -> str:
-        ours = f"{cell['mean']:.2f}"
-        if not cell["runs"]:
-            ours = "not run"
-        elif not cell["near"]:
-            ours = f"**{ours}**"
-        return f"{ours} ({cell['mean_quoted']:.2f})"
-
     parts = []
     for number, table in _with_reruns(cells().query("paper == 'hsu'")).groupby("table"):
-        wide = table.assign(text=table.apply(text, axis=1)).pivot(index=PAIR, columns="method", values="text")
-        wide = wide[table["method"].unique()]
-        wide.insert(0, "runs", table.groupby(PAIR)["runs"].min())
-        parts.append(f"### Table {number}: {TITLES[number]}\n\n{markdown(in_order(wide))}")
+        ours = table["mean"].map("{:.2f}".format)
+        ours = ours.where(table["near"], "**" + ours + "**").where(table["runs"] > 0, "not run")
+        texts = table.assign(ours=ours, published=table["mean_quoted"].map("{:.2f}".format))
+        wide = texts.pivot(index=PAIR, columns="method", values=["ours", "published"])
+        methods = table["method"].unique()
+        both = above_published(wide["ours"][methods], wide["published"][methods])
+        parts.append(f"### Table {number}: {TITLES[number]}\n\n{markdown(both)}")
     return "\n\n".join(parts)
-
-
-def hsu_misses() -> str:
-    misses = _with_reruns(compared()).query("not near")
-    groups = misses.assign(z=(misses["mean"] - misses["mean_quoted"]) / misses["sd_quoted"]).groupby(PAIR)
-    table = groups.agg(
-        misses=("z", "size"),
-        lower=("z", lambda z: (z < 0).sum()),
-        furthest=("z", lambda z: f"{max(z, key=abs):+.1f} sd"),
-    )
-    for column in ("method", "metric"):
-        table[column] = groups[column].apply(lambda names: ", ".join(sorted(set(names))))
-    return markdown(in_order(table).rename(columns={"lower": "below the published value"}))
 
 
 def _backbone_rows(dataset: str, backbone: str, sources: dict[str, pd.DataFrame]) -> list[dict[str, object]]:
@@ -106,7 +90,7 @@ def their_splits() -> str:
 
 def under_confidence() -> str:
     rows = runs("hsu-*").query("method == 'uncalibrated'").set_index([*PAIR, "seed"])
-    gaps = by_split(100 * (rows["accuracy"] - rows["confidence"]))
+    gaps = by_split(100 * (rows["confidence"] - rows["accuracy"]))
     table = gaps.groupby(PAIR).apply(interval, 1).unstack()[["gcn", "gat"]]
     return markdown(in_order(table))
 
@@ -118,13 +102,16 @@ def factor_tests() -> pd.DataFrame:
 
 
 def factors() -> str:
-    def evidence(rows: pd.DataFrame) -> str:
-        sizes = "{observed:.1f} ({floor:.1f})".format(**100 * rows[["observed", "floor"]].mean())
-        if rows["p_value"].isna().all():
-            return sizes
-        return f"{sizes}, {rows['found'].sum()}/{len(rows)}"
-
-    return markdown(in_order(factor_tests().groupby([*PAIR, "factor"]).apply(evidence).unstack()[FACTORS]))
+    tables = []
+    for factor in FACTORS:
+        tests = factor_tests().query("factor == @factor")
+        groups = tests.groupby(PAIR)
+        columns = {"spread": 100 * groups["observed"].mean(), "floor": 100 * groups["floor"].mean()}
+        if tests["p_value"].notna().any():
+            columns["runs that show it"] = groups["found"].apply(lambda found: f"{found.sum()} of {len(found)}")
+        title = factor.replace("_", " ").capitalize()
+        tables.append(f"### {title}\n\n{markdown(in_order(pd.DataFrame(columns)), 1)}")
+    return "\n\n".join(tables)
 
 
 def _graphs_with_most(found: pd.Series) -> str:
@@ -164,7 +151,6 @@ def local_after_ts() -> str:
 BLOCKS = (
     hsu_count,
     hsu_tables,
-    hsu_misses,
     inferred_gat,
     their_splits,
     under_confidence,

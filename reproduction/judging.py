@@ -5,7 +5,7 @@ import pandas as pd
 import gnncal_utils as gu
 from gnncal_utils.experiments.settings import HSU_CALIBRATORS
 
-from .sources import SEVEN, cells, in_order, is_near, markdown, runs
+from .sources import SEVEN, above_published, cells, is_near, markdown, runs
 from .units import PAIR, by_graph, by_split, interval, margin, p_value
 
 TITLES = {"classwise_ece": "classwise ECE", "kde_ece": "KDE-ECE", "nll": "NLL", "brier": "Brier score", "ece": "ECE"}
@@ -54,7 +54,7 @@ def cells_by_ts() -> str:
     means = pd.concat({metric: ours(metric)["ts"].groupby(PAIR).mean() for metric in table["metric"].unique()})
     replaced = pd.Series(means.loc[pd.MultiIndex.from_frame(table[["metric", *PAIR]])].to_numpy(), table.index)
     near = is_near(table.assign(mean=table["mean"].where(table["method"] == "uncalibrated", replaced)))
-    return f"With TS put in place of all nine calibrators, {near.sum()} of the {len(near)} cells still pass."
+    return f"With `ts` in place of all nine calibrators, {near.sum()} of the {len(near)} cells still pass."
 
 
 def paired_differences() -> str:
@@ -80,13 +80,15 @@ def paired_differences() -> str:
 def paired_tables() -> str:
     parts = []
     for metric, (base, methods) in COMPARED.items():
-        columns = {}
+        found = {}
+        published = {}
         for method in methods:
             splits, quoted = _differences(metric, method)
             text = splits.groupby(PAIR).apply(interval)
-            text = text.where(_agrees(metric, method), "**" + text + "**")
-            columns[method] = text + quoted.map(" ({:+.2f})".format)
-        parts.append(f"### {TITLES[metric]} minus that of `{base}`\n\n{markdown(in_order(pd.DataFrame(columns)))}")
+            found[method] = text.where(_agrees(metric, method), "**" + text + "**")
+            published[method] = quoted.map("{:+.2f}".format)
+        table = above_published(pd.DataFrame(found), pd.DataFrame(published))
+        parts.append(f"### {TITLES[metric]} minus that of `{base}`\n\n{markdown(table)}")
     return "\n\n".join(parts)
 
 
@@ -114,11 +116,11 @@ def gats_lead() -> str:
         table[f"{TITLES[metric]}: mean rank"] = values.groupby(PAIR).mean().rank(axis=1).mean()
         gaps = {name: by_graph(values[name] - values["gats"]) for name in table.index.drop("gats")}
         table[f"{TITLES[metric]} minus GATS's"] = pd.Series({name: interval(gap) for name, gap in gaps.items()})
-        table[f"{TITLES[metric]}: p"] = pd.Series({name: f"{p_value(gap):.3f}" for name, gap in gaps.items()})
+        table[f"{TITLES[metric]}: p"] = pd.Series({name: f"{p_value(gap):.4f}" for name, gap in gaps.items()})
     lead = (theirs("kde_ece")["ts"] - theirs("kde_ece")["gats"]).sort_values()
     dataset, backbone = lead.index[-1]
     caveat = (
-        f"GATS's largest published lead over TS is on `{dataset}` with a {backbone.upper()}: "
+        f"GATS's largest published lead over `ts` is on `{dataset}` with a {backbone.upper()}: "
         f"{lead.iloc[-1]:.2f} points of KDE-ECE, against at most {lead.loc[SEVEN].max():.2f} on the seven graphs here."
     )
     return f"{markdown(table.sort_values('ECE: mean rank', kind='stable'))}\n\n{caveat}"

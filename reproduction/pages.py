@@ -1,25 +1,52 @@
 """Filling the blocks `<!-- generated: NAME -->` … `<!-- end -->` of the README and the docs."""
 
-import importlib
 import re
 from pathlib import Path
 
+from . import (
+    appendix,
+    backbone_tables,
+    calibrator_tables,
+    coverage,
+    decision_tables,
+    ferrini,
+    headlines,
+    hsu,
+    judging,
+    links,
+    performance,
+    shift,
+    validity,
+)
 from .sources import ROOT, summary
 
-SOURCES = [path for path in sorted(Path(__file__).parent.glob("*.py")) if "\nBLOCKS = (" in path.read_text("utf-8")]
-MODULES = [importlib.import_module(f"reproduction.{path.stem}") for path in SOURCES]
+# Each has `BLOCKS`: functions that return Markdown, and are named as the blocks that they fill.
+MODULES = (
+    appendix,
+    backbone_tables,
+    calibrator_tables,
+    coverage,
+    decision_tables,
+    ferrini,
+    headlines,
+    hsu,
+    judging,
+    links,
+    performance,
+    shift,
+    validity,
+)
 BLOCKS = {block.__name__: block for module in MODULES for block in module.BLOCKS}
-MARKED = re.compile(r"<!-- generated: ([\w ]+) -->.*?<!-- end -->", re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+MARKED = re.compile(r"<!-- generated: (\w+) -->.*?<!-- end -->", re.DOTALL)
 
 
 def _filled(match: re.Match[str]) -> str:
-    return "\n".join(
-        [f"<!-- generated: {match[1]} -->", "", *(BLOCKS[name]() for name in match[1].split()), "", "<!-- end -->"]
-    )
+    name = match[1]
+    return f"<!-- generated: {name} -->\n\n{BLOCKS[name]()}\n\n<!-- end -->"
 
 
 def expected() -> dict[Path, str]:
     """What each file should hold, given the per-run rows."""
-    paths = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
-    pages = {path: MARKED.sub(_filled, path.read_text("utf-8")) for path in paths}
+    pages = {path: MARKED.sub(_filled, path.read_text("utf-8")) for path in PAGES}
     return pages | {ROOT / "results/summary.csv": summary().to_csv(index=False, lineterminator="\n")}

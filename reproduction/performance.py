@@ -13,7 +13,8 @@ def measured() -> pd.DataFrame:
     return rows.assign(ratio=rows["baseline"] / rows["ours"], csr_ratio=rows["csr_baseline"] / rows["ours"])
 
 
-def _geometric(work: str, column: str = "ratio") -> float:
+def times_faster(work: str, column: str = "ratio") -> float:
+    """The geometric mean over the graphs."""
     return float(np.exp(np.log(measured().query("work == @work")[column]).mean()))
 
 
@@ -24,8 +25,8 @@ def epochs() -> str:
     works = rows.groupby("work", sort=False)
     table = pd.concat(part for _, part in works)[["work", *names]].reset_index(drop=True)
     lines = [
-        f"- {work}: {_geometric(work):.1f} times faster in geometric mean, and at least {part['ratio'].min():.1f}. "
-        f"Against CSR: {_geometric(work, 'csr_ratio'):.1f} times."
+        f"- {work}: {times_faster(work):.1f} times faster in geometric mean, and at least {part['ratio'].min():.1f}. "
+        f"Against CSR: {times_faster(work, 'csr_ratio'):.1f} times."
         for work, part in works
     ]
     return "\n".join([markdown(table.rename(columns=names), 1), "", *lines])
@@ -42,13 +43,4 @@ def other_work() -> str:
     return markdown(pd.DataFrame(rows))
 
 
-def speed() -> str:
-    gcn = _geometric("GCN epoch")
-    gat = _geometric("GAT epoch")
-    return (
-        f"- **It is fast.** An epoch is {gcn:.0f} times faster than plain PyG for a GCN, and {gat:.0f} for a GAT\n"
-        "  (geometric means over the seven graphs, on two CPU cores)."
-    )
-
-
-BLOCKS = (epochs, other_work, speed)
+BLOCKS = (epochs, other_work)

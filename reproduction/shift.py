@@ -1,4 +1,4 @@
-"""The runs and tables behind docs/shift.md: a model and its calibrator move from Twitch DE to Twitch ENGB.
+"""A model and its calibrator move from Twitch DE to Twitch ENGB: runs and tables for docs/results/calibrators.md.
 
 Usage: python -m reproduction.shift FOLDER, which holds twitch_de.npz and twitch_engb.npz.
 """
@@ -46,7 +46,7 @@ def _warns(calibrator: Any, pred: gu.Predictions) -> bool:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         calibrator.transform(pred)
-    return any(each.category is gu.ShiftWarning for each in caught)
+    return any(issubclass(each.category, gu.ShiftWarning) for each in caught)
 
 
 def batches(fitted_on: gu.Predictions, drawn_from: gu.Predictions, case: str, seed: int) -> Rows:

@@ -47,10 +47,16 @@ def cells(*, inferred: bool = False) -> pd.DataFrame:
 
 
 def in_order(table: pd.DataFrame) -> pd.DataFrame:
-    """Rows by data set and backbone, as the docs list them."""
-    order = {name: place for place, name in enumerate([*SEVEN, "corafull", *DESIGN, *HELD_OUT, *BACKBONES])}
-    order["gat, inferred"] = len(order)
+    """Rows by data set, backbone and source, as the docs list them."""
+    names = [*SEVEN, "corafull", *DESIGN, *HELD_OUT, *BACKBONES, "gat, inferred", "ours", "published"]
+    order = {name: place for place, name in enumerate(names)}
     return table.sort_index(key=lambda level: level.map(order))
+
+
+def above_published(ours: pd.DataFrame, published: pd.DataFrame) -> pd.DataFrame:
+    """Each row of `ours`, with the row of `published` for the same data set and backbone under it."""
+    both = pd.concat({"ours": ours, "published": published.loc[ours.index]}, names=["source"])
+    return in_order(both.reorder_levels(["dataset", "backbone", "source"]))
 
 
 def spread(values: pd.Series, digits: int = 2, sign: str = "") -> str:

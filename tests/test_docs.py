@@ -1,4 +1,4 @@
-"""The docs say what the results and the code do."""
+"""The docs say what the results and the code do, and their links lead somewhere."""
 
 import re
 from pathlib import Path
@@ -9,14 +9,41 @@ import gnncal_utils as gu
 from reproduction import pages, sources
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+
+
+def anchors(page):
+    """What GitHub makes of the headings. It numbers those that repeat, and no link here relies on that."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    targets = re.findall(r'(?:\]\(|src=")([^)"\s]+)', prose(page))
+    return [target for target in targets if not target.startswith("https://")]
+
+
+def broken_links(page):
+    return [link for link in links(page) if not leads_somewhere(page, link)]
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
 
 
 def test_docs_and_summary_agree_with_the_per_run_rows():
-    stale = [path.name for path, text in pages.expected().items() if path.read_text() != text]
+    stale = [path.name for path, text in pages.expected().items() if path.read_text("utf-8") != text]
     assert not stale, "run `make docs`"
-    used = {name for path in PAGES for names in pages.MARKED.findall(path.read_text()) for name in names.split()}
-    assert used == set(pages.BLOCKS)
+
+
+def test_each_generated_block_stands_once():
+    used = [name for page in pages.PAGES for name in pages.MARKED.findall(page.read_text("utf-8"))]
+    assert sorted(used) == sorted(pages.BLOCKS)
 
 
 def test_every_published_cell_has_ours_beside_it():
@@ -26,13 +53,30 @@ def test_every_published_cell_has_ours_beside_it():
 
 
 def test_the_reference_lists_every_public_name():
-    text = (ROOT / "docs/reference/api.md").read_text()
+    text = prose(ROOT / "docs/reference/api.md")
     names = [*gu.__all__, *gu.experiments.__all__, *gu.plots.__all__]
     assert [name for name in names if not re.search(rf"`(\w+\.)?{name}\b", text)] == []
-    assert [name for name in gu.CALIBRATORS if f"`{name}`" not in (ROOT / "docs/methods/protocols.md").read_text()] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_every_calibrator_is_described():
+    text = prose(ROOT / "docs/methods/calibrators.md")
+    assert [name for name in gu.CALIBRATORS if f"| `{name}` |" not in text] == []
+
+
+@pytest.mark.parametrize("page", pages.PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+def test_links_and_anchors_lead_somewhere(page):
+    assert broken_links(page) == []
+
+
+def test_a_wrong_file_or_anchor_is_noticed(tmp_path):
+    (tmp_path / "other.md").write_text("## Does `auto` win?\n\n```sh\n# A comment\n```\n")
+    good = ["other.md", "other.md#does-auto-win", "#here", "https://example.org"]
+    bad = ["gone.md", "other.md#here", "other.md#a-comment", "#does-auto-win"]
+    page = tmp_path / "page.md"
+    page.write_text("# Here\n" + " ".join(f"[text]({link})" for link in good + bad))
+    assert broken_links(page) == bad
+
+
+def test_the_readme_links_every_page():
+    readme, *others = pages.PAGES
+    assert set(others) - {ROOT / link for link in links(readme)} == set()
