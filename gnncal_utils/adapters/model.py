@@ -3,35 +3,68 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from ..core.arrays import ArrayLike
 from ..core.errors import InputError
+from ..core.notes import Note
 from ..core.predictions import Predictions
 from ..core.split import Split
-from .call import describe
-from .graph import find_edges, find_features, find_split
-from .hetero import HeteroInputs, inputs_of
-from .inputs import Inputs
-from .outputs import check_scores
-from .result import check_options, count_classes, embedding_module, embedding_of, finished, with_own_names
-from .scoring import Scorer
-from .signature import class_name, unwrapped
+from .calls import Call
+from .data import GRAPH_ROLES, Named, UserData, given_split, is_edge_list, read_data, role_of, shape_of
+from .runner import ModelRunner
 
-ONE_BATCH = (
+ONE_BATCH = Note(
+    "one_neighbour_batch",
     "data is one batch of a neighbour loader. All its nodes became rows, though only the seed nodes have their "
-    "neighbours. Use from_loader."
+    "neighbours. Use from_loader.",
 )
 
 
-def _check_rows_are_nodes(inputs: Inputs, rows: int) -> None:
-    """A batch of whole graphs may have one score a graph. A dense one has its features as (graphs, nodes, F)."""
-    features = inputs.own.names("features")
-    shape: Any = getattr(inputs.own.get(features[0]), "shape", ()) if features else ()
-    batch = inputs.own.get("batch")
-    dense = len(shape) == 3 and getattr(inputs.own.get("adj"), "shape", ()) == (rows, shape[1], shape[1])
-    if dense or (batch is not None and len(batch) != rows and getattr(inputs.data, "num_graphs", None) == rows):
+def _check_rows_are_nodes(data: UserData, scores: Tensor) -> None:
+    nodes = data.nodes()
+    if scores.ndim not in (1, 2) or not scores.numel() or nodes not in (None, len(scores)):
+        wanted = "one row a node" if nodes is None else f"one row for each of the {nodes} nodes"
+        raise InputError(
+            f"the model's output has shape {tuple(scores.shape)}; expected {wanted}. See args= and output=; "
+            "for a model that classifies whole graphs, see from_loader"
+        )
+    # Without an (N, F) matrix of features, a batch's labels were taken to count its nodes, and may count its graphs.
+    rows = len(scores)
+    features = shape_of(data.targets.first("features"))
+    dense_batch = len(features) == 3 and shape_of(data.targets.get("adj")) == (rows, features[1], features[1])
+    batch = data.targets.get("batch")
+    sparse_batch = batch is not None and len(batch) != rows and getattr(data.original, "num_graphs", None) == rows
+    if dense_batch or sparse_batch:
         raise InputError("the model gives one row for each graph of a batch; use from_loader(model, test=[data])")
+
+
+def _passed_arrays(call: Call, data: UserData, nodes: int) -> tuple[list[Named], list[Named]]:
+    """The model's arguments that may be its graph, and those that are its features."""
+    graphs, shaped_like_graphs, features = [], [], []
+    for place, argument in enumerate(call):
+        value = argument.value_in(data)
+        if argument.key in data.held:
+            array = Named(argument.key, value, argument.source)
+        else:
+            array = Named(argument.name, value, f"the argument {argument.name}")
+        roles = {role_of(argument.name), role_of(argument.key)}
+        if role_of(argument.name) == "features":
+            features.append(array._replace(source=f"the argument {argument.name}"))
+        if roles & set(GRAPH_ROLES):
+            graphs.append(array)
+        elif place > 0 and "features" not in roles and (shape_of(value)[-2:] == (nodes, nodes) or is_edge_list(value)):
+            shaped_like_graphs.append(array)
+    return graphs if graphs or data.names(*GRAPH_ROLES) else shaped_like_graphs, features
+
+
+def _note_types_of_equal_size(data: UserData, notes: list[Note]) -> None:
+    """Hidden layers are told apart by their number of rows, which two node types may share."""
+    for other in data.original.node_types:
+        if other != data.node_type and UserData(data.original[other]).nodes() == data.nodes():
+            text = f"There are as many {other!r} as {data.node_type!r} nodes, so check which layer is the embedding."
+            notes.append(Note("node_types_of_equal_size", text))
+            return
 
 
 def from_model(
@@ -68,7 +101,9 @@ def from_model(
         args: all positional arguments of `forward`. Nothing is then taken from `data` for the call.
         kwargs: arguments of `forward` by name. Without `args`, the others are still taken from `data`.
         output: the position or key of the scores, if the model returns several things.
-        class_names, node_ids, groups: as in `Predictions`. The first two are taken from `data`, if it has them.
+        class_names: a distinct text for each column of the scores; by default those of `data`, if it has them.
+        node_ids: a distinct text for each node; by default those of `data`, if it has them.
+        groups: for each name, (N,) values such as a country. An audit tests each group.
         name: what a report calls the model; by default its class.
 
     Returns:
@@ -89,52 +124,27 @@ def from_model(
     >>> pred.reading["embedding"]
     'the input of convs.1'
     """
-    check_options(model, kwargs, returns)
-    notes: list[str] = []
-    inputs = inputs_of(data, node_type)
-    labels = inputs.own.labels(notes)
-    known = inputs.nodes()
-    if node_type is not None and output == node_type:
-        output = None
-
-    scorer = Scorer(
-        model=unwrapped(model),
-        inputs=inputs,
-        heights=None if known is None else [known],
-        embedding=embedding_module(model, embedding),
-        classes=count_classes(labels, class_names),
-        output=output,
-        notes=notes,
-    )
-    call, result = scorer.result(args, kwargs or {})
-    place, scores = scorer.scores(result)
-    check_scores(scores, known, returns, notes)
+    runner = ModelRunner(model, embedding, returns, kwargs, output, class_names)
+    notes = runner.notes
+    graph = read_data(data, node_type)
+    targets = graph.targets
+    labels = targets.labels(notes)
+    known_nodes = graph.nodes()
+    scores, hidden = runner.run_first(graph, args, None if known_nodes is None else [known_nodes], labels)
+    _check_rows_are_nodes(graph, scores)
     nodes = len(scores)
-    _check_rows_are_nodes(inputs, nodes)
-    if "n_id" in inputs.own.held and inputs.own.held.get("batch_size", nodes) < nodes:
-        scorer.doubts.append(ONE_BATCH)
-    if isinstance(inputs, HeteroInputs) and embedding is None and (twins := inputs.twins()):
-        notes.append(f"There are as many {twins[0]!r} as {node_type!r} nodes, so check which layer is the embedding.")
+    if "n_id" in targets.held and targets.held.get("batch_size", nodes) < nodes:
+        runner.warnings.append(ONE_BATCH)
 
-    reading = {"model": describe(scorer.model, call) + ("" if place is None else f"[{place!r}]")}
+    reading = {}
     if node_type is not None:
         reading["node type"] = node_type
-    hidden, reading["embedding"] = embedding_of(scorer, result.hidden.get(nodes), scores)
-    split, reading["parts"] = find_split(inputs.own, split, nodes, notes)
-    edges, reading["edges"] = find_edges(inputs, call, nodes, notes)
-    features, reading["features"] = find_features(inputs.own, call, nodes, notes)
-    names = with_own_names(inputs.own, scores, {"node_ids": node_ids, "class_names": class_names}, notes)
-    return finished(
-        scorer,
-        scores,
-        returns,
-        labels=labels,
-        split=split,
-        edge_index=edges,
-        embedding=hidden,
-        features=features,
-        groups=groups,
-        name=class_name(scorer.model) if name is None else name,
-        reading=reading,
-        **names,
-    )
+        if embedding is None:
+            _note_types_of_equal_size(graph, notes)
+    passed_graphs, passed_features = _passed_arrays(runner.call, graph, nodes)
+    vectors, reading["embedding"] = runner.embedding_from(hidden.get(nodes), scores)
+    split, reading["parts"] = targets.split(nodes, notes) if split is None else given_split(split, nodes)
+    edges, reading["edges"] = graph.edges(nodes, notes, passed_graphs)
+    features, reading["features"] = targets.features(nodes, notes, passed_features)
+    fields = {"labels": labels, "split": split, "edge_index": edges, "embedding": vectors, "features": features}
+    return runner.predictions(scores, targets, reading, name, node_ids=node_ids, groups=groups, **fields)

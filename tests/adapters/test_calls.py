@@ -12,6 +12,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import to_dense_adj, to_torch_coo_tensor, to_torch_csr_tensor
 
 import gnncal_utils as gu
+from gnncal_utils.core.notes import codes_of
 
 pytestmark = [
     pytest.mark.filterwarnings("error::gnncal_utils.CalibrationWarning"),
@@ -163,14 +164,15 @@ def test_pygs_sparse_dense_and_typed_graphs(weighted):
 
 def test_models_that_take_less(data):
     expected = {
-        (lambda self: self.net(data.x, data.edge_index)): "takes no arguments",
-        (lambda self, edge_index: self.net(data.x, edge_index)): "",
-        (lambda self, x, edge_index, batch: self.net(x + batch[:, None], edge_index)): "zeros, for one graph",
+        (lambda self: self.net(data.x, data.edge_index)): ["model_holds_graph"],
+        (lambda self, edge_index: self.net(data.x, edge_index)): [],
+        (lambda self, x, edge_index, batch: self.net(x + batch[:, None], edge_index)): ["argument_guessed"],
     }
-    for forward, note in expected.items():
+    for forward, codes in expected.items():
         pred = gu.from_model(model := model_with(forward), data)
         assert_own(pred, model.net(data.x, data.edge_index), data)
-        assert note in " ".join(pred.notes)
+        assert codes_of(pred.notes) == codes
+    assert pred.reading["model"].endswith("batch=zeros, for one graph)")
     model = nn.Sequential(nn.Linear(120, 6), nn.ReLU(), nn.Linear(6, 4))
     assert_own(gu.from_model(model, data), model(data.x), data)
 
@@ -201,10 +203,13 @@ def test_weights_that_training_may_or_may_not_have_used_are_asked_about(forward,
         assert_own(gu.from_model(model, data, args=args), model(*args), data)
 
 
-def test_other_values_for_each_edge_are_warned_of_if_they_could_be_weights(data):
+def test_other_values_for_each_edge_are_warned_of_if_they_could_be_weights(data, warns):
     data.amount = torch.rand(data.num_edges)
-    with pytest.warns(gu.CalibrationWarning, match=r"data\.amount as its edge_weight.*It ran without"):
-        gu.from_model(pyg.GCN(120, 8, 2, 4), data)
+    model = pyg.GCN(120, 8, 2, 4)
+    with warns("possible_edge_weights"):
+        pred = gu.from_model(model, data)
+    assert "kwargs={'edge_weight': data.amount}" in pred.notes[0]
+    assert_own(pred, model(data.x, data.edge_index), data)
 
 
 def test_what_forward_looks_for_in_kwargs_is_passed(data):
@@ -223,7 +228,8 @@ def test_kwargs_add_to_what_is_found_or_overrule_it(weighted):
 
 
 def test_weights_are_never_dropped_in_silence(weighted):
-    assert "not given data.edge_weight" in gu.from_model(pyg.GraphSAGE(120, 8, 2, 4), weighted).notes[0]
+    (note,) = gu.from_model(pyg.GraphSAGE(120, 8, 2, 4), weighted).notes
+    assert (note.code, "data.edge_weight" in note) == ("input_not_passed", True)
     weighted.edge_weight = weighted.edge_weight.double()
     for model in (pyg.GCN(120, 8, 2, 4), model_with(FORWARDS["kwargs"]), model_with(FORWARDS["other names"])):
         with pytest.raises(gu.InputError, match=r"data\.edge_weight\) failed.*args="):
@@ -233,7 +239,8 @@ def test_weights_are_never_dropped_in_silence(weighted):
 def test_what_a_model_cannot_take_is_left_out_with_a_note(weighted):
     model = model_with(lambda self, x, edge_index, **kwargs: self.net(x, edge_index, **kwargs))
     model.net = pyg.SAGEConv(120, 4)
-    assert "fails when it is given edge_weight" in gu.from_model(model, weighted).notes[0]
+    note = gu.from_model(model, weighted).notes[0]
+    assert (note.code, "edge_weight" in note) == ("argument_dropped", True)
     weighted.weight = weighted.pop("edge_weight")[:900]  # of nodes
     assert gu.from_model(pyg.GCN(120, 8, 2, 4), weighted).notes == ()
 
@@ -243,10 +250,10 @@ def test_the_edges_in_args_are_the_graph(data):
     model = pyg.GCN(120, 8, 2, 4)
     pred = gu.from_model(model, data, args=(data.x, fewer.edge_index))
     assert_own(pred, model(data.x, fewer.edge_index), fewer)
-    assert "data.edge_index has other edges" in pred.notes[0]
+    assert codes_of(pred.notes) == ["several_graphs"]
 
 
-def test_a_model_that_needs_the_labels_is_warned_of(data):
+def test_a_model_that_needs_the_labels_is_warned_of(data, warns):
     model = model_with(lambda self, x, y, edge_index: self.net(x, edge_index))
-    with pytest.warns(gu.CalibrationWarning, match=r"was given data\.y"):
+    with warns("labels_passed"):
         gu.from_model(model, data)

@@ -7,6 +7,7 @@ from torch import nn
 from torch_geometric.nn import GraphConv, GraphSAGE, HANConv, HeteroConv, HGTConv, Linear, SAGEConv, to_hetero
 
 import gnncal_utils as gu
+from gnncal_utils.core.notes import codes_of
 
 pytestmark = pytest.mark.filterwarnings("error::gnncal_utils.CalibrationWarning")
 
@@ -91,6 +92,7 @@ def test_another_type_of_the_same_size_is_not_taken_for_ours(hetero):
     pred = gu.from_model(model, hetero, node_type="paper")
     assert torch.equal(pred.logits, out["paper"])
     assert torch.equal(pred.embedding, seen[0])
+    assert codes_of(pred.notes) == ["node_types_of_equal_size"]
     words_only = ready(WithHead(by_edge_type(hetero), lambda _, hidden: {"word": hidden["word"]}), hetero)[0]
     with pytest.raises(gu.InputError, match="no tensor for the nodes to classify"):
         gu.from_model(words_only, hetero, node_type="paper")
@@ -122,7 +124,7 @@ def test_optional_labels_are_withheld(hetero):
     model, out = ready(Peeking(by_edge_type(hetero)), hetero)
     pred = gu.from_model(model, hetero, node_type="paper")
     assert torch.equal(pred.logits, out)
-    assert not any("fails" in note for note in pred.notes)
+    assert codes_of(pred.notes) == ["argument_withheld"] * 2
 
 
 def test_the_graph_is_every_edge_type_within_the_node_type_or_none(hetero):
@@ -132,7 +134,7 @@ def test_the_graph_is_every_edge_type_within_the_node_type_or_none(hetero):
     del hetero["paper", "answers", "paper"], hetero["paper", "cites", "paper"]
     pred = gu.from_model(ready(WithHead(by_edge_type(hetero)), hetero)[0], hetero, node_type="paper")
     assert pred.edge_index is None
-    assert "No edge type joins two 'paper' nodes" in pred.notes[0]
+    assert codes_of(pred.notes) == ["no_edges_within_type"]
 
 
 def test_refusals(hetero, data):

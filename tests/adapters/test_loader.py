@@ -1,7 +1,7 @@
 """`from_loader` on neighbour batches.
 
 PyG's sampler needs the package pyg-lib. So these tests give PyG's own `NodeLoader` a sampler that is written here, and
-one test, which runs where pyg-lib is installed, holds that to the real `NeighborLoader`.
+some tests, which run where pyg-lib is installed, hold that to the real `NeighborLoader`.
 """
 
 import pandas as pd
@@ -9,12 +9,13 @@ import pytest
 import torch
 import torch_geometric.typing
 from torch import nn
-from torch_geometric.data import HeteroData
+from torch_geometric.data import Batch, HeteroData
 from torch_geometric.loader import NeighborLoader, NodeLoader
-from torch_geometric.nn import GraphSAGE, to_hetero
+from torch_geometric.nn import GraphSAGE, global_mean_pool, to_hetero
 from torch_geometric.sampler import BaseSampler, HeteroSamplerOutput, SamplerOutput
 
 import gnncal_utils as gu
+from gnncal_utils.core.notes import codes_of
 
 pytestmark = [
     pytest.mark.filterwarnings("error::gnncal_utils.CalibrationWarning"),
@@ -69,12 +70,34 @@ class EveryNeighbour(BaseSampler):
         return SamplerOutput(**{key: by.popitem()[1] for key, by in fields.items()}, metadata=(seeds.input_id, None))
 
 
-def by_hand(data, seeds, hops=2, **options):
-    return NodeLoader(data, EveryNeighbour(data, hops), seeds, **{"batch_size": 128} | options)
+class EachSeedApart(EveryNeighbour):
+    """What `disjoint=True` samples: each seed has its own copy of its neighbours, and `batch` says whose they are."""
+
+    def sample_from_nodes(self, seeds):
+        sample = super().sample_from_nodes
+        apart = [sample(seeds[[place]]) for place in range(len(seeds.node))]
+        sizes = torch.tensor([len(one.node) for one in apart])
+        starts = sizes.cumsum(0) - sizes
+        order = torch.ones(int(sizes.sum())).index_fill(0, starts, 0).argsort(stable=True)  # the seeds first
+        row, col = (
+            order.argsort()[torch.cat([getattr(one, end) + start for one, start in zip(apart, starts, strict=True)])]
+            for end in ("row", "col")
+        )
+        node, edge = (torch.cat([getattr(one, field) for one in apart]) for field in ("node", "edge"))
+        batch = torch.repeat_interleave(sizes)[order]
+        return SamplerOutput(node[order], row, col, edge, batch, metadata=(seeds.input_id, None))
+
+
+def by_hand(data, seeds, hops=2, disjoint=False, **options):
+    sampler = EachSeedApart if disjoint else EveryNeighbour
+    return NodeLoader(data, sampler(data, hops), seeds, **{"batch_size": 128} | options)
 
 
 def real(data, seeds, hops=2, **options):
     return NeighborLoader(data, [-1] * hops, seeds, **{"batch_size": 128} | options)
+
+
+samplers = pytest.mark.parametrize("make", [by_hand, pytest.param(real, marks=needs_sampler)])
 
 
 def loaders(data, make=by_hand, **options):
@@ -114,7 +137,7 @@ def either(request):
     return data, model, gu.from_model(model, data, node_type="paper" if request.param == "hetero" else None)
 
 
-@pytest.mark.parametrize("make", [by_hand, pytest.param(real, marks=needs_sampler)])
+@samplers
 def test_shuffled_batches_give_what_the_whole_graph_gives(either, make):
     data, model, whole = either
     state = torch.get_rng_state()
@@ -153,7 +176,7 @@ def test_lists_of_batches_give_the_graph_of_their_edges(either):
     batches = [list(loader) for loader in loaders(data, shuffle=True)]
     pred = gu.from_loader(model, *batches, rest=iter(by_hand(data, everyone, batch_size=500)))
     assert_same(pred, whole)
-    assert "edges that were sampled" in pred.notes[0]
+    assert codes_of(pred.notes) == ["sampled_edges_only"]
 
 
 @pytest.mark.parametrize("listed", [False, True])
@@ -168,7 +191,7 @@ def test_without_the_other_nodes_the_rows_keep_their_numbers(data, listed):
     assert torch.equal(pred.features, data.x[nodes])
     assert torch.equal(pred.scored()[1], whole.scored()[1])
     assert (pred.context.adjacency != whole.context.adjacency[nodes][:, nodes]).nnz == 0
-    assert any("seed nodes have rows" in note for note in pred.notes)
+    assert "seed_nodes_only" in codes_of(pred.notes)
 
 
 class Styled(nn.Module):
@@ -218,25 +241,27 @@ def test_a_graphs_names_and_notes_reach_the_predictions(data):
     pred = gu.from_loader(model, val=loaders(data)[1], rest=False)
     assert pred.node_ids.tolist() == ids[data.val_mask.numpy()].tolist()
     data.class_names = ["a", "b"]
-    assert "class_names was not used" in gu.from_model(model, data).notes[0]
+    assert codes_of(gu.from_model(model, data).notes) == ["names_not_used", "other"]
 
 
-def test_one_loader_of_all_nodes(data):
+def test_one_loader_of_all_nodes(data, warns):
     model = sage(data)
     loader = by_hand(data, None, batch_size=500)
     whole = gu.from_model(model, data)
     assert_same(gu.from_loader(model, loader), whole)
     assert_same(gu.from_loader(model, test=loader, split=whole.split), whole)
-    with pytest.warns(gu.CalibrationWarning, match="marked as training nodes"):
+    with warns("training_nodes_held_out"):
         assert gu.from_loader(model, test=loader).mask().all()
 
 
-def test_warnings_and_refusals(data):
+def test_warnings_and_refusals(data, warns):
     model = sage(data)
     train, val, test = loaders(data)
-    with pytest.warns(gu.CalibrationWarning, match="end at hop 1, but the model has 2 graph layers"):
+    with warns("too_few_hops") as caught:
         gu.from_loader(model, test=by_hand(data, data.test_mask, hops=1), rest=False)
-    with pytest.warns(gu.CalibrationWarning, match="one batch of a neighbour loader"):
+    assert len(caught) == 1
+    assert "hop 1, but the model has 2" in str(caught[0].message)
+    with warns("one_neighbour_batch"):
         gu.from_model(model, next(iter(val)))
     nameless = next(iter(val))
     del nameless.n_id
@@ -255,3 +280,56 @@ def test_warnings_and_refusals(data):
     }.items():
         with pytest.raises(gu.InputError, match=message):
             gu.from_loader(model, **options)
+
+
+@samplers
+def test_neighbours_sampled_from_a_batch_of_snapshots(either, make):
+    data, model, _ = either
+    typed = isinstance(data, HeteroData)
+    snapshots = Batch.from_data_list([data.clone().apply(lambda x, step=step: x + step, "x") for step in range(3)])
+    whole = gu.from_model(model, snapshots, node_type="paper" if typed else None)
+    pred = gu.from_loader(model, *loaders(snapshots, make, batch_size=1000))
+    assert_same(pred, whole)
+    assert (pred.about, len(pred.labels), pred.notes) == ("nodes", 2700, ())
+
+
+def test_snapshots_with_the_same_ids_are_refused(data):
+    data.n_id = torch.arange(900)
+    with pytest.raises(gu.InputError, match="n_id repeats"):
+        gu.from_loader(sage(data), *loaders(Batch.from_data_list([data, data])))
+
+
+class NeedsBatch(Styled):
+    def forward(self, x, edge_index, batch):
+        return self.inner(x, edge_index, batch=batch)
+
+
+class PoolsEachSeed(Styled):
+    def forward(self, x, edge_index, batch=None):
+        return global_mean_pool(self.inner(x, edge_index), batch)
+
+
+@samplers
+def test_a_disjoint_samplers_batch_vector_is_passed_only_where_it_is_needed(data, make, warns):
+    loader = make(data, data.val_mask.nonzero()[:40, 0], batch_size=16, disjoint=True)
+    normed = GraphSAGE(120, 8, 2, 4, norm="graph_norm")
+
+    def check(model, expected, codes, **options):
+        pred = gu.from_loader(model, val=loader, rest=False, **options)
+        assert torch.allclose(pred.logits, torch.cat([expected(one)[: one.batch_size] for one in loader]), atol=1e-5)
+        assert codes_of(pred.notes) == [*codes, "seed_nodes_only"]
+
+    def plain(model):
+        return lambda batch: model(batch.x, batch.edge_index)
+
+    def by_seed(model):
+        return lambda batch: model(batch.x, batch.edge_index, batch=batch.batch)
+
+    with warns("sampler_batch_withheld"):
+        check(normed, plain(normed), ["sampler_batch_withheld"])
+    check(normed, plain(normed), [], kwargs={"batch": None})
+    check(normed, by_seed(normed), [], args=lambda batch: (batch.x, batch.edge_index, None, None, batch.batch))
+    check(NeedsBatch(normed), by_seed(normed), ["sampler_batch_passed"])
+    model = sage(data)
+    check(model, plain(model), [])
+    check(PoolsEachSeed(model), by_seed(PoolsEachSeed(model)), ["sampler_batch_passed"])

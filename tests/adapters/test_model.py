@@ -1,5 +1,6 @@
 """What `from_model` makes of a model's output and of the data, and what it leaves untouched."""
 
+import re
 import warnings
 from collections import namedtuple
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ from torch_geometric.data import HeteroData
 from torch_geometric.nn import APPNP, GAT, GCN, GCNConv, GraphSAGE, Sequential, SGConv
 
 import gnncal_utils as gu
+from gnncal_utils.core.notes import codes_of
 
 pytestmark = pytest.mark.filterwarnings("error::gnncal_utils.CalibrationWarning")
 
@@ -122,7 +124,8 @@ def test_what_was_read_is_said(data):
 def test_a_split_under_other_names_or_none(data):
     expected = [data.pop(f"{part}_mask") for part in ("train", "val", "test")]
     data.train_mask_0 = expected[0]
-    assert "data.train_mask_0 could not be read" in gu.from_model(Handwritten(), data).notes[0]
+    (note,) = gu.from_model(Handwritten(), data).notes
+    assert (note.code, "data.train_mask_0" in note) == ("no_split", True)
     data.idx_train, data.idx_val, data.idx_test = (mask.nonzero()[:, 0] for mask in expected)
     for given in (None, {"train": data.idx_train, "valid": data.idx_val, "test": data.idx_test}):
         split = gu.from_model(Handwritten(), data, split=given).split
@@ -134,7 +137,7 @@ def test_labels_may_be_absent_partial_or_one_hot(data):
     pred = gu.from_model(model, data)
     assert (pred.labels == -1).all()
     assert pred.embedding.shape == (900, 8)
-    assert "no labels" in pred.notes[0]
+    assert codes_of(pred.notes) == ["no_labels"]
     known = data.train_mask
     for given in (torch.where(known, labels, torch.nan), F.one_hot(labels) * known[:, None]):
         data.y = given
@@ -151,12 +154,13 @@ def test_labels_of_minus_and_plus_one_are_refused(data, outputs):
         gu.from_model(Handwritten(outputs), data)
 
 
-def test_an_encoder_is_warned_of_and_a_missing_class_is_noted(data):
-    with pytest.warns(gu.CalibrationWarning, match="16 columns.*0 to 3.*encoder"):
-        assert "encoder" in gu.from_model(Handwritten(16), data).notes[0]
+def test_an_encoder_is_warned_of_and_a_missing_class_is_noted(data, warns):
+    with warns("more_columns_than_classes"):
+        (note,) = gu.from_model(Handwritten(16), data).notes
+    assert re.search("16 columns.*0 to 3", note)
     assert gu.from_model(Handwritten(6), data, class_names=list("abcdef")).notes == ()
     rare = Handwritten(5, lambda logits: logits - 5 * torch.eye(5)[4])
-    assert "a class that no node has" in gu.from_model(rare, data).notes[0]
+    assert codes_of(gu.from_model(rare, data).notes) == ["class_without_nodes"]
 
 
 @pytest.mark.parametrize("low", [-torch.inf, torch.finfo(torch.float32).min, -1e9])
@@ -196,7 +200,7 @@ def test_the_scores_are_found_among_several_results(data, pack):
     model.finish = pack
     pred = gu.from_model(model, data)
     assert torch.equal(pred.logits, expected)
-    assert "was taken as the scores" in pred.notes[0]
+    assert codes_of(pred.notes) == ["scores_chosen"]
 
 
 def test_two_results_that_could_be_the_scores_need_output(data):
@@ -222,15 +226,15 @@ def test_other_output_is_refused(data, finish, message):
         lambda: Sequential("x, e", [(nn.Linear(120, 4), "x -> x"), (APPNP(2, 0.1, cached=True), "x, e -> x")]),
     ],
 )
-def test_a_cache_of_other_edges_is_warned_of_and_not_scored(data, make):
+def test_a_cache_of_other_edges_is_warned_of_and_not_scored(data, make, warns):
     model, other = make().eval(), data.clone()
     other.edge_index = data.edge_index[:, ::2]
     expected = gu.from_model(model, other).logits
     own, stale = model(data.x, data.edge_index), model(other.x, other.edge_index)
     assert torch.equal(gu.from_model(model, data).logits, own)
-    with pytest.warns(gu.CalibrationWarning, match="cached=True"):
+    with warns("stale_cache"):
         assert torch.equal(gu.from_model(model, other).logits, expected)
-    with pytest.warns(gu.CalibrationWarning, match="cached=True"):
+    with warns("stale_cache"):
         gu.from_model(model, data.subgraph(torch.arange(500)))
     assert torch.equal(model(other.x, other.edge_index), stale)
 
@@ -241,18 +245,18 @@ def test_torchscript_gets_its_mode_back_and_a_note(data):
     pred = gu.from_model(model, data)
     assert all(module.training for module in model.modules())
     assert model.convs[0]._cached_edge_index is None
-    assert (pred.name, "TorchScript" in pred.notes[0]) == ("GCN", True)
+    assert (pred.name, codes_of(pred.notes), "TorchScript" in pred.notes[0]) == ("GCN", ["logits_as_embedding"], True)
     assert torch.equal(pred.logits, model.eval()(data.x, data.edge_index, data.edge_weight))
     with pytest.raises(gu.InputError, match="TorchScript"):
         gu.from_model(model, data, embedding="convs.0")
 
 
-def test_dropout_that_stays_on_is_warned_of(data):
+def test_dropout_that_stays_on_is_warned_of(data, warns):
     with warnings.catch_warnings(action="ignore"):
         traced = torch.jit.trace(nn.Sequential(nn.Dropout(), nn.Linear(120, 4)), data.x, check_trace=False)
     for model in (Handwritten(finish=F.dropout), traced):
         state = torch.get_rng_state()
-        with pytest.warns(gu.CalibrationWarning, match="other scores each time"):
+        with warns("random_scores"):
             gu.from_model(model, data)
         assert torch.equal(torch.get_rng_state(), state)
 

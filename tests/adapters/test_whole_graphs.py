@@ -188,3 +188,11 @@ def test_real_graphs_from_training_to_a_report(read, count, folder, tmp_path):
     assert report.calibrator.transform(pred).about == "graphs"
     with pytest.raises(gu.InputError, match="gats needs"):
         gu.make_calibrator("gats").fit(pred)
+
+
+def test_graphs_that_were_once_neighbour_batches_are_whole_graphs(graphs):
+    model = Pooled()
+    cut_out = [graph.clone().update({"n_id": torch.arange(graph.num_nodes), "batch_size": 1}) for graph in graphs]
+    pred = gu.from_loader(model, test=DataLoader(cut_out, 8))
+    assert pred.about == "graphs"
+    assert torch.allclose(pred.logits, scores_of(model, graphs), atol=1e-5)

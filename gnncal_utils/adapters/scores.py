@@ -8,15 +8,26 @@ import torch
 from torch import Tensor
 
 from ..core.errors import InputError
-from ..core.named_split import attributes
+from ..core.notes import Note
+from .data import members_of
 
 SCORE_NAMES = ("logits", "logit", "log_probs", "probs")
 MASKED = -1e4  # a logit at or below this rules its class out, as -inf and -1e9 do
+ROUNDING_STEPS = 4  # how far two passes in low precision may lie apart, in roundings of the largest score
 
 
-def same_scores(first: Tensor, second: Tensor) -> bool:
-    """Equal up to the rounding of sums taken in another order."""
-    return first.shape == second.shape and torch.allclose(first.float(), second.float(), 1e-4, 1e-5, equal_nan=True)
+def same_scores(first: Tensor, second: Tensor, epsilon: float) -> bool:
+    """Equal up to the rounding of sums taken in another order, in arithmetic with the relative error `epsilon`.
+
+    A small score may be the difference of large terms, so the error is measured against the largest score.
+    """
+    if first.shape != second.shape:
+        return False
+    epsilon = max(epsilon, torch.finfo(first.dtype).eps) if first.is_floating_point() else 0
+    first, second = first.float(), second.float()
+    sizes = first[first.isfinite() & (first > MASKED)].abs()
+    rounding = ROUNDING_STEPS * epsilon * float(sizes.max()) if len(sizes) else 0
+    return torch.allclose(first, second, rtol=1e-4, atol=max(1e-5, rounding), equal_nan=True)
 
 
 def _rows(tensor: Tensor) -> Tensor:
@@ -25,35 +36,27 @@ def _rows(tensor: Tensor) -> Tensor:
     return tensor[0] if tensor.ndim == 3 and len(tensor) == 1 else tensor
 
 
-def members_of(output: Any) -> dict[Any, Any]:
-    """The parts of a tuple, dict or record, by position or name."""
-    if isinstance(output, Mapping):
-        return dict(output)
-    if hasattr(output, "_asdict"):
-        return output._asdict()
-    if isinstance(output, tuple | list):
-        return dict(enumerate(output))
-    return {name: value for name, value in attributes(output).items() if not callable(value)}
-
-
-def _width(scores: Tensor) -> int:
+def columns_of(scores: Tensor) -> int:
     return 1 if scores.ndim == 1 else scores.shape[1]
 
 
-def _logits_of_pair(pair: dict[Any, Tensor]) -> Any:
+def _logits_of_pair(pair: Mapping[Any, Tensor], epsilon: float) -> Any:
     """The place of the logits, if the other tensor is their softmax or its logarithm. Else None."""
     for logits, other in permutations(pair):
-        if any(same_scores(form(pair[logits], -1), pair[other]) for form in (torch.softmax, torch.log_softmax)):
+        if any(
+            same_scores(form(pair[logits], -1), pair[other], epsilon) for form in (torch.softmax, torch.log_softmax)
+        ):
             return logits
     return None
 
 
 def find_scores(
-    output: Any, heights: Container[int] | None, classes: int | None, key: int | str | None
+    output: Any, key: int | str | None, rows: Container[int] | None, classes: int | None, epsilon: float
 ) -> tuple[Any, Tensor]:
     """The place of the scores in `output` (None if it is a tensor), and the scores.
 
-    `heights` are the numbers of rows that scores may have, if those are known. `key` is the user's choice.
+    `key` is the user's choice. Without it the scores are told by their name, or else by their shape: they have one of
+    the numbers of `rows`, and a column for each of the `classes`. Either may be unknown.
     """
     if isinstance(output, Tensor):
         if key is not None:
@@ -69,43 +72,38 @@ def find_scores(
         if key not in tensors:
             raise InputError(f"output={key!r} is not there: {returned}")
         return key, tensors[key]
+    if not tensors:
+        raise InputError(f"{returned} for the nodes to classify; it must return their class scores")
 
     found = {place: part for place, part in tensors.items() if part.is_floating_point() and part.ndim in (1, 2)}
-    found = {place: part for place, part in found.items() if heights is None or len(part) in heights}
+    found = {place: part for place, part in found.items() if rows is None or len(part) in rows}
     for name in SCORE_NAMES:
         if name in found:
             return name, found[name]
     if len(found) > 1 and classes:
-        widths = (1, 2) if classes <= 2 else (classes,)
-        found = {place: part for place, part in found.items() if _width(part) in widths}
-    if len(found) == 2 and (logits := _logits_of_pair(found)) is not None:
+        columns = (1, 2) if classes <= 2 else (classes,)
+        found = {place: part for place, part in found.items() if columns_of(part) in columns}
+    if len(found) == 2 and (logits := _logits_of_pair(found, epsilon)) is not None:
         return logits, found[logits]
-    if not tensors:
-        raise InputError(f"{returned} for the nodes to classify; it must return their class scores")
     if len(found) != 1:
         raise InputError(f"{returned}; say which holds the class scores with output=, as in output=0")
     return found.popitem()
 
 
-def check_scores(scores: Tensor, nodes: int | None, returns: str | None, notes: list[str]) -> None:
-    if scores.ndim not in (1, 2) or not scores.numel() or nodes not in (None, len(scores)):
-        wanted = "one row a node" if nodes is None else f"one row for each of the {nodes} nodes"
-        raise InputError(
-            f"the model's output has shape {tuple(scores.shape)}; expected {wanted}. See args= and output=; "
-            "for a model that classifies whole graphs, see from_loader"
-        )
+def check_kind(scores: Tensor, returns: str | None, notes: list[Note]) -> None:
+    """Scores are taken as logits only if they cannot be probabilities, or `returns` says so."""
     if not scores.is_floating_point():
         raise InputError(f"the model's output has the type {scores.dtype}; it must return scores, not chosen classes")
-    rows = scores.reshape(len(scores), -1).float()
-    in_range = rows.min() >= 0 and rows.max() <= 1
-    if returns is None and in_range and (rows.shape[1] == 1 or (rows.sum(1) - 1).abs().max() < 0.01):
+    if returns is not None or not 0 <= scores.min() <= scores.max() <= 1:
+        return
+    if columns_of(scores) == 1 or (scores.float().sum(1) - 1).abs().max() < 0.01:
         raise InputError("the model's output looks like probabilities; say returns='probs', or returns='logits'")
-    if returns is None and in_range:
-        notes.append("All scores lie between 0 and 1, as after a sigmoid, yet were taken as logits.")
+    text = "All scores lie between 0 and 1, as after a sigmoid, yet were taken as logits."
+    notes.append(Note("logits_like_probabilities", text))
 
 
-def spare_columns(probs: Tensor, labels: Tensor) -> tuple[str, bool] | None:
-    """A remark on the columns past the last label, and whether they suggest that these are no class scores."""
+def spare_columns(probs: Tensor, labels: Tensor) -> Note | None:
+    """A note on the columns past the last label."""
     labelled = labels >= 0
     classes = max(2, int(labels.max()) + 1)
     spare = int((probs[:, classes:].amax(0) > 0).sum())  # a class that is ruled out everywhere does no harm
@@ -114,16 +112,9 @@ def spare_columns(probs: Tensor, labels: Tensor) -> tuple[str, bool] | None:
     sizes = f"The model's output has {probs.shape[1]} columns, but the labels run only from 0 to {int(labels.max())}."
     share_predicted = (probs[labelled].argmax(1) >= classes).float().mean()
     if spare == 1 and share_predicted < 0.05:
-        return f"{sizes} The last column was taken as a class that no node has.", False
-    return (
+        return Note("class_without_nodes", f"{sizes} The last column was taken as a class that no node has.")
+    return Note(
+        "more_columns_than_classes",
         f"{sizes} If it is an encoder, these are not class scores: pass the model with its classifier. "
-        "If all columns are classes, say so with class_names=."
-    ), True
-
-
-def unmasked(logits: Tensor) -> tuple[Tensor, bool]:
-    """Logits that distances can be taken between, and whether any was masked. Those get the lowest of the others."""
-    masked = logits <= MASKED
-    if not masked.any() or masked.all():
-        return logits, False
-    return torch.where(masked, logits[~masked].min(), logits), True
+        "If all columns are classes, say so with class_names=.",
+    )

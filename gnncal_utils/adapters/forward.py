@@ -1,0 +1,262 @@
+"""One forward pass of a user's model. It watches the layers, and leaves the model and the data as they were."""
+
+import copy
+import traceback
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.nn import Linear, MessagePassing
+
+from ..core.errors import InputError
+from ..core.notes import listed
+from .calls import Call, class_name
+from .data import UserData, is_sparse
+
+# Where PyG's layers keep the first graph that they saw, if made with cached=True.
+CACHES = ("_cached_edge_index", "_cached_adj_t", "_cached_x", "_cached_h")
+# The precision of each setting for float32 products. TF32 keeps as many digits as float16.
+MATMUL_PRECISION = {"highest": torch.float32, "high": torch.float16, "medium": torch.bfloat16}
+FEWEST_REPEATS = 3  # an attention layer may well transform the same input twice
+
+
+class NoForwardError(InputError):
+    """The model cannot be called, whatever the arguments."""
+
+
+class Hidden(NamedTuple):
+    """A hidden layer's values, one row a node, and what they are."""
+
+    values: Tensor
+    source: str
+
+
+@dataclass
+class ForwardPass:
+    """What one pass gave.
+
+    Attributes:
+        output: what the model returned.
+        random: whether it drew random numbers.
+        dtypes: the precisions in which it computed.
+        hidden: the last hidden layer for each number of rows. Only the output may show how many nodes there are.
+        trace: the name of each layer that ran, in order, with one number that stands for its result.
+    """
+
+    dtypes: set[torch.dtype]
+    output: Any = None
+    random: bool = False
+    hidden: dict[int, Hidden] = field(default_factory=dict)
+    trace: list[tuple[str, Tensor]] = field(default_factory=list)
+
+    @property
+    def epsilon(self) -> float:
+        """The relative rounding error of its coarsest arithmetic."""
+        return max(torch.finfo(dtype).eps for dtype in self.dtypes if dtype.is_floating_point)
+
+    def repeats(self) -> int:
+        """How often the model did the same work in a loop, as Monte Carlo dropout does once dropout is off."""
+        runs = Counter(layer for layer, _ in self.trace)
+        looped = [place for place, (layer, _) in enumerate(self.trace) if runs[layer] >= FEWEST_REPEATS]
+        if not looped:
+            return 1
+        results: dict[str, list[str]] = {}
+        for layer, result in self.trace[looped[0] : looped[-1] + 1]:
+            results.setdefault(layer, []).append(f"{float(result):.4g}")  # on a GPU, the last digits vary
+        return min(map(_periods, results.values()))
+
+
+def _periods(values: list[str]) -> int:
+    """The greatest number of equal parts that `values` falls into."""
+    return max(count for count in range(1, len(values) + 1) if values == values[: len(values) // count] * count)
+
+
+def filled_caches(model: nn.Module) -> list[tuple[nn.Module, str]]:
+    return [(module, name) for module in model.modules() for name in CACHES if getattr(module, name, None) is not None]
+
+
+@contextmanager
+def _evaluation_mode(model: nn.Module) -> Iterator[None]:
+    """Afterwards each module has its own mode and caches back."""
+    was_training = getattr(model, "training", False)
+    plain = [(module, dict(vars(module))) for module in model.modules()]
+    # TorchScript keeps its attributes outside Python, where `vars` does not see them.
+    scripted = [
+        (module, name, getattr(module, name))
+        for module in model.modules()
+        if isinstance(module, torch.jit.ScriptModule)
+        for name in ("training", *CACHES)
+        if hasattr(module, name)
+    ]
+    try:
+        with suppress(NotImplementedError):  # an exported program has one fixed mode
+            model.eval()
+        yield
+    finally:
+        with suppress(NotImplementedError):
+            model.train(was_training)  # a model's own `train` may do more than set the flag
+        for module, attributes in plain:
+            vars(module).clear()
+            vars(module).update(attributes)
+        for module, name, value in scripted:
+            setattr(module, name, value)
+
+
+def _copy_on(device: torch.device, value: Any) -> Any:
+    """A copy that the model may write to."""
+    if isinstance(value, Tensor | Data | HeteroData):
+        moved = value.to(device) if isinstance(value, Tensor) else copy.copy(value).to(device)
+        return moved if is_sparse(value) else moved.clone()
+    if hasattr(value, "to") and not isinstance(value, nn.Module):
+        return copy.copy(value).to(device)
+    if isinstance(value, dict):
+        value = copy.copy(value)
+        value.update({key: _copy_on(device, part) for key, part in value.items() if isinstance(part, Tensor)})
+    return value
+
+
+def _random_state(device: torch.device) -> Tensor:
+    on_gpu = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
+    return torch.cat([torch.get_rng_state(), *on_gpu])
+
+
+def _precisions(device: torch.device) -> set[torch.dtype]:
+    """The precisions in which PyTorch's settings, as they are now, let it compute with float32 inputs."""
+    try:
+        setting = torch.get_float32_matmul_precision()
+    except RuntimeError:  # it has no answer once a backend's own `fp32_precision` is set
+        setting = "medium" if torch.backends.mkldnn.matmul.fp32_precision == "bf16" else "high"
+    dtypes = {MATMUL_PRECISION[setting]}
+    if device.type == "cuda":
+        dtypes.add(MATMUL_PRECISION["high"])  # cuDNN uses TF32 by default
+    if torch.is_autocast_enabled(device.type):
+        dtypes.add(torch.get_autocast_dtype(device.type))
+    return dtypes
+
+
+def _layers(module: nn.Module, name: str = "") -> Iterator[tuple[str, nn.Module]]:
+    """The outermost graph and linear layers, and handwritten layers with a weight matrix."""
+    if isinstance(module, torch.jit.ScriptModule):  # it takes no hooks
+        return
+    if isinstance(module, MessagePassing | nn.Linear | Linear):
+        yield name, module
+        return
+    inner = [layer for key, child in module.named_children() for layer in _layers(child, f"{name}.{key}".lstrip("."))]
+    yield from inner
+    weights_inside = any(list(layer.parameters()) for _, layer in inner)
+    if name and not weights_inside and any(weight.ndim > 1 for weight in module.parameters(recurse=False)):
+        yield name, module
+
+
+def _matrix(value: Any) -> Tensor | None:
+    """`value` with one row a node, if it can be a hidden layer. Dense graph layers add a batch of one."""
+    if not isinstance(value, Tensor) or is_sparse(value) or not value.is_floating_point() or not value.numel():
+        return None
+    value = value[0] if value.ndim == 3 and len(value) == 1 else value
+    return value.reshape(len(value), -1) if value.ndim else None
+
+
+def _features_in(value: Any) -> list[Any]:
+    """What a layer may get of this argument, unchanged."""
+    if isinstance(value, HeteroData):
+        return [store.get("x") for store in value.node_stores]
+    return list(value.values()) if isinstance(value, Mapping) else [value, getattr(value, "x", None)]
+
+
+@contextmanager
+def _watching(
+    model: nn.Module, embedding: nn.Module | None, data: UserData, arguments: list[Any], seen: ForwardPass
+) -> Iterator[None]:
+    """Fill `seen`. A hidden layer is the output of `embedding`, or else the input of a layer that has weights."""
+    features = [part for value in arguments for part in _features_in(value)]
+
+    def first_result(output: Any) -> Tensor | None:
+        return _matrix(data.hidden_of_targets(output[0] if isinstance(output, tuple) and output else output))
+
+    def keep(matrix: Tensor | None, source: str) -> None:
+        if matrix is not None:
+            seen.hidden[len(matrix)] = Hidden(matrix.clone(), source)
+
+    def keep_input(name: str, _layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        values = [data.hidden_of_targets(value, name) for value in (*args, *kwargs.values())]
+        matrices = [value for value in values if _matrix(value) is not None]
+        # A dense adjacency may come before the hidden layer; it is square.
+        matrices.sort(key=lambda value: value.ndim > 1 and value.shape[-1] == value.shape[-2])
+        if matrices and matrices[0].ndim > 1 and not any(matrices[0] is value for value in features):
+            keep(_matrix(matrices[0]), f"the input of {name}")
+
+    def keep_output(name: str, _layer: nn.Module, _args: Any, output: Any) -> None:
+        keep(first_result(output), f"the output of {name}")
+
+    def trace(name: str, _layer: nn.Module, _args: Any, output: Any) -> None:
+        if (matrix := first_result(output)) is not None:
+            seen.dtypes |= {matrix.dtype, *_precisions(matrix.device)}  # `forward` may turn autocast on
+            seen.trace.append((name, matrix.sum(0, dtype=torch.float32).norm()))
+
+    with ExitStack() as hooks:
+        for name, layer in _layers(model):
+            hooks.enter_context(layer.register_forward_hook(partial(trace, name)))
+            if embedding is None and list(layer.parameters()):
+                hooks.enter_context(layer.register_forward_pre_hook(partial(keep_input, name), with_kwargs=True))
+        if embedding is not None:
+            name = next((name for name, module in model.named_modules() if module is embedding), "") or "the model"
+            hooks.enter_context(embedding.register_forward_hook(partial(keep_output, name)))
+        yield
+
+
+def _refuse_missing_forward(model: nn.Module, error: NotImplementedError) -> None:
+    """Raise if `error` is from a `forward` that was never written. Layers raise it too, for inputs that they refuse."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    bare_raise = frame.f_code is getattr(model.forward, "__code__", None) and not error.args
+    placeholder = bare_raise or frame.f_code is nn.Module.forward.__code__
+    if placeholder and frame.f_locals.get("self") is model:
+        inner = [f"model.{name}" for name, child in model.named_children() if list(child.parameters())]
+        raise NoForwardError(
+            f"{class_name(model)} has no forward, so it cannot be called. Pass the inner network that gives the class "
+            f"scores{f' (it holds {listed(inner)})' if inner else ''}, or add a forward that returns them"
+        ) from None
+
+
+def run_once(
+    model: nn.Module,
+    call: Call,
+    data: UserData,
+    embedding: nn.Module | None = None,
+    *,
+    cached: bool = False,
+    redraw: bool = False,
+) -> ForwardPass:
+    """One pass without gradients. `cached` lets layers use their caches, and `redraw` gives other random numbers."""
+    tensors = [*model.parameters(), *model.buffers()]
+    device = tensors[0].device if tensors else torch.device("cpu")
+    result = ForwardPass(_precisions(device) | {tensor.dtype for tensor in tensors})
+    with (
+        torch.no_grad(),
+        torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
+        torch.compiler.set_stance("force_eager"),  # hooks would make a compiled part compile again
+        _evaluation_mode(model),
+    ):
+        if not cached:
+            for module, name in filled_caches(model):
+                setattr(module, name, None)
+        if redraw:
+            torch.rand(100)
+            torch.rand(100, device=device)
+        values = {argument: _copy_on(device, argument.value_in(data)) for argument in call}
+        args = [value for argument, value in values.items() if not argument.by_name]
+        kwargs = {argument.name: value for argument, value in values.items() if argument.by_name}
+        before = _random_state(device)
+        try:
+            with _watching(model, embedding, data, list(values.values()), result):
+                result.output = model(*args, **kwargs)
+        except NotImplementedError as error:
+            _refuse_missing_forward(model, error)
+            raise
+        result.random = not torch.equal(before, _random_state(device))
+    return result
