@@ -1,35 +1,153 @@
-"""Run the sections of an audit that the input allows."""
+"""`audit`, and its `Report` as text, JSON, a page and a table of nodes."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+import json
+import math
+import re
+import textwrap
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from .. import __version__
-from ..core.notes import CalibrationWarning
+from ..core import storage
+from ..core.errors import InputError
+from ..core.notes import Note, caught_notes, codes_of
 from ..core.predictions import Predictions
-from .nodes import Nodes
-from .report import Report
+from .nodes import NodeTable
+from .page import render
+from .section import Results
 from .sections import SECTIONS
+from .sections.advice import advice
 from .subject import Subject
 from .verdict import verdict
 
 MOST_QUERIES = 5000  # nodes whose neighbourhoods are computed
+JSON_VERSION = 1  # new keys leave it as it is
+IN_JSON = (
+    *("name", "seed", "version", "reading", "tests", "edge_correlation", "reliability", "by_class", "binary"),
+    *("local", "regions", "groups", "recommendation", "comparison", "acceptance", "left_out"),
+)
+TEXT_WIDTH = 100
+# Control characters, and those that reverse the direction of text: a user's names must not steer a terminal.
+UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-@contextmanager
-def _warnings_into(notes: list[str], row: str) -> Iterator[None]:
-    """The package's own warnings become notes, which stay with the report. All others are passed on."""
-    try:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", CalibrationWarning)
-            yield
-    finally:
-        for warning in caught:
-            note = f"{str(warning.message).rstrip('.')}.".replace("validation node", f"validation {row}")
-            if not issubclass(warning.category, CalibrationWarning):
-                warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
-            elif note not in notes:
-                notes.append(note)
+def _plain(value: Any) -> Any:
+    """`value` as JSON can hold it. A table becomes a list of rows, and a number that is not finite becomes None."""
+    if isinstance(value, pd.DataFrame):
+        return _plain(value.drop(columns="nodes", errors="ignore").to_dict("records"))
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.generic):
+        value = value.item()
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _wrapped(line: str) -> str:
+    """A line that starts with spaces is a list's item, and its further lines are indented more."""
+    indent = "    " if line.startswith(" ") else ""
+    line = UNPRINTABLE.sub(" ", line).replace(" %", "\0%")  # a figure stays on one line with its percent sign
+    return textwrap.fill(line, TEXT_WIDTH, subsequent_indent=indent, break_on_hyphens=False).replace("\0", " ")
+
+
+@dataclass(repr=False, eq=False)
+class Report(Results):
+    """What `audit` found. It shows itself in Jupyter, and `print` gives a short version. Shares are fractions.
+
+    Attributes:
+        verdict: one sentence.
+        findings: the verdict as keywords: `calibrated`, `too_few_nodes`, `over_confident`, `under_confident`
+            or `miscalibrated`, and `locally_miscalibrated`, which may follow one of the last three. `suspect_labels`
+            stands alone: the labels do not seem to fit the classes, as when the accuracy is clearly below chance.
+        advice: what to do, in plain words.
+        calibrator: the recommended calibrator, fitted; None without validation nodes, or with suspect labels.
+        recommendation: its `method`, whether it `changes_predictions`, the scores `after` it, their `gain`
+            with intervals, and the errors that it `mends`, `leaves` and `adds`.
+        metrics: accuracy, NLL, Brier score and ECE, beside what a calibrated model would score.
+        tests: for each test behind the verdict, its `p_value`, its `level`, and whether it `rejected`.
+        edge_correlation: how far the errors of neighbours go together; None without edges.
+        reliability, by_class, factors: the tables behind the figures.
+        binary: for two classes, the base rate, the mean prediction, AUROC, recall and a reliability table.
+        local: the local bias with its interval, and the LCE; None without an embedding.
+        map, map_nodes: the map's (M, 2) points and (M,) local errors, and the (M,) rows that they stand for.
+        regions: the table of `worst_regions`, with some ids of each region as `examples`.
+        groups: the same for every group of `Predictions.groups`, with or without an error.
+        comparison: with `against`, the other model's `name` and the table of `compare` as `metrics`.
+        acceptance: the share of predictions that can be accepted at 1, 5 and 10 % error; None without val or calib.
+        name, seed, version, reading: what was audited, by which gnncal, and how much was read.
+        left_out: the sections that the input did not allow, each with what would allow it.
+        notes: what was guessed or ignored, and the warnings of the audit. Each is a text with a `code`.
+
+    >>> report = gu.audit(gu.Predictions(probs=[0.9, 0.1] * 100, labels=[1, 0, 0, 1] * 50))
+    >>> report.findings
+    ['over_confident']
+    >>> report.to_dict()["accuracy"]
+    0.5
+    >>> report.save("audit.html")
+    """
+
+    _nodes: NodeTable | None = field(default=None, kw_only=True)
+
+    @property
+    def advice(self) -> str:
+        """What to do, in plain words."""
+        return " ".join(advice(self))
+
+    def node_table(self) -> pd.DataFrame:
+        """A row for every node, in the order of the input. It is computed when asked for.
+
+        The columns are `node` (your id, or else the row's number), `part`, whether the node was `scored`,
+        its `label`, its `predicted` class, its `confidence`, and whether it is `correct`. `local_error` is a
+        scored node's value on the map, where positive is over-confident; it is NaN for the others.
+
+        `regions` names those of `Report.regions` that the node lies in, joined by "; ". Regions need no label,
+        so nodes that were not scored lie in them too. With an embedding, `cluster` numbers its cluster.
+
+        >>> ids = [f"paper {number}" for number in range(100)]
+        >>> table = gu.audit(gu.Predictions(probs=[0.9] * 100, labels=[0, 1] * 50, node_ids=ids)).node_table()
+        >>> table.loc[0, ["node", "regions"]].tolist()
+        ['paper 0', 'predicted class 1']
+        """
+        if self._nodes is None:
+            raise InputError("this report was not made by audit(), so it does not know the nodes")
+        return self._nodes.build(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """All the numbers as plain values, ready for JSON. docs/reference/report.md lists the keys."""
+        values = {"format_version": JSON_VERSION, "verdict": self.verdict, "findings": self.findings}
+        values |= {"advice": self.advice, **self.metrics}
+        values |= {name: getattr(self, name) for name in IN_JSON}
+        values["notes"] = [str(note) for note in self.notes]
+        values["note_codes"] = codes_of(self.notes)
+        values["factors"] = {name: curve.reset_index() for name, curve in self.factors.items()}
+        return _plain(values | self.more)
+
+    def to_json(self) -> str:
+        """`to_dict` as JSON text."""
+        return json.dumps(self.to_dict(), indent=2, allow_nan=False)
+
+    def save(self, path: storage.PathLike) -> None:
+        """Write `.json`, or one self-contained `.html` page, as the ending of `path` says."""
+        suffix = Path(path).suffix.lower()
+        if suffix not in (".json", ".html", ".htm"):
+            raise InputError(f"{path}: a report is saved as .html or .json")
+        storage.write_text(path, self.to_json() if suffix == ".json" else self._html(whole=True))
+
+    def _html(self, *, whole: bool) -> str:
+        title = f"Calibration audit of {self.name}" if self.name else "Calibration audit"
+        return render(title, [block for section in SECTIONS for block in section.page(self)], whole=whole)
+
+    def _repr_html_(self) -> str:
+        return self._html(whole=False)
+
+    def __repr__(self) -> str:
+        paragraphs = ("\n".join(map(_wrapped, section.text(self))) for section in SECTIONS)
+        return "\n\n".join(filter(None, paragraphs))
 
 
 def audit(
@@ -65,9 +183,11 @@ def audit(
     """
     subject = Subject(pred, against=against, bins=bins, ess=ess, queries=MOST_QUERIES, seed=seed, device=device)
     report = Report(name=pred.name, seed=subject.seed, version=__version__, notes=list(subject.pred.notes))
-    with _warnings_into(report.notes, subject.row):
+    with caught_notes() as warned:
         for section in sorted(SECTIONS, key=lambda section: not section.early):
             section.run(subject, report)
+    sentences = [Note(note.code, f"{note.rstrip('.')}.") for note in warned]
+    report.notes += [note for note in sentences if note not in report.notes]
     report.findings, report.verdict = verdict(report)
-    report._nodes = Nodes(subject)
+    report._nodes = NodeTable(subject)
     return report

@@ -6,25 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core.predictions import Predictions, indices
+from ..core.predictions import indices
 from ..core.randomness import generator
 from ..core.split import ALL_PARTS
 from ..files.row_kinds import ENDS
 from ..metrics.bias import local_bias
-from .results import Results
+from .section import Results
 from .subject import Subject
 
 MOST_TOGETHER = 50_000  # nodes whose distances are all computed; the cost grows with the square
 
 
-def node_names(pred: Predictions, rows: np.ndarray) -> np.ndarray:
-    """The user's ids of these rows, or else their numbers. A pair goes by its two nodes."""
-    if pred.node_ids is None and pred.links is not None:
-        return np.array([f"{first}–{second}" for first, second in pred.links.pairs[:, rows].T.tolist()], dtype=object)
-    return rows if pred.node_ids is None else pred.node_ids[rows]
-
-
-class Nodes:
+class NodeTable:
     """What the table needs of the predictions. Later changes to the scores or labels do not reach it."""
 
     def __init__(self, subject: Subject) -> None:
@@ -39,6 +32,8 @@ class Nodes:
         self.split = subject.given.split
         self.scored = indices(pred.mask())
         self.regions = subject.checks.checker.regions.of_nodes
+        tested = subject.checks.all_regions
+        self.found = tested.loc[tested["found"], ["column", "region"]]
         self.options: dict[str, Any] = {"bins": subject.bins, "seed": subject.seed, "device": subject.device}
         # Where the audit sampled its queries, the other nodes' local errors are still to be computed.
         self.inputs = None
@@ -52,15 +47,15 @@ class Nodes:
         if self.inputs is None:
             errors[results.map_nodes] = results.map[1]
             return errors
+        # Too many nodes are divided at random into shares. Each share finds its own bandwidth for the same ess.
         count = math.ceil(len(self.scored) / MOST_TOGETHER)
         width = {"gamma": results.local["gamma"]} if count == 1 else {"ess": results.local["ess"]}
-        dealt = generator(results.seed, 31).permutation(len(self.scored)) % count
+        share_of_node = generator(results.seed, 31).permutation(len(self.scored)) % count
         for share in range(count):
-            inside = dealt == share
+            inside = share_of_node == share
             probs, labels, embedding = (values[inside] for values in self.inputs)
-            errors[self.scored[inside]] = local_bias(
-                probs, labels, embedding, draws=2, **width, **self.options
-            ).per_node
+            bias = local_bias(probs, labels, embedding, draws=2, **width, **self.options)
+            errors[self.scored[inside]] = bias.per_node
         return errors
 
     def _parts(self) -> np.ndarray:
@@ -70,16 +65,16 @@ class Nodes:
                 parts[getattr(self.split, part).numpy()] = part
         return parts
 
-    def _regions(self, results: Results) -> np.ndarray:
+    def _regions(self) -> np.ndarray:
         """For each node, the names of the found regions that it lies in."""
         names = np.full(len(self.labels), "", dtype=object)
-        for _, regions in self.regions.items():
-            inside = regions.isin(results.regions["region"]).to_numpy()
+        for column, regions in self.regions.items():
+            inside = regions.isin(self.found.loc[self.found["column"] == column, "region"]).to_numpy()
             separators = np.where(names[inside] == "", "", "; ").astype(object)
             names[inside] += separators + regions[inside].to_numpy(dtype=object)
         return names
 
-    def table(self, results: Results) -> pd.DataFrame:
+    def build(self, results: Results) -> pd.DataFrame:
         rows = np.arange(len(self.labels))
         class_names = np.array([*self.class_names, None], dtype=object)  # label -1 picks the last
         correct = pd.array(self.predicted == self.labels, dtype="boolean")
@@ -94,7 +89,7 @@ class Nodes:
             "confidence": self.confidence,
             "correct": correct,
             "local_error": self._local_errors(results),
-            "regions": self._regions(results),
+            "regions": self._regions(),
         }
         if "cluster" in self.regions:
             columns["cluster"] = self.regions["cluster"].cat.codes.astype(np.int64)

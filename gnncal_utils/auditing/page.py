@@ -1,15 +1,15 @@
-"""Blocks as HTML, with the figures inside."""
+"""What a page is made of, and how it becomes HTML. Sections return these blocks. All their text is plain text."""
 
 import base64
 import io
-from collections.abc import Sequence
-
-import jinja2
-from matplotlib import style
-from matplotlib.figure import Figure
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ..plots import STYLE
-from .blocks import Block, Picture
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 PIXELS_PER_INCH = 96  # as CSS defines them
 # A 10-point label is 13 pixels high on the page. Twice the resolution keeps it sharp on a phone.
@@ -22,7 +22,82 @@ PAGE_STYLE = STYLE | {
 }
 
 
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The opening sentence, with the first of the report's `findings`, which picks its colour."""
+
+    text: str
+    finding: str
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+
+
+@dataclass(frozen=True)
+class Aside:
+    """A paragraph in grey, on how to read what stands above it."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Code:
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Items:
+    texts: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A table's cell. `detail` is grey text under it. That of a row's first cell runs under the whole row."""
+
+    text: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class PageTable:
+    """A first column of names, and at most three of numbers: more do not fit a phone."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Picture:
+    """`draw` fills an empty figure of `size` inches. Up to 3.7 inches wide, a phone shows it at full size."""
+
+    draw: Callable[["Figure"], object]
+    description: str
+    caption: str = ""
+    size: tuple[float, float] = (3.7, 3.5)
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    """Side by side where there is room, else one under the other."""
+
+    blocks: Sequence["Block"]
+
+
+Block = Heading | Verdict | Paragraph | Aside | Code | Items | PageTable | Picture | SideBySide
+
+
 def _encoded(picture: Picture) -> str:
+    from matplotlib import style  # only a report that is shown as a page pays for Matplotlib and Jinja
+    from matplotlib.figure import Figure
+
     image = io.BytesIO()
     with style.context(["default", PAGE_STYLE]):
         figure = Figure(picture.size)
@@ -33,6 +108,8 @@ def _encoded(picture: Picture) -> str:
 
 def render(title: str, blocks: Sequence[Block], *, whole: bool) -> str:
     """A `whole` document, or else a fragment for a notebook's output."""
+    import jinja2
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("gnncal_utils", "auditing"),
         autoescape=True,

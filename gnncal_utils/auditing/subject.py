@@ -1,13 +1,16 @@
 """What is audited: the predictions with the nodes to score, the options, and the tests that several sections use."""
 
 from functools import cached_property
+from typing import Any
 
 from ..core.arrays import UNLABELLED
 from ..core.errors import InputError, check_integer, check_number
+from ..core.notes import Note
 from ..core.predictions import NOUNS, Predictions, changed, check_predictions
 from ..core.sparse import pick_device
 from ..core.split import Split
 from ..metrics.checks import Checker, Checks, run_checks
+from .sanity import suspect_labels
 
 
 def with_test_nodes(pred: Predictions) -> Predictions:
@@ -20,19 +23,31 @@ def with_test_nodes(pred: Predictions) -> Predictions:
             "pass labels= (in a file, a column named label, or --label COLUMN)"
         )
     if pred.split is None:
-        note = f"There is no split, so every labelled {row} was scored. Training {row}s flatter a model."
+        note = Note(
+            "no_split", f"There is no split, so every labelled {row} was scored. Training {row}s flatter a model."
+        )
         return changed(pred, notes=[*pred.notes, note])
     if pred.mask().any():
         return pred
-    train = pred.mask("train")
-    val = pred.mask("val")
-    if (rest := labelled & ~train & ~val).any():
-        note = f"No labelled {row} is marked test, so the labelled {row}s outside train and val were scored."
-        return changed(pred, split=Split(train, val, rest), notes=[*pred.notes, note])
-    if not val.any():
+
+    train, val, calib = map(pred.mask, ("train", "val", "calib"))
+    rest = labelled & ~(train | val | calib)
+    no_test = f"No labelled {row} is marked test, so the"
+    if rest.any():
+        split = Split(train, val, rest, calib=calib)
+        parts = "train, val and calib" if calib.any() else "train and val"
+        note = Note("unmarked_rows_scored", f"{no_test} labelled {row}s outside {parts} were scored.")
+    elif calib.any():
+        split = Split(train, val, calib)
+        note = Note(
+            "calib_rows_scored", f"{no_test} calib {row}s were scored, and they set no threshold in this audit."
+        )
+    elif val.any():
+        split = Split(train, None, val)
+        note = Note("validation_rows_scored", f"{no_test} validation {row}s were scored.")
+    else:
         raise InputError(f"there is nothing to score: no {row} outside the training set has a label")
-    note = f"No labelled {row} is marked test, so the validation {row}s were scored."
-    return changed(pred, split=Split(train, None, val), notes=[*pred.notes, note])
+    return changed(pred, split=split, notes=[*pred.notes, note])
 
 
 class Subject:
@@ -63,6 +78,11 @@ class Subject:
         self.seed = check_integer("seed", seed, 0, 2**32 - 1)
         self.device = device
         self.scored = int(self.pred.mask().sum())
+
+    @cached_property
+    def suspect_labels(self) -> dict[str, Any] | None:
+        """Why the scored labels seem not to fit the classes; None if they do."""
+        return suspect_labels(self.pred, self.seed)
 
     @cached_property
     def checks(self) -> Checks:

@@ -2,11 +2,11 @@
 
 import pandas as pd
 
-from .results import Results
-from .wording import counted, noun, percent, points, short
+from .section import Results
+from .wording import counted, percent, points, short
 
-LEAST_NODES = 30
-LEAST_TO_PASS = 100
+LEAST_NODES = 30  # for any verdict
+LEAST_TO_PASS = 100  # nodes, for the verdict "calibrated"
 COARSEST = 0.10  # an ECE that chance alone can reach; beyond it, passing the test says little
 CLEARLY_LARGER = 1.25  # times
 
@@ -61,18 +61,20 @@ def _global(results: Results) -> tuple[str, str] | None:
 def _local(results: Results) -> str | None:
     """The clause for an error that the confidence alone does not explain, if one was found."""
     if results.local and results.rejected("local"):
-        return f"similar {noun(results)}s share errors of about {points(results.local['rms'])}"
+        return f"similar {results.row}s share errors of about {points(results.local['rms'])}"
     beyond = results.regions[results.regions["beyond_global"].astype(bool)]
     return region_error(beyond.iloc[0]) if len(beyond) else None
 
 
 def verdict(results: Results) -> tuple[list[str], str]:
     """The findings as keywords, and as a sentence."""
+    if doubt := results.more.get("suspect_labels"):
+        return ["suspect_labels"], f"Check the labels: {doubt['reason']}."
     metrics = results.metrics
-    row = noun(results)
+    row = results.row
     nodes = counted(metrics["nodes"], row)
     noise = points(metrics["ece_high"])
-    along = "where they share a node" if row == "pair" else "along edges"
+    along = "where they share a node" if results.about == "pairs" else "along edges"
     linked = f" whose errors may go together {along}" if (results.edge_correlation or 0) > 0 else ""
     too_few = f"Too few {row}s to say: on {nodes}{linked}, chance alone gives errors of up to {noise}."
     if metrics["nodes"] < LEAST_NODES:
@@ -84,11 +86,11 @@ def verdict(results: Results) -> tuple[list[str], str]:
         findings.append(whole[0])
         clauses.append(whole[1])
     if local := _local(results):
-        opening = (
-            "it is also locally miscalibrated, as" if findings else "Locally miscalibrated: the average holds, but"
-        )
+        if findings:
+            clauses.append(f"it is also locally miscalibrated, as {local}")
+        else:
+            clauses.append(f"Locally miscalibrated: the average holds, but {local}")
         findings.append("locally_miscalibrated")
-        clauses.append(f"{opening} {local}")
     if findings:
         return findings, "; ".join(clauses) + "."
 

@@ -1,10 +1,8 @@
 """Numbers and terms as a report words them. Shares come in as fractions."""
 
-import re
+import math
 from collections.abc import Sequence
-
-from ..core.predictions import NOUNS
-from .results import Results
+from typing import Any
 
 MOST_CHARACTERS = 60
 
@@ -17,30 +15,24 @@ METRICS = {
 }
 
 
-def noun(results: Results) -> str:
-    """What a row is: a node, a pair or a graph."""
-    return NOUNS[results.reading.get("about", "nodes")]
-
-
-def reworded(text: str, row: str) -> str:
-    """A text about nodes, for rows of any kind. It must be the package's own, and hold nothing of a user's."""
-    return re.sub(r"(?<![-.\w])node(?=s?\b)", row, text)  # --nodes and .node_table() keep their names
+def _hundredths(share: float, digits: int = 1) -> str:
+    """A small share keeps two significant digits: a rare class's 0.04 % must not read as 0.0 %."""
+    if 1e-6 <= abs(share) < 0.01:
+        return f"{100 * share:.2g}"
+    return f"{100 * share:.{digits}f}"
 
 
 def percent(share: float, digits: int = 1) -> str:
-    """A small share keeps two significant digits: a rare class's 0.04 % must not read as 0.0 %."""
-    if 1e-6 <= abs(share) < 0.01:
-        return f"{100 * share:.2g} %"
-    return f"{100 * share:.{digits}f} %"
+    return f"{_hundredths(share, digits)} %"
 
 
 def points(share: float) -> str:
-    return percent(share).replace("%", "points")
+    return f"{_hundredths(share)} points"
 
 
 def span(low: float, high: float) -> str:
     """An interval of shares, in percent. It stands under a figure that has the percent sign."""
-    return f"{percent(low)} to {percent(high)}".replace(" %", "")
+    return f"{_hundredths(low)} to {_hundredths(high)}"
 
 
 def score(metric: str, value: float) -> str:
@@ -56,11 +48,18 @@ def p_value(value: float) -> str:
     return "≤ 0.001" if value <= 0.001 else f"{value:.3f}"
 
 
+def interval(metric: str, row: dict[str, Any], title: str = "") -> str:
+    """The interval of a difference, from a row of `compare`."""
+    if math.isnan(row["low"]):
+        return "no interval"
+    return f"{title}{change(metric, row['low'])} to {change(metric, row['high'])}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def listed(texts: Sequence[str]) -> str:
+def in_a_list(texts: Sequence[str]) -> str:
     """As in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
 

@@ -8,11 +8,7 @@ The exception is `captioned`, which shows a table.
 'confidence (%)'
 """
 
-from .decisions import risk_coverage
-from .floors import against_floor, floor_curve
-from .local import local_map, regions
-from .reliability import reliability, reliability_runs
-from .style import STYLE
+from .figures import STYLE, against_floor, floor_curve, local_map, regions, reliability, reliability_runs, risk_coverage
 from .tables import captioned
 
 __all__ = [

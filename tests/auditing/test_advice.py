@@ -39,7 +39,7 @@ def shifted(draw_labels):
 
 
 @pytest.mark.parametrize("shift", [1.5, -1.5])
-def test_a_shift_of_either_class_is_found_and_mended(shifted, shift):
+def test_a_shift_of_either_class_is_found_and_fixed(shifted, shift):
     report = gu.audit(shifted(2, shift))
     assert report.recommendation["method"] == "vs"
     assert "classes" in report.recommendation["mends"]
@@ -57,7 +57,7 @@ def test_auditing_calibrated_scores_is_no_second_calibration(simulated):
     pred = simulated(1500, lambda c, side: 0.1, val=500).replace(embedding=None)
     report = gu.audit(gu.make_calibrator("ts").fit(pred).transform(pred))
     assert "Already calibrated by: ts" in str(report)
-    assert "calibrated again" not in str(report)
+    assert not {"already_calibrated", "calibrated_twice"} & set(report.to_dict()["note_codes"])
 
 
 def test_without_validation_nodes_the_advice_still_names_the_intercept(weighted):
@@ -109,16 +109,16 @@ def test_a_rare_class_needs_more_labels():
     assert "Label about 2,000 nodes (1,850 more)" in gu.audit(pred).advice
 
 
-def test_the_advice_says_what_it_mends_and_what_it_leaves(simulated):
+def test_the_advice_says_what_it_fixes_and_what_it_leaves(simulated):
     pred = simulated(5000, lambda c, side: 0.08 + 0.136 * side, val=2000)
     report = gu.audit(pred)
     assert "overall" in report.recommendation["mends"]
     assert list(report.recommendation["leaves"]) == ["local"]
     left = gu.audit(report.calibrator.transform(pred)).local["rms"]
-    assert re.search(rf"It mends the overall error.*It leaves a local error.* {100 * left:.1f} points", report.advice)
+    assert re.search(rf"It fixes the overall error.*It leaves a local error.* {100 * left:.1f} points", report.advice)
 
 
-def test_a_local_error_that_nothing_mends_is_not_met_with_change_nothing(simulated):
+def test_a_local_error_that_nothing_fixes_is_not_met_with_change_nothing(simulated):
     report = gu.audit(simulated(4000, lambda c, side: 0.136 * side, val=1000))
     assert report.findings == ["locally_miscalibrated"]
     assert re.search(r"(remains|leaves) a local error.* 1\d\.\d points.*node_table", report.advice)

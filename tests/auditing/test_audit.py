@@ -12,9 +12,9 @@ import torch
 
 import gnncal_utils as gu
 from gnncal_utils.auditing import audit as auditing
-from gnncal_utils.auditing import report as reporting
-from gnncal_utils.auditing.blocks import Paragraph
+from gnncal_utils.auditing.page import Paragraph
 from gnncal_utils.auditing.section import Need, Section
+from gnncal_utils.core.notes import Note, codes_of, warn
 
 
 @cache
@@ -104,12 +104,14 @@ def test_it_records_what_it_describes(simulated):
 def test_the_edge_correlation_is_a_number_and_without_edges_a_caveat(pred, report):
     assert report.to_dict()["edge_correlation"] == pytest.approx(gu.edge_correlation(pred))
     assert f"along edges is {report.edge_correlation:.2f}" in outputs(report)[0]
-    assert not any("optimistic" in output for output in outputs(report))
+    assert "independence_assumed" not in codes_of(report.notes)
     bare = gu.audit(gu.Predictions(logits=pred.logits, labels=pred.labels))
     assert bare.edge_correlation is None
     assert bare.metrics["nodes"] == 900
+    assert bare.to_dict()["note_codes"] == ["no_split", "independence_assumed"]
+    assert bare.to_dict()["notes"] == bare.notes
     for output in outputs(bare):
-        assert all(words in output for words in ("may be optimistic", "emb_0", "--edges", "validation nodes"))
+        assert all(words in output for words in (bare.notes[1], "emb_0", "--edges", "validation nodes"))
 
 
 def test_without_test_nodes_others_are_scored_and_it_says_so(simulated):
@@ -117,12 +119,43 @@ def test_without_test_nodes_others_are_scored_and_it_says_so(simulated):
     rest = gu.audit(pred.replace(split=gu.Split(range(10), range(10, 50))))
     only_val = gu.audit(pred.replace(split=gu.Split(range(100), range(100, 150))))
     assert (rest.metrics["nodes"], only_val.metrics["nodes"]) == (100, 50)
-    assert "validation nodes were scored" in only_val.notes[0]
+    assert (rest.notes[0].code, only_val.notes[0].code) == ("unmarked_rows_scored", "validation_rows_scored")
     assert only_val.recommendation is None
     with pytest.raises(gu.InputError, match="nothing to score"):
         gu.audit(pred.replace(split=gu.Split(range(150))))
     with pytest.raises(gu.InputError, match=r"no node has one.*labels="):
         gu.audit(gu.Predictions(logits=pred.logits))
+
+
+def test_calib_rows_are_scored_only_if_no_others_are_left_and_it_says_so(simulated):
+    pred = simulated(600, lambda c, side: 0).replace(embedding=None)
+    kept = gu.audit(pred.replace(split=gu.Split(range(100), range(100, 200), calib=range(200, 450))))
+    assert (kept.notes[0].code, kept.metrics["nodes"]) == ("unmarked_rows_scored", 150)
+    assert (kept.acceptance["part"], kept.acceptance["labels"]) == ("calib", 250)
+
+    scored = gu.audit(pred.replace(split=gu.Split(range(100), range(100, 200), calib=range(200, 600))))
+    assert (scored.notes[0].code, scored.metrics["nodes"]) == ("calib_rows_scored", 400)
+    assert (scored.acceptance["part"], scored.reading["parts"]["calib"]) == ("val", 400)
+    assert set(scored.node_table().query("scored")["part"]) == {"calib"}
+
+    alone = gu.audit(pred.replace(split=gu.Split(range(200), calib=range(200, 600))))
+    assert (alone.notes[0].code, alone.acceptance) == ("calib_rows_scored", None)
+    assert "as test" in alone.left_out["what can be accepted"]
+
+
+def test_each_count_is_given_once_whoever_read_the_input(simulated, tmp_path):
+    pred = simulated(150, lambda c, side: 0, val=30)
+    gu.write_csv(pred, tmp_path / "table.csv")
+    pred.replace(reading={"model": "a GCN", "parts": "from its masks"}).save(tmp_path / "adapted.npz")
+    for name in ("table.csv", "adapted.npz"):
+        text = str(gu.audit(gu.load_predictions(tmp_path / name)))
+        assert text.count("30 val, 120 test") == text.count("150 labelled") == 1
+
+
+def test_pairs_and_graphs_are_never_called_nodes(simulated):
+    report = gu.audit(simulated(150, lambda c, side: 0.2, about="graphs"))
+    assert len(report.left_out) == 2
+    assert not re.search(r" nodes?\b", " ".join([report.verdict, report.advice, *report.left_out.values()]))
 
 
 def test_direction_repeats_and_loops_of_edges_change_nothing(pred, report):
@@ -155,7 +188,8 @@ def test_sampled_queries_are_declared_and_the_node_table_has_them_all(pred, repo
     monkeypatch.setattr(auditing, "MOST_QUERIES", 300)
     sampled = gu.audit(pred)
     assert sampled.local["sampling_error"] > 0
-    assert re.search("sample of 300 query nodes.*sampling error", " ".join(sampled.notes))
+    assert sampled.local["queries"] == 300
+    assert "queries_sampled" in set(codes_of(sampled.notes)) - set(codes_of(report.notes))
     errors = sampled.node_table()["local_error"]
     assert errors.notna().tolist() == pred.mask().tolist()
     np.testing.assert_allclose(errors[sampled.map_nodes], sampled.map[1], atol=1e-4)
@@ -166,7 +200,7 @@ def test_a_new_section_is_one_object_and_its_warnings_are_not_lost(simulated, mo
         pass
 
     def measure(subject, results):
-        warnings.warn("ours", Narrower, stacklevel=1)
+        warn(Note("too_wide", "ours"), Narrower)
         warnings.warn("a library's", RuntimeWarning, stacklevel=1)
         results.more["width"] = subject.pred.embedding.shape[1]
 
@@ -175,13 +209,12 @@ def test_a_new_section_is_one_object_and_its_warnings_are_not_lost(simulated, mo
 
     need = Need(lambda subject: subject.pred.embedding is not None, "Bring vectors.")
     section = Section(name="width", needs=[need], measure=measure, text=lines, page=lambda r: map(Paragraph, lines(r)))
-    for module in (auditing, reporting):
-        monkeypatch.setattr(module, "SECTIONS", (*module.SECTIONS, section))
+    monkeypatch.setattr(auditing, "SECTIONS", (*auditing.SECTIONS, section))
     pred = simulated(50, lambda c, side: 0)
     with pytest.warns(RuntimeWarning, match="a library's"):
         report = gu.audit(pred)
     text, saved, page = outputs(report)
-    assert "ours." in report.notes
+    assert (report.notes[-1], report.notes[-1].code) == ("ours.", "too_wide")
     assert ("width is 2" in text, '"width": 2' in saved, "width is 2" in page) == (True, True, True)
     assert gu.audit(pred.replace(embedding=None)).left_out["width"] == "Bring vectors."
 

@@ -62,7 +62,8 @@ def test_groups_reach_the_verdict_without_an_embedding(biased):
     found = dict(zip(report.groups["region"], report.groups["found"], strict=True))
     assert found == {"site = east": True, "site = west": True, "coin = 0": False, "coin = 1": False}
     assert "coin = 0" in report._repr_html_()
-    assert "1 value of site had too few scored nodes to be tested." in report.notes
+    (note,) = [note for note in report.notes if note.code == "groups_too_small"]
+    assert "1 value of site" in note
 
 
 @pytest.mark.parametrize(("count", "far"), [(1, 1e3), (1, 1e6), (40, 1e3)])
@@ -73,7 +74,7 @@ def test_outliers_do_not_squash_the_map(biased, count, far):
     assert "locally_miscalibrated" in report.findings
     assert report.local["rms"] > 0.1
     figure = Figure()
-    local._draw(report, figure)
+    local._draw_map(report, figure)
     ax = figure.axes[0]
     across = np.asarray(ax.collections[0].get_offsets()[:, 0])
     assert np.ptp(np.quantile(across, [0.05, 0.95])) > 0.3 * np.ptp(ax.get_xlim())

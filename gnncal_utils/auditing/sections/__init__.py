@@ -1,35 +1,20 @@
-"""The sections of an audit, in the order in which they are shown. A new one is a file here, and a line below."""
+"""The sections of an audit, in the order in which they are shown. A new one is a `Section`, and a line below."""
 
-from . import (
-    acceptance,
-    advice,
-    binary,
-    classes,
-    comparison,
-    evidence,
-    factors,
-    groups,
-    local,
-    overall,
-    reading,
-    recommendation,
-    regions,
-    remarks,
-)
+from . import advice, comparison, local, overall, reading, regions, remedies
 
 SECTIONS = (
-    advice.SECTION,
-    reading.SECTION,
-    overall.SECTION,
-    comparison.SECTION,
-    binary.SECTION,
-    classes.SECTION,
-    evidence.SECTION,
-    local.SECTION,
-    regions.SECTION,
-    groups.SECTION,
-    factors.SECTION,
-    recommendation.SECTION,
-    acceptance.SECTION,
-    remarks.SECTION,
+    advice.ADVICE,
+    reading.READING,
+    overall.SCORES,
+    comparison.COMPARISON,
+    overall.POSITIVE_CLASS,
+    overall.CLASSES,
+    overall.TESTS,
+    local.LOCAL_ERROR,
+    regions.REGIONS,
+    regions.GROUPS,
+    local.GRAPH_FACTORS,
+    remedies.CALIBRATOR,
+    remedies.ACCEPTANCE,
+    reading.CLOSING,
 )

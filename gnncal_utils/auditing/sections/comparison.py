@@ -1,6 +1,5 @@
 """The audited model beside another, on the same nodes."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -8,35 +7,29 @@ import pandas as pd
 
 from ...core.arrays import UNLABELLED
 from ...core.errors import InputError
+from ...core.notes import Note
 from ...core.predictions import Predictions, changed
 from ...core.split import Split
 from ...metrics.comparison import compare
-from ..blocks import Aside, Block, Cell, Heading, Paragraph, Table
-from ..results import Results
-from ..section import Need, Section
+from ..page import Aside, Block, Cell, Heading, PageTable, Paragraph
+from ..section import Need, Results, Section
 from ..subject import Subject, with_test_nodes
-from ..wording import METRICS, change, listed, score, short
+from ..wording import METRICS, change, in_a_list, interval, score, short
 
 Differences = dict[str, dict[str, Any]]  # the table of `compare`, by metric and then by column
 HOW = "The ranges are 95 % intervals for the paired difference. For accuracy and ECE it is in points."
 
 
-def interval(metric: str, row: dict[str, Any], title: str = "") -> str:
-    if math.isnan(row["low"]):
-        return "no interval"
-    return f"{title}{change(metric, row['low'])} to {change(metric, row['high'])}"
-
-
-def differences_table(differences: Differences, first: str, second: str) -> Table:
+def differences_table(differences: Differences, first: str, second: str) -> PageTable:
     rows = []
     for metric, (name, _) in METRICS.items():
         row = differences[metric]
         difference = Cell(change(metric, row["difference"]), interval(metric, row))
         rows.append([Cell(name), Cell(score(metric, row["a"])), Cell(score(metric, row["b"])), difference])
-    return Table(["Metric", first, second, "Change"], rows)
+    return PageTable(["Metric", first, second, "Change"], rows)
 
 
-def _scored_alike(other: Predictions, pred: Predictions, notes: list[str]) -> Predictions:
+def _scored_alike(other: Predictions, pred: Predictions, notes: list[Note]) -> Predictions:
     """The other model with test nodes. If it comes without a split or labels, it borrows those of `pred`."""
     labelled = bool((other.labels != UNLABELLED).any())
     if labelled and (other.split is not None or pred.split is None):
@@ -48,7 +41,7 @@ def _scored_alike(other: Predictions, pred: Predictions, notes: list[str]) -> Pr
         return other  # `compare` says what is amiss
     test = (rows >= 0) & pred.mask().numpy()[rows]
     borrowed = f"test {pred.about}" if labelled else f"test {pred.about} and labels"
-    notes.append(f"The other model was scored with the {borrowed} of this one.")
+    notes.append(Note("comparison_borrowed_rows", f"The other model was scored with the {borrowed} of this one."))
     return changed(other, labels=other.labels if labelled else pred.labels[rows], split=Split(None, None, test))
 
 
@@ -71,7 +64,7 @@ def _summary(comparison: dict[str, Any]) -> str:
             gained = row["difference"] > 0 if metric == "accuracy" else row["difference"] < 0
             (better if gained else worse).append("accuracy" if metric == "accuracy" else name)
     other = f"the other model ({short(comparison['name'])})" if comparison["name"] else "the other model"
-    parts = [f"{word} in {listed(names)}" for word, names in (("better", better), ("worse", worse)) if names]
+    parts = [f"{word} in {in_a_list(names)}" for word, names in (("better", better), ("worse", worse)) if names]
     if not parts:
         return f"No difference from {other} is beyond chance."
     return f"Compared with {other}, this one is {', but '.join(parts)}."
@@ -96,7 +89,7 @@ def _text(results: Results) -> list[str]:
     return lines
 
 
-SECTION = Section(
+COMPARISON = Section(
     name="comparison",
     needs=[Need(lambda subject: subject.against is not None)],
     early=True,

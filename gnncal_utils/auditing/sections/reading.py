@@ -1,16 +1,17 @@
-"""What was read: counts, beside what the reader or the adapter said of its work."""
+"""What went into the audit: what was read, with the notes on it; and at the report's end, what was left out."""
 
 from typing import Any
 
 from ...core.arrays import UNLABELLED
 from ...core.base_rate import other_rate, stated_rate
+from ...core.notes import Note
 from ...core.predictions import NOUNS
 from ...core.split import parts_of
-from ..blocks import Block, Heading, Items
-from ..results import Results
-from ..section import Section
+from ..page import Aside, Block, Heading, Items
+from ..sanity import notes_on_copies
+from ..section import Results, Section
 from ..subject import Subject
-from ..wording import counted, listed
+from ..wording import counted, in_a_list
 
 
 def _measure(subject: Subject, results: Results) -> None:
@@ -40,6 +41,11 @@ def _measure(subject: Subject, results: Results) -> None:
     elif adjacency is not None:
         results.reading["source"].setdefault("edges", "matched by row number")
 
+    results.notes += notes_on_copies(subject.pred)
+    if doubt := subject.suspect_labels:
+        results.more["suspect_labels"] = doubt
+        results.notes.append(Note("suspect_labels", "The labels do not seem to fit the classes of the scores."))
+
 
 def _counts(reading: dict[str, Any]) -> dict[str, str]:
     parts = [f"{count:,} {part}" for part, count in (reading["parts"] or {}).items()]
@@ -55,24 +61,32 @@ def _counts(reading: dict[str, Any]) -> dict[str, str]:
         if reading[topic] is not None:
             counts[topic] = counted(reading[topic], "column")
     if reading["groups"]:
-        counts["groups"] = listed(reading["groups"])
+        counts["groups"] = in_a_list(reading["groups"])
     if reading["calibrated_by"]:
         counts["already calibrated by"] = reading["calibrated_by"]
     return counts
 
 
-def _joined(count: str, source: str) -> str:
-    """A file's reader opens with the same count, which is then said once."""
-    if not count or not source:
-        return count or source
-    return source if source.split()[0].rstrip(",") == count.split()[0].rstrip(",") else f"{count} ({source})"
+def _counted_by_reader(reading: dict[str, Any]) -> set[str]:
+    """The topics whose source needs no count beside it: there is nothing to count, or a file's reader has done so.
+
+    Only that reader describes the `rows`. In a saved file with a `model`, the other topics are an adapter's.
+    """
+    topics = {"edges"} if reading["edges"] is None else set()
+    if "rows" in reading["source"]:
+        topics |= {"rows"} if "model" in reading["source"] else {"rows", "parts", "features"}
+    return topics
 
 
 def _lines(results: Results) -> list[str]:
     """A line for each topic: its counts, and how it was read."""
-    counts = _counts(results.reading)
-    sources = results.reading["source"]
-    texts = {topic: _joined(counts.get(topic, ""), sources.get(topic, "").strip()) for topic in counts | sources}
+    texts = _counts(results.reading)
+    counted_already = _counted_by_reader(results.reading)
+    for topic, source in results.reading["source"].items():
+        if topic not in texts or topic in counted_already:
+            texts[topic] = source
+        elif source:
+            texts[topic] += f" ({source})"
     return [f"{topic.capitalize()}: {text}" for topic, text in texts.items()]
 
 
@@ -80,12 +94,30 @@ def _notes(results: Results) -> list[str]:
     return [f"Note: {note}" for note in results.notes]
 
 
-def _page(results: Results) -> list[Block]:
+def _reading_page(results: Results) -> list[Block]:
     return [Heading("What was read"), Items(_lines(results) + _notes(results))]
 
 
-def _text(results: Results) -> list[str]:
+def _reading_text(results: Results) -> list[str]:
     return ["What was read:", *(f"  {line}" for line in _lines(results)), *_notes(results)]
 
 
-SECTION = Section(name="what was read", measure=_measure, page=_page, text=_text)
+READING = Section(name="what was read", measure=_measure, page=_reading_page, text=_reading_text)
+
+
+def _origin(results: Results) -> str:
+    subject = f" of {results.name}" if results.name else ""
+    return f"Audit{subject} by gnncal {results.version}, with seed {results.seed}."
+
+
+def _closing_page(results: Results) -> list[Block]:
+    missing = [f"{part.capitalize()}. {remedy}" for part, remedy in results.left_out.items()]
+    left_out: list[Block] = [Heading("Left out"), Items(missing)] if missing else []
+    return [*left_out, Aside(_origin(results))]
+
+
+def _closing_text(results: Results) -> list[str]:
+    return [*(f"Left out: {part}. {remedy}" for part, remedy in results.left_out.items()), _origin(results)]
+
+
+CLOSING = Section(name="left out", page=_closing_page, text=_closing_text)

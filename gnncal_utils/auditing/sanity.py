@@ -1,0 +1,178 @@
+"""Two faults of the input that would pass for a fault of the model: mixed-up labels, and rows that are copies."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
+from scipy.stats import binom, mannwhitneyu
+from scipy.stats.contingency import crosstab
+
+from ..core.notes import Note
+from ..core.predictions import NOUNS, Predictions
+from ..core.randomness import generator
+from ..core.split import ALL_PARTS
+from .wording import in_a_list, percent, short
+
+# A model that has learned nothing scores near chance, and on a graph it can miss chance by more than independent
+# rows would. So each sign of mixed-up labels must be large as well as significant.
+LEVEL = 0.001
+SHUFFLES = 999
+SHUFFLE_STREAM = 32
+MOST_SHUFFLED = 20_000  # rows
+LEAST_GAIN = 0.2  # in accuracy, from another matching of labels to classes
+LEAST_GAIN_IF_UNSURE = 0.5
+UNSURE = 0.05  # an untrained model's mean confidence is within about this of 1 / classes
+MARGIN = 0.1  # by which an accuracy is clearly below 1 / classes, and an AUROC below 0.5
+MOVES_NAMED = 3
+
+LEAST_TIES = 5
+LEAST_TIED = 0.2  # of a part's rows; in Cora, a tenth are twins that mostly share their label
+LEAST_WRONG_TIES = 3
+MOST_MIXED = 0.25  # ties with mixed labels, for each tie that repeats a mistake
+LEAST_WRONG_SIZE = 2 / 3  # of the mean size of all ties; a tree's wrong leaves are its small ones
+NEARLY_ALL = 0.9
+
+
+def _best_matching(predicted: np.ndarray, labels: np.ndarray) -> tuple[dict[int, int], float]:
+    """The class for each label that puts the accuracy furthest above chance, and how much further that is than now.
+
+    Chance is what the same predictions would score on shuffled labels. So a model that always predicts
+    one class gains nothing, however common the label that this class is matched to.
+    """
+    (given, classes), counts = crosstab(labels, predicted)
+    shares = counts / len(labels)
+    above_chance = shares - np.outer(shares.sum(1), shares.sum(0))
+    rows, columns = linear_sum_assignment(above_chance, maximize=True)
+    gain = above_chance[rows, columns].sum() - above_chance[given[:, None] == classes].sum()
+    commonest_first = np.argsort(-counts[rows, columns], kind="stable")
+    return {int(given[rows[pair]]): int(classes[columns[pair]]) for pair in commonest_first}, gain
+
+
+def _other_matching(predicted: np.ndarray, labels: np.ndarray, names: list[str], least: float, seed: int) -> str | None:
+    """A clause on the matching of labels to classes that gains at `least` this accuracy, if there is one."""
+    matching, gain = _best_matching(predicted, labels)
+    if gain < least:
+        return None
+    rematched = np.array([matching.get(label, -1) for label in range(len(names))])[labels]
+    accuracy = np.mean(predicted == rematched)
+    if accuracy - np.mean(predicted == labels) < least:
+        return None
+    # With few rows, the best of all matchings gains by luck. Shuffled labels show how much.
+    rng = generator(seed, SHUFFLE_STREAM)
+    sample = rng.permutation(len(labels))[:MOST_SHUFFLED]
+    if any(_best_matching(predicted[sample], rng.permutation(labels[sample]))[1] >= gain for _ in range(SHUFFLES)):
+        return None
+    moves = [f"label {short(names[a])} meant class {short(names[b])}" for a, b in matching.items() if a != b]
+    if len(moves) > MOVES_NAMED:
+        moves[MOVES_NAMED:] = ["so on"]
+    return f"would be {percent(accuracy)} if {in_a_list(moves)}"
+
+
+def _ranks_in_reverse(probs: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether the commonest label's rows get clearly less of its probability than the other rows do."""
+    commonest = np.bincount(labels).argmax()
+    own = labels == commonest
+    if own.all():
+        return True  # there is no ranking that could speak for the model
+    test = mannwhitneyu(probs[own, commonest], probs[~own, commonest], alternative="less")
+    auroc = test.statistic / own.sum() / (~own).sum()
+    return bool(auroc <= 0.5 - MARGIN and test.pvalue <= LEVEL)
+
+
+def _chance_missed(probs: np.ndarray, labels: np.ndarray) -> float | None:
+    """The accuracy of guessing, if the model's is clearly below it.
+
+    Guessing each class as often as the model predicts it is the fair rival under class imbalance. But if the model
+    nearly always predicts one class, that guess is the model. Then the rival gives all classes the same chance,
+    and the ranking must be reversed as well, since a model that was trained with class weights may lose to it.
+    """
+    classes = probs.shape[1]
+    predicted = probs.argmax(1)
+    rows = len(labels)
+    hits = np.sum(predicted == labels)
+    chance = float(np.bincount(predicted, minlength=classes)[labels].mean() / rows)
+    if hits / rows <= chance / 2 and binom.cdf(hits, rows, chance) <= LEVEL:
+        return chance
+    even = 1 / classes
+    if hits / rows <= even - MARGIN and binom.cdf(hits, rows, even) <= LEVEL and _ranks_in_reverse(probs, labels):
+        return even
+    return None
+
+
+def suspect_labels(pred: Predictions, seed: int) -> dict[str, Any] | None:
+    """None if the test labels fit the classes. Else the `reason` to doubt it, and the `chance` that accuracy missed."""
+    probs, labels = (values.numpy() for values in pred.scored())
+    predicted = probs.argmax(1)
+    unsure = probs.max(1).mean() < 1 / probs.shape[1] + UNSURE
+    chance = None if unsure else _chance_missed(probs, labels)
+    other = _other_matching(predicted, labels, pred.class_names, LEAST_GAIN_IF_UNSURE if unsure else LEAST_GAIN, seed)
+    if chance is None and other is None:
+        return None
+    reason = f"accuracy is {percent(np.mean(predicted == labels))}"
+    if chance is not None:
+        reason += f" where guessing would give {percent(chance)}"
+    if other is not None:
+        reason += f", but it {other}"
+    return {"reason": reason, "chance": chance}
+
+
+def _ties(pred: Predictions) -> pd.DataFrame:
+    """A row for each tie, which is a set of labelled rows with exactly the same scores.
+
+    The columns count its rows in each part, and say whether its labels are `mixed` and its first row is `wrong`.
+    """
+    masks = {part: pred.mask(part).numpy() for part in ALL_PARTS}
+    labels = pred.labels.numpy()
+    scores = pd.DataFrame(pred.rows.scores.given.numpy(), copy=False)
+    rows = pd.DataFrame(masks | {"label": labels, "wrong": pred.probs.argmax(1).numpy() != labels})
+    rows["tie"] = pd.util.hash_pandas_object(scores, index=False)
+    rows = rows[np.any(list(masks.values()), axis=0)]
+    by_tie = rows[rows["tie"].duplicated(keep=False)].groupby("tie")
+    return by_tie[list(masks)].sum().assign(mixed=by_tie["label"].nunique() > 1, wrong=by_tie["wrong"].first())
+
+
+def _copies(pred: Predictions, ties: pd.DataFrame, parts: list[str]) -> pd.DataFrame:
+    """The ties of one label each, if they are many in one of these parts and look like copies. Else none.
+
+    Different rows tie too: through rounding, in one leaf of a tree, or as twins in a graph. But then their labels
+    differ about as often as they share a mistake. Copies never differ, and repeat a mistake as often as any row.
+    """
+    alike = ties[~ties["mixed"]]
+    if len(alike) < LEAST_TIES:
+        return alike[:0]
+    tied = max(alike[part].sum() / int(pred.mask(part).sum()) for part in parts)
+    mistakes = alike["wrong"].sum()
+    if mistakes >= LEAST_WRONG_TIES:
+        sizes = alike[parts].sum(axis=1)
+        repeats_mistakes = sizes[alike["wrong"]].mean() >= LEAST_WRONG_SIZE * sizes.mean()
+        copied = tied >= LEAST_TIED and repeats_mistakes and ties["mixed"].sum() <= MOST_MIXED * mistakes
+    else:  # labels that are all right agree anyway, but only copying gives all ties the same size
+        same_size = ties[parts].value_counts(normalize=True).max()
+        copied = tied >= NEARLY_ALL and same_size >= NEARLY_ALL
+    return alike if copied else alike[:0]
+
+
+def notes_on_copies(pred: Predictions) -> list[Note]:
+    """Notes on test rows that seem to be copies: of one another, or of rows in another part."""
+    ties = _ties(pred)
+    row = NOUNS[pred.about]
+    scored = int(pred.mask().sum())
+    notes = []
+    repeated = _copies(pred, ties[ties["test"] > 1], ["test"])
+    if count := repeated["test"].sum() - len(repeated):
+        text = (
+            f"{count:,} of the {scored:,} scored {row}s repeat another's scores and label exactly. If they are copies, "
+            f"the tests take {scored - count:,} {row}s for {scored:,}, and can find errors that are only chance. "
+            "Keep one of each."
+        )
+        notes.append(Note("rows_repeated", text))
+    for part in ("val", "calib", "train"):
+        shared = _copies(pred, ties[(ties["test"] > 0) & (ties[part] > 0)], ["test", part])
+        if count := shared["test"].sum():
+            text = (
+                f"{count:,} of the {scored:,} scored {row}s have exactly the scores and label of a {part} {row}. If "
+                f"they are copies, they flatter whatever was fitted on the {part} {row}s. Keep each in one part."
+            )
+            notes.append(Note("rows_in_two_parts", text))
+    return notes
