@@ -1,4 +1,4 @@
-"""The runs behind docs/calibrators.md, into results/calibrators/STUDY.csv. Runs that are there already are skipped.
+"""The runs behind docs/results/calibrators.md, into results/calibrators/STUDY.csv. Finished runs are skipped.
 
 Usage: python -m reproduction.calibrator_runs FOLDER [STUDY ...]. FOLDER holds NAME.npz for the graphs that are
 neither in the catalogue nor in GNNCAL_DATA. The studies are those of STUDIES; by default, all.
@@ -66,7 +66,7 @@ def comparison(graph: Any, backbone: str, seed: int) -> Rows:
 
 
 def after_mend(graph: Any, backbone: str, seed: int) -> Rows:
-    """`auto` again. The other studies' committed rows were made before `keeping.py` had its limit on the ECE."""
+    """`auto` again. The other studies' committed rows were made before `ties.py` had its limit on the ECE."""
     pred = _hsu_run(graph, backbone, seed)
     for inputs in LEFT_OUT:
         yield {"method": "auto", "inputs": inputs} | _scores(_ours(pred, "auto", inputs))

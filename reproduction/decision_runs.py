@@ -1,4 +1,4 @@
-"""The runs behind docs/decisions.md, into results/decisions/. Runs that are there already are skipped.
+"""The runs behind docs/results/decisions.md, into results/decisions/. Runs that are there already are skipped.
 
 Usage: python -m reproduction.decision_runs FOLDER. FOLDER holds NAME.npz for the held-out graphs.
 A run's scores are computed once, as a rule's `fit` does. Only the division into calib and test nodes is drawn again.
@@ -20,8 +20,10 @@ from torch_geometric.nn.models import GCN
 
 import gnncal_utils as gu
 from gnncal_utils.core import storage
-from gnncal_utils.decisions import conformal, ladder, scores
-from gnncal_utils.decisions.estimate import Estimate, View
+from gnncal_utils.decisions import scores
+from gnncal_utils.decisions.acceptance import candidate_thresholds, loosest_passing
+from gnncal_utils.decisions.estimate import Estimate, Estimated
+from gnncal_utils.decisions.sets import conformal_threshold, coverage_range
 from gnncal_utils.experiments import hsu_config, stored_train
 
 from .sources import HELD_OUT, ROOT, SEVEN
@@ -35,34 +37,40 @@ CONFIDENCE = 0.9
 LEFT_OUT = {"all": {}, "no embedding": {"embedding": None}, "edges": {"embedding": None, "features": None}}
 
 
-def _view(pred: gu.Predictions, *, learns: bool = False) -> View:
+def _estimated(pred: gu.Predictions, *, learns: bool = False) -> Estimated:
     val = np.flatnonzero(pred.mask("val"))
-    return Estimate.fit(pred, val if learns else val[:0], seed=0).view(pred, new=False)
+    return Estimate.fit(pred, val if learns else val[:0], seed=0).apply(pred, new=False)
 
 
-def _sets(score: str, view: View, pool: np.ndarray, labels: np.ndarray, is_calib: np.ndarray) -> Rows:
-    values = scores.compute(score, view, scores.learn(score, view, 0), 0, pool)
+def _sets(score: str, estimated: Estimated, pool: np.ndarray, labels: np.ndarray, is_calib: np.ndarray) -> Rows:
+    values = scores.compute(score, estimated, scores.learn(score, estimated, 0), 0, pool)
     true_scores = values[np.arange(len(pool)), labels]
     for coverage in (0.9, 0.95):
         found = []
         for calib in is_calib:
-            threshold = conformal.threshold(true_scores[calib], coverage)
+            threshold = conformal_threshold(true_scores[calib], coverage)
             sizes = (values[~calib] <= threshold).sum(1)
             found.append([(true_scores[~calib] <= threshold).mean(), sizes.mean(), (sizes == 0).mean()])
         covered, size, empty = np.transpose(found)
         counts = np.array([calib.sum()]), np.array([(~calib).sum()])
-        low, high = conformal.noise_floor(*counts, coverage, np.random.default_rng(0))
+        low, high = coverage_range(*counts, coverage, np.random.default_rng(0))
         row = {"rule": "sets", "score": score, "level": coverage, "size": size.mean(), "empty": empty.mean()}
         within = (low <= covered) & (covered <= high)
         yield row | {"coverage": covered.mean(), "low": low, "high": high, "within_floor": within.mean()}
 
 
-def _acceptance(view: View, untrained: np.ndarray, pool: np.ndarray, labels: np.ndarray, is_calib: np.ndarray) -> Rows:
-    log_odds = view.log_odds[pool]
-    wrong = view.predicted[pool] != labels
+def _acceptance(
+    estimated: Estimated, untrained: np.ndarray, pool: np.ndarray, labels: np.ndarray, is_calib: np.ndarray
+) -> Rows:
+    log_odds = estimated.log_odds[pool]
+    wrong = estimated.predicted[pool] != labels
     for error in (0.01, 0.05, 0.1):
-        steps = ladder.build(view.log_odds[untrained], is_calib[0].sum(), error, CONFIDENCE, calibrated=view.calibrated)
-        thresholds = [ladder.walk(steps, log_odds[calib], wrong[calib], error, CONFIDENCE) for calib in is_calib]
+        candidates = candidate_thresholds(
+            estimated.log_odds[untrained], is_calib[0].sum(), error, CONFIDENCE, calibrated=estimated.calibrated
+        )
+        thresholds = [
+            loosest_passing(candidates, log_odds[calib], wrong[calib], error, CONFIDENCE) for calib in is_calib
+        ]
         accepted = log_odds >= np.array(thresholds)[:, None]  # (division, node)
         kept = (accepted & ~is_calib).sum(1)
         mistakes = (accepted & ~is_calib & wrong).sum(1)
@@ -87,12 +95,12 @@ def comparison(graph: Any, seed: int) -> Rows:
     untrained = np.flatnonzero(~(pred.split.train | pred.split.val))
     about = {"calib": count, "accuracy": gu.accuracy(*pred.scored())}
 
-    views = {"model": _view(pred), "ts": _view(gu.make_calibrator("ts").fit(pred).transform(pred))}
-    views |= {inputs: _view(pred.replace(**changes), learns=True) for inputs, changes in LEFT_OUT.items()}
-    for given, view in views.items():
-        rows = list(_acceptance(view, untrained, pool, labels, is_calib))
+    estimates = {"model": _estimated(pred), "ts": _estimated(gu.make_calibrator("ts").fit(pred).transform(pred))}
+    estimates |= {inputs: _estimated(pred.replace(**changes), learns=True) for inputs, changes in LEFT_OUT.items()}
+    for given, estimated in estimates.items():
+        rows = list(_acceptance(estimated, untrained, pool, labels, is_calib))
         for score in ["auto"] if given in LEFT_OUT else scores.SCORES[1:]:
-            rows += _sets(score, view, pool, labels, is_calib)
+            rows += _sets(score, estimated, pool, labels, is_calib)
         yield from (about | {"given": given} | row for row in rows)
 
 
@@ -123,8 +131,8 @@ def stopping(graph: Any, seed: int, draws: int = 2000, error: float = 0.15) -> R
     losses = {"nll": -np.log1p(-true_scores.clip(max=1 - 1e-7)), "accuracy": wrong}
 
     @cache
-    def steps(epoch: int, size: int) -> np.ndarray:
-        return ladder.build(log_odds[epoch], size, error, CONFIDENCE, calibrated=False)
+    def candidates(epoch: int, size: int) -> np.ndarray:
+        return candidate_thresholds(log_odds[epoch], size, error, CONFIDENCE, calibrated=False)
 
     for size, stop in product((100, 500), losses):
         rng = np.random.default_rng(seed)
@@ -133,8 +141,10 @@ def stopping(graph: Any, seed: int, draws: int = 2000, error: float = 0.15) -> R
             same, fresh, test = np.split(rng.permutation(len(labels)), [size, 2 * size])
             epoch = int(losses[stop][:, same].mean(1).argmin())
             for name, nodes in (("same", same), ("fresh", fresh)):
-                covered = true_scores[epoch, test] <= conformal.threshold(true_scores[epoch, nodes], 0.9)
-                least = ladder.walk(steps(epoch, size), log_odds[epoch, nodes], wrong[epoch, nodes], error, CONFIDENCE)
+                covered = true_scores[epoch, test] <= conformal_threshold(true_scores[epoch, nodes], 0.9)
+                least = loosest_passing(
+                    candidates(epoch, size), log_odds[epoch, nodes], wrong[epoch, nodes], error, CONFIDENCE
+                )
                 mistakes = wrong[epoch, log_odds[epoch] >= least]
                 found[name].append([covered.mean(), mistakes.sum() > error * len(mistakes)])
         for name, values in found.items():

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import gnncal_utils as gu
+from gnncal_utils.core.notes import caught_notes, codes_of
 from gnncal_utils.core.storage import FORMAT_VERSION
 from gnncal_utils.training import trainer
 
@@ -19,15 +20,16 @@ def stored(version):
     return Path(__file__).parent / "stored" / f"v{version}"
 
 
-@pytest.mark.filterwarnings("ignore:.*saved in format version 1")
-def test_predictions_and_calibrators(stored):
+def test_predictions_and_calibrators(stored, version):
     pred, graph = gu.load_predictions(stored / "predictions.npz"), gu.load_graph(stored / "graph.npz")
     assert (pred.node_ids[7], pred.class_names, pred.split.val.sum()) == ("007", ["a", "b", "c"], 70)
     assert all(map(torch.equal, (pred.features, pred.edge_index, pred.labels), (graph.x, graph.edge_index, graph.y)))
     expected = np.load(stored / "expected.npz")
     assert len(expected) >= 17
     for name, probs in expected.items():
-        result = gu.load_calibrator(stored / "calibrators" / f"{name}.npz").transform(pred)
+        with caught_notes() as warned:
+            result = gu.load_calibrator(stored / "calibrators" / f"{name}.npz").transform(pred)
+        assert version == 1 or "statistics_not_saved" not in codes_of(warned)
         np.testing.assert_allclose(result.probs, probs, atol=1e-3, err_msg=name)
 
 

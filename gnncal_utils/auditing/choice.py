@@ -1,11 +1,9 @@
 """Which calibrator to recommend. Only validation labels are used.
 
-`auto` keeps every predicted class, so it cannot mend a model that makes a class too likely everywhere, as
+`auto` keeps every predicted class, so it cannot correct a model that makes a class too likely everywhere, as
 training with class weights does. That takes a shift of the class's logit, its intercept, which `vs` can make.
 With two classes such a shift only moves the threshold, and so it may be recommended. With more it is only named.
 """
-
-import warnings
 
 import numpy as np
 import torch
@@ -13,10 +11,10 @@ import torch.nn.functional as F
 
 from ..calibrators.auto import MOST_FOR_CHOICE, Auto
 from ..calibrators.base import Calibrator
-from ..calibrators.inputs import Inputs, usual_lead
-from ..calibrators.labelled import FOLDS, Labelled
+from ..calibrators.inputs import FOLDS, Inputs, Labelled, usual_lead
 from ..calibrators.registry import make_calibrator
 from ..calibrators.temperature import fit_temperature, fit_with_intercepts
+from ..core.notes import caught_notes, warn
 from ..core.predictions import Predictions
 from ..metrics.classes import class_test
 
@@ -38,7 +36,7 @@ def _held_out_losses(inputs: Inputs, val: Labelled, seed: int) -> tuple[np.ndarr
 
 
 def _needs_intercept(pred: Predictions, auto: Auto, seed: int) -> bool:
-    """Whether intercepts clearly beat a temperature alone, and `auto` has not mended the classes in another way."""
+    """Whether intercepts clearly beat a temperature alone, and `auto` has not corrected the classes in another way."""
     labelled = Labelled.of(pred, "val")
     inputs = Inputs.of(pred, (), usual_lead(pred.logits[labelled.nodes]))
     val = inputs.possible(labelled).sample(MOST_FOR_CHOICE, seed)
@@ -55,9 +53,12 @@ def _needs_intercept(pred: Predictions, auto: Auto, seed: int) -> bool:
 
 def choose(pred: Predictions, seed: int, device: str) -> tuple[Calibrator, Auto]:
     """The recommended calibrator, fitted; and `auto`, which it is unless the intercept must move."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "these predictions are already calibrated")  # this is only a trial
+    with caught_notes() as caught:
         auto = Auto(seed=seed, device=device).fit(pred)
+        recommended: Calibrator = auto
         if len(pred.class_names) == 2 and _needs_intercept(pred, auto, seed):
-            return make_calibrator("vs", seed=seed, device=device).fit(pred), auto
-    return auto, auto
+            recommended = make_calibrator("vs", seed=seed, device=device).fit(pred)
+    for note in caught:
+        if note.code != "already_calibrated":  # this is only a trial
+            warn(note)
+    return recommended, auto

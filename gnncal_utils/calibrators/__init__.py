@@ -1,1 +1,1 @@
-"""Post-hoc calibrators, one family a file, behind the contract in `base`."""
+"""Post-hoc calibrators. `base` has the contract, `registry` the names, and `auto` the default."""

@@ -2,22 +2,21 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .base import Calibrator, State
-from .cautions import in_words
+from ..core.notes import Note
+from .base import Calibrator, from_legacy, with_fit
 from .consensus.calibrator import Consensus
-from .inputs import Inputs
-from .labelled import Labelled
-from .nesting import prefixed, within
+from .inputs import Inputs, Labelled
+from .matching import in_words
 from .published.grouped import RatioBinned
 from .published.scaling import EnsembleScaling, TemperatureScaling
-from .support import SupportTemperature
+from .state import Fit, State, prefixed
 from .temperature import obstacle
 
 MOST_FOR_CHOICE = 3000  # validation nodes that are scored
@@ -38,62 +37,59 @@ class _Unchanged(Calibrator):
 
 # Saved files name a candidate by its place here, so add new ones at the end.
 # A new fit no longer tries ets, rbs and support_ts, but a saved one may have chosen them.
-CANDIDATES: tuple[type[Calibrator], ...] = (
+CANDIDATES: tuple[type[Calibrator] | str, ...] = (
     _Unchanged,
     TemperatureScaling,
     EnsembleScaling,
     RatioBinned,
-    SupportTemperature,
+    "SupportTemperature",  # in legacy/
     Consensus,
 )
 
 
-class Part(NamedTuple):
-    """A candidate with its state."""
-
-    calibrator: Calibrator
-    state: State
-
-    @property
-    def place(self) -> int:
-        return CANDIDATES.index(type(self.calibrator))
-
-    def relies_on(self, given: Collection[str]) -> set[str]:
-        return set(self.calibrator._relies_on(self.state, given))
-
-    def prepare(self, inputs: Inputs) -> Any:
-        return self.calibrator._prepare(inputs.only(self.calibrator.needs + self.calibrator.uses), self.state)
+def _kind_at(place: int) -> type[Calibrator]:
+    kind = CANDIDATES[place]
+    return from_legacy(kind) if isinstance(kind, str) else kind
 
 
-class Prepared(NamedTuple):
-    """The inputs, and what each candidate has made of them so far, by its place."""
-
-    inputs: Inputs
-    by_place: dict[int, Any]
-
-    def of(self, part: Part) -> Any:
-        if part.place not in self.by_place:
-            self.by_place[part.place] = part.prepare(self.inputs)
-        return self.by_place[part.place]
+def _place_of(candidate: Calibrator) -> int:
+    return CANDIDATES.index(type(candidate))
 
 
-def _held_out_losses(part: Part, prepared: Prepared, val: Labelled) -> Tensor:
-    """Each validation node's NLL under a fit that left out its fold."""
+class _Prepared:
+    """The inputs, and what each candidate has prepared from them so far."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self.inputs = inputs
+        self.by_name: dict[str, Any] = {}
+
+    def of(self, candidate: Calibrator) -> Any:
+        if candidate.name not in self.by_name:
+            own_inputs = self.inputs.only(candidate.needs + candidate.uses)
+            self.by_name[candidate.name] = candidate._prepare(own_inputs, candidate.state)
+        return self.by_name[candidate.name]
+
+
+def _fit_candidate(candidate: Calibrator, prepared: _Prepared, val: Labelled) -> Calibrator:
+    candidate.state = candidate._learn(prepared.inputs.only(candidate.uses))
+    candidate.state = candidate.state | candidate._fit(prepared.of(candidate), val)
+    return candidate
+
+
+def _cross_validated_nll(candidate: Calibrator, prepared: _Prepared, val: Labelled) -> Tensor:
+    """The mean NLL of the validation nodes, each under a fit that left out its fold."""
     inputs = prepared.inputs
-    calibrator = part.calibrator
+    own = prepared.of(candidate)
+
+    def refit(fitting: np.ndarray, held: np.ndarray) -> Tensor:
+        return candidate._logits(own, candidate._fit(own, val.take(fitting)), val.nodes[held])
+
+    predict = candidate._refitting(own, val) if isinstance(candidate, Consensus) else refit
     logits = inputs.logits[val.nodes].double()
-    if isinstance(calibrator, Consensus):
-        predict = calibrator._refitting(prepared.of(part), part.state, val)
-    else:
-
-        def predict(fitting: np.ndarray, held: np.ndarray) -> Tensor:
-            state = calibrator._fit(prepared.of(part), val.take(fitting))
-            return calibrator._logits(prepared.of(part), state, val.nodes[held])
-
-    for fitting, held in Labelled(np.arange(len(val.nodes)), val.labels).folds(calibrator.seed):
+    for fitting, held in Labelled(np.arange(len(val.nodes)), val.labels).folds(candidate.seed):
         if not obstacle(inputs.exact(val.nodes[fitting.nodes]), fitting.labels):  # a real fit sharpens nothing then
             logits[held.nodes] = predict(fitting.nodes, held.nodes).double()
-    return F.cross_entropy(inputs.bar(logits, val.nodes), val.labels, reduction="none")
+    return F.cross_entropy(inputs.masked(logits, val.nodes), val.labels, reduction="none").mean()
 
 
 @dataclass(kw_only=True)
@@ -116,74 +112,72 @@ class Auto(Calibrator):
         self._check_fitted()
         if "fallback" in self.state:
             return "none" if self.state["fallback"] == 1 else "ts"
-        return CANDIDATES[int(self.state["choice"])].name
+        return _kind_at(int(self.state["choice"])).name
 
     @property
     def scores(self) -> dict[str, float]:
         """The cross-validated NLL of `none`, `ts` and `consensus` on the validation nodes."""
         scores = self.state.get("scores", torch.empty(0)).tolist()
-        return {kind.name: score for kind, score in zip(CANDIDATES, scores, strict=False) if np.isfinite(score)}
+        return {_kind_at(place).name: score for place, score in enumerate(scores) if np.isfinite(score)}
 
-    def _prepare(self, inputs: Inputs, state: State) -> Prepared:
-        return Prepared(inputs, {})
+    def _prepare(self, inputs: Inputs, state: State) -> _Prepared:
+        return _Prepared(inputs)
 
-    def _fitted(self, kind: type[Calibrator], prepared: Prepared, val: Labelled) -> Part:
-        calibrator = kind(seed=self.seed)
-        learned = calibrator._learn(prepared.inputs.only(calibrator.uses))
-        return Part(calibrator, learned | calibrator._fit(prepared.of(Part(calibrator, learned)), val))
-
-    def _fit(self, prepared: Prepared, val: Labelled) -> State:
-        parts = [self._fitted(kind, prepared, val) for kind in (_Unchanged, TemperatureScaling, Consensus)]
-        unchanged, scaled, consensus = parts
+    def _fit(self, prepared: _Prepared, val: Labelled) -> State:
+        """The winner's state and its place as `choice`. `reserves` lists those that may have to stand in for it."""
+        kinds = (_Unchanged, TemperatureScaling, Consensus)
+        unchanged, scaled, consensus = (_fit_candidate(kind(seed=self.seed), prepared, val) for kind in kinds)
+        scored = val.sample(MOST_FOR_CHOICE, self.seed)
         scores = torch.full([len(CANDIDATES)], torch.nan, dtype=torch.float64)
-        for part in parts:
-            scores[part.place] = _held_out_losses(part, prepared, val.sample(MOST_FOR_CHOICE, self.seed)).mean()
+        for candidate in (unchanged, scaled, consensus):
+            scores[_place_of(candidate)] = _cross_validated_nll(candidate, prepared, scored)
 
         calibrated, temperature, supports = consensus.state["main_log_chances"]
         simple = scaled if temperature > calibrated else unchanged
-        if calibrated.exp() > 0.5 or supports.exp() < LEAST_CHANCE:
-            state = simple.state | {"choice": torch.tensor(simple.place), "reserves": torch.empty(0, dtype=torch.long)}
-        else:
-            state = consensus.state | {
-                "choice": torch.tensor(consensus.place),
-                "reserves": torch.tensor([simple.place]),
-            }
-            state |= prefixed(simple.state, f"reserve{simple.place}_")
-        return state | {"scores": scores}
+        simple_suffices = calibrated.exp() > 0.5 or supports.exp() < LEAST_CHANCE
+        winner, reserves = (simple, []) if simple_suffices else (consensus, [simple])
 
-    def _parts(self, state: State) -> list[Part]:
-        """The winner, and then the reserves from best to simplest."""
-        parts = [Part(CANDIDATES[int(state["choice"])](seed=self.seed), state)]
-        for place in state.get("reserves", torch.empty(0)).tolist():
-            parts.append(Part(CANDIDATES[place](seed=self.seed), within(state, f"reserve{place}_")))
-        if "reserves" not in state and "temperature" in state:  # format version 1 kept only the winner's starting point
-            parts.append(Part(TemperatureScaling(), state))
-        return parts
+        state = winner.state | {"choice": torch.tensor(_place_of(winner)), "scores": scores}
+        state["reserves"] = torch.tensor([_place_of(reserve) for reserve in reserves], dtype=torch.long)
+        for reserve in reserves:
+            state |= prefixed(reserve.state, f"reserve{_place_of(reserve)}_")
+        return state
 
-    def _part_for(self, state: State, given: Collection[str]) -> Part:
-        """The first part that the `given` inputs suffice for."""
-        parts = self._parts(state)
-        return next((part for part in parts if part.relies_on(given) <= set(given)), parts[0])
+    def _candidates(self, state: State) -> list[Calibrator]:
+        """The winner, and then the reserves from best to simplest, each fitted."""
+        fit = Fit(state, self.class_names, self.record)
+        fits = [(int(state["choice"]), fit)]
+        if "reserves" in state:
+            fits += [(place, fit.part(f"reserve{place}_")) for place in state["reserves"].tolist()]
+        elif "temperature" in state:  # format version 1 kept only the winner's starting point
+            fits.append((CANDIDATES.index(TemperatureScaling), fit))
+        return [with_fit(_kind_at(place)(seed=self.seed), each) for place, each in fits]
 
-    def _relies_on(self, state: State, given: Collection[str]) -> Collection[str]:
-        return self._part_for(state, given).relies_on(given)
+    def _candidate_for(self, state: State, given: Collection[str]) -> Calibrator:
+        """The first one that the `given` inputs suffice for."""
+        candidates = self._candidates(state)
+        return next((each for each in candidates if set(each._relies_on(given)) <= set(given)), candidates[0])
 
-    def _notes(self, given: Collection[str]) -> list[str]:
-        winner = self._parts(self.state)[0]
-        lacking = winner.relies_on(given) - set(given)
+    def _relies_on(self, given: Collection[str]) -> Collection[str]:
+        return self._candidate_for(self.state, given)._relies_on(given)
+
+    def _notes(self, given: Collection[str]) -> list[Note]:
+        winner = self._candidates(self.state)[0]
+        lacking = set(winner._relies_on(given)) - set(given)
         if not lacking:
-            return winner.calibrator._notes_of(winner.state, given) if isinstance(winner.calibrator, Consensus) else []
-        reserve = self._part_for(self.state, given).calibrator.name
+            return winner._notes(given)
+        reserve = self._candidate_for(self.state, given).name
         outcome = "the confidences were left as they are" if reserve == "none" else f"the simpler {reserve} was applied"
-        return [f"These predictions lack {in_words(lacking)}, so auto left out {self.chosen}, and {outcome}."]
+        text = f"These predictions lack {in_words(lacking)}, so auto left out {winner.name}, and {outcome}."
+        return [Note("input_lacking", text)]
 
-    def _logits(self, prepared: Prepared, state: State, nodes: np.ndarray) -> Tensor:
-        part = self._part_for(state, prepared.inputs.given)
-        return part.calibrator._logits(prepared.of(part), part.state, nodes)
+    def _logits(self, prepared: _Prepared, state: State, nodes: np.ndarray) -> Tensor:
+        candidate = self._candidate_for(state, prepared.inputs.given)
+        return candidate._logits(prepared.of(candidate), candidate.state, nodes)
 
 
 def labels_needed(classes: int) -> int:
-    """About how many validation labels `auto` needs for two thirds of its gain (docs/calibrators.md has the curve).
+    """About how many validation labels `auto` needs for two thirds of its gain (see docs/results/calibrators.md).
 
     That was measured on two to seven classes. For more, ten labels a class is a rule of thumb.
 

@@ -1,64 +1,32 @@
 """The contract that every calibrator keeps."""
 
+import importlib
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..core import storage
-from ..core.arrays import UNLABELLED, ArrayLike
+from ..core.arrays import TINY, ArrayLike
 from ..core.errors import InputError
-from ..core.notes import warn
-from ..core.predictions import Predictions, changed, check_predictions, graph_of
+from ..core.notes import Note, listed, warn
+from ..core.predictions import NOUNS, Predictions, changed, check_predictions, graph_of
 from ..core.sparse import compact, pick_device
-from .cautions import check_inputs, in_words, match_classes, match_features, warn_if_worse, warn_of_absent_classes
-from .hooks import call_apply, call_learn
-from .inputs import OPTIONAL, Inputs, needed, offered, usual_lead
-from .labelled import Labelled
-from .options import check_options, whole
-from .shift import Summary, summarise, warn_if_moved
-from .subclasses import (
-    check_methods,
-    check_needs,
-    check_reloads,
-    is_built_in,
-    make_dataclass,
-    mend_annotations,
-    saved_options,
-)
+from . import custom
+from .inputs import OPTIONAL, Inputs, Labelled, needed, offered, usual_lead
+from .matching import ClassOrder, check_inputs, in_words, match_features
+from .options import check_options, saved_options, whole
+from .shift import summarise, warn_if_moved
+from .state import Fit, Record, State, prefixed
 from .temperature import fit_temperature, obstacle
 
-State = dict[str, Tensor]
 MOST_FOR_CHECK = 30_000  # validation nodes on which a finished fit is checked
-
-
-@dataclass(frozen=True)
-class Record:
-    """What the data of a fit was like."""
-
-    inputs: dict[str, int] = field(default_factory=dict)  # the optional inputs that it had, with their widths
-    lead: float = 1.0  # see `usual_lead`
-    calibrated_by: str | None = None  # the calibrator that had made its scores
-    feature_names: list[str] | None = None
-    scores: Summary | None = None  # files of format version 1 have none
-
-
-def _break_ties(logits: Tensor, predicted: Tensor) -> Tensor:
-    """Give the predicted class back its lead where rounding has taken it."""
-    top = logits.amax(1)
-    own = logits.gather(1, predicted[:, None])[:, 0]
-    step = 1e-5 * top.abs().clamp(min=1)
-    lost = (logits.softmax(1).argmax(1) != predicted) & (top - own <= step)
-    return logits.index_put((lost.nonzero()[:, 0], predicted[lost]), (top + step)[lost])
-
-
-def _with_classes_in(order: list[int], pred: Predictions) -> Predictions:
-    new_number = torch.from_numpy(np.append(np.argsort(order), UNLABELLED))  # the label -1 picks the last entry
-    return changed(pred, logits=pred.logits[:, order], labels=new_number[pred.labels])
+NLL_TOLERANCE = 1e-4  # a smaller rise is rounding
 
 
 @dataclass(kw_only=True)
@@ -97,15 +65,15 @@ class Calibrator:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        mend_annotations(cls)
+        custom.correct_annotations(cls)
 
     def __new__(cls, *_: Any, **__: Any) -> Self:
-        make_dataclass(cls)  # here and not above, so that a user's own @dataclass comes first
+        custom.make_dataclass(cls)  # here and not above, so that a user's own @dataclass comes first
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
-        check_methods(type(self), Calibrator)
-        check_needs(type(self))
+        custom.check_methods(type(self), Calibrator)
+        custom.check_needs(type(self))
         check_options(self)
         pick_device(self.device)
         self.state: State = {}
@@ -114,7 +82,7 @@ class Calibrator:
 
     @property
     def moves_intercept(self) -> bool:
-        """Can it make a class more likely everywhere? Then a model that is mostly wrong may still be mended."""
+        """Can it make a class more likely everywhere? Then a model that is mostly wrong may still be calibrated."""
         return False
 
     def learn(self, pred: Predictions) -> Mapping[str, ArrayLike]:
@@ -140,17 +108,17 @@ class Calibrator:
 
     def _fit(self, prepared: Any, val: Labelled) -> State:
         """What is learned from the validation labels."""
-        return call_learn(self, prepared, val)
+        return custom.call_learn(self, prepared, val)
 
     def _logits(self, prepared: Any, state: State, nodes: np.ndarray) -> Tensor:
         """The calibrated logits of `nodes`."""
-        return call_apply(self, prepared, state)[nodes]
+        return custom.call_apply(self, prepared, state)[nodes]
 
-    def _relies_on(self, state: State, given: Collection[str]) -> Collection[str]:
+    def _relies_on(self, given: Collection[str]) -> Collection[str]:
         """The optional inputs without which this fit cannot be applied. New data has those that are `given`."""
         return self.needs
 
-    def _notes(self, given: Collection[str]) -> list[str]:
+    def _notes(self, given: Collection[str]) -> list[Note]:
         """What to say when the fit is applied to data that has the `given` optional inputs."""
         return []
 
@@ -158,10 +126,13 @@ class Calibrator:
         """Fit on the validation nodes, and return the calibrator. Test labels are never seen.
 
         A `CalibrationWarning` says when no fit is possible, and when the fit raises the validation nodes' NLL.
+
+        Args:
+            pred: predictions with labelled `val` nodes, and with the inputs that `needs` lists.
         """
         check_predictions(pred)
-        labelled = Labelled.of(pred, "val")
-        if not len(labelled.nodes):
+        val = Labelled.of(pred, "val")
+        if not len(val.nodes):
             raise InputError(
                 "calibration needs labelled validation nodes; mark them with val in the split column, "
                 "with val_mask, or with Split(train, val, test)"
@@ -174,41 +145,44 @@ class Calibrator:
             if name not in given:
                 raise InputError(f"{self.name} needs {OPTIONAL[name][0]}; {OPTIONAL[name][1]}")
         if pred.calibrated_by:
-            warn(f"these predictions are already calibrated, by {pred.calibrated_by}, and are now calibrated again")
+            text = f"these predictions are already calibrated, by {pred.calibrated_by}, and are now calibrated again"
+            warn(Note("already_calibrated", text))
+
         feature_names = pred.feature_names if "features" in given else None
-        lead = usual_lead(pred.logits[labelled.nodes])
-        record = Record(given, lead, pred.calibrated_by, feature_names, summarise(pred))
-        inputs = Inputs.of(pred, given, record.lead)
-        val = inputs.possible(labelled)
-        if impossible := len(labelled.nodes) - len(val.nodes):
-            problem = f"the model rules out the label of {impossible:,} of {len(labelled.nodes):,} validation nodes"
-            if not len(val.nodes):
-                raise InputError(f"{problem}, so there is nothing to fit on; check the labels and the masks")
-            warn(f"{problem}. No calibrator can mend that, so they are left out of the fit")
-        self.state = self._checked_fit(inputs, val, pred.class_names)
-        self.class_names = list(pred.class_names)
-        self.record = record
-        return self
+        record = Record(given, usual_lead(pred.logits[val.nodes]), pred.calibrated_by, feature_names, summarise(pred))
+        state = self._checked_fit(pred, self._inputs(pred, given, record.lead), val)
+        return with_fit(self, Fit(state, list(pred.class_names), record))
 
     def _given(self, pred: Predictions) -> dict[str, int]:
+        """The optional inputs of `pred` that this calibrator reads, with their widths."""
         return {name: width for name, width in offered(pred).items() if name in (*self.needs, *self.uses)}
 
-    def _checked_fit(self, inputs: Inputs, val: Labelled, class_names: list[str]) -> State:
+    def _inputs(self, pred: Predictions, names: Collection[str], lead: float) -> Inputs:
+        if "features" in names and type(self).learn is not Calibrator.learn:
+            custom.check_dense_size(self.name, needed(pred.features))
+        return Inputs.of(pred, names, lead)
+
+    def _checked_fit(self, pred: Predictions, inputs: Inputs, val: Labelled) -> State:
+        """The four steps, with warnings. Where no fit can succeed, the state is a `fallback` temperature."""
+        row = NOUNS[pred.about]
+        val = _without_impossible_labels(inputs, val, row)
         logits = inputs.exact(val.nodes)
-        if cause := obstacle(logits, val.labels, intercept=self.moves_intercept):
+        if cause := obstacle(logits, val.labels, intercept=self.moves_intercept, row=row):
             temperature = max(1, fit_temperature(logits, val.labels, 100))
             outcome = "are left as they are" if temperature == 1 else f"are only softened (T = {temperature:.3g})"
-            warn(f"{self.name} cannot be fitted: {cause}. Confidences {outcome}")
+            warn(Note(cause.code, f"{self.name} cannot be fitted: {cause}. Confidences {outcome}"))
             return {"fallback": torch.tensor(float(temperature))}
         if not self.preserves_class:
-            warn_of_absent_classes(self.name, inputs, val, class_names)
+            _warn_of_absent_classes(self.name, inputs, val, pred.class_names, row)
+
         learned = self._learn(inputs)
         prepared = self._prepare(inputs, learned)
         state = {name: value.detach().cpu() for name, value in (learned | self._fit(prepared, val)).items()}
+
         checked = val.sample(MOST_FOR_CHECK, self.seed)
         with torch.no_grad():
-            after = inputs.bar(self._logits(prepared, state, checked.nodes), checked.nodes)
-        warn_if_worse(self.name, inputs.exact(checked.nodes), after, checked.labels)
+            after = inputs.masked(self._logits(prepared, state, checked.nodes), checked.nodes)
+        _warn_if_worse(self.name, inputs.exact(checked.nodes), after, checked.labels, row)
         return state
 
     def _check_fitted(self) -> None:
@@ -219,35 +193,39 @@ class Calibrator:
         """New predictions for all nodes, of this graph or another. Only the labels of training nodes are seen.
 
         Their `notes` say if an input was left out. A `ShiftWarning` says if the scores differ from those of the fit.
+
+        Args:
+            pred: the model's own output, for the classes of the fit in any order. It needs no labels.
         """
         check_predictions(pred)
         self._check_fitted()
-        order = match_classes(self.name, self.class_names, pred.class_names)
-        if pred.calibrated_by not in (None, self.record.calibrated_by):
-            warn(
+        order = ClassOrder.match(self.name, self.class_names, pred.class_names)
+        if pred.calibrated_by in (None, self.record.calibrated_by):
+            warn_if_moved(self.name, self.record.scores, pred)
+        else:
+            text = (
                 f"these predictions are already calibrated, by {pred.calibrated_by}, so {self.name} corrects them "
                 "twice. Apply it to the model's own output"
             )
-        else:
-            warn_if_moved(self.name, self.record.scores, pred)
-        if order == sorted(order):
-            logits, notes = self._apply(pred)
-        else:
-            logits, notes = self._apply(_with_classes_in(order, pred))
-            logits = logits[:, np.argsort(order)]
+            warn(Note("calibrated_twice", text))
+
+        logits, notes = self._apply(order.renumbered(pred))
+        logits = order.as_given(logits)
         if self.preserves_class:
-            logits = _break_ties(logits, pred.probs.argmax(1))
-            if not is_built_in(type(self)) and (logits.argmax(1) != pred.probs.argmax(1)).any():
-                warn(f"{self.name} changes predicted classes, though it declares preserves_class = True")
+            predicted = pred.probs.argmax(1)
+            logits = _break_ties(logits, predicted)
+            if not custom.is_built_in(type(self)) and (logits.argmax(1) != predicted).any():
+                text = f"{self.name} changes predicted classes, though it declares preserves_class = True"
+                warn(Note("class_not_preserved", text))
         maker = pred.calibrated_by if torch.equal(logits, pred.logits) else self.name
         return changed(pred, logits=logits, notes=[*pred.notes, *notes], calibrated_by=maker)
 
-    def _apply(self, pred: Predictions) -> tuple[Tensor, list[str]]:
+    def _apply(self, pred: Predictions) -> tuple[Tensor, list[Note]]:
         """The calibrated logits of all nodes, and notes on the inputs."""
         if "fallback" in self.state:
             inputs = Inputs.of(pred, (), self.record.lead)
             logits = inputs.logits / self.state["fallback"]
-            notes: list[str] = []
+            notes: list[Note] = []
         else:
             inputs, notes = self._new_inputs(pred)
             with torch.no_grad():
@@ -259,11 +237,11 @@ class Calibrator:
             raise InputError(f"{self.name} gave values that are not finite; the inputs are far from those of its fit")
         return logits, notes
 
-    def _new_inputs(self, pred: Predictions) -> tuple[Inputs, list[str]]:
+    def _new_inputs(self, pred: Predictions) -> tuple[Inputs, list[Note]]:
         """The inputs that both the fit and `pred` have, and notes on any others."""
         given = self._given(pred)
         shared = [name for name in given if name in self.record.inputs]
-        relied_on = self._relies_on(self.state, shared)
+        relied_on = self._relies_on(shared)
         notes = self._notes(shared)
         titles = self.record.feature_names
         if "features" in relied_on and titles and pred.feature_names and pred.feature_names != titles:
@@ -272,18 +250,91 @@ class Calibrator:
             if isinstance(picked, sp.csr_array):
                 picked.sort_indices()
             pred = changed(pred, features=picked)
-            notes.append("The features were picked and ordered by their names, as in the calibrator's fit.")
+            text = "The features were picked and ordered by their names, as in the fit."
+            notes.append(Note("features_matched_by_name", text))
         check_inputs(self.name, relied_on, self.record.inputs, self._given(pred))
         if unused := set(given) - set(shared) - {"train"}:
-            notes.append(f"{self.name} was fitted without {in_words(unused)}, and so does without here too.")
-        return Inputs.of(pred, shared, self.record.lead), notes
+            text = f"Since {self.name} was fitted without {in_words(unused)}, it does without here too."
+            notes.append(Note("input_unused", text))
+        return self._inputs(pred, shared, self.record.lead), notes
 
     def save(self, path: storage.PathLike) -> None:
-        """Write options and fitted values to an `.npz` file, which `load_calibrator` reads. It holds no code."""
-        from .registry import CALIBRATORS  # which imports this module
+        """Write options and fitted values to a file, which `load_calibrator` reads. It holds no code.
 
-        self._check_fitted()
-        check_reloads(self, CALIBRATORS.get(self.name))
-        options = saved_options(self)
-        meta = {"name": self.name, "options": options, "class_names": self.class_names, "record": asdict(self.record)}
-        storage.save(path, "calibrator", meta, {f"state_{name}": value for name, value in self.state.items()})
+        Args:
+            path: an `.npz` file.
+        """
+        meta, arrays = fit_of(self).pack()
+        custom.check_reloads(self)
+        meta = {"name": self.name, "options": saved_options(self), **meta}
+        storage.save(path, "calibrator", meta, prefixed(arrays, "state_"))
+
+
+AnyCalibrator = TypeVar("AnyCalibrator", bound=Calibrator)
+
+
+def fit_of(calibrator: Calibrator) -> Fit:
+    calibrator._check_fitted()
+    return Fit(calibrator.state, calibrator.class_names, calibrator.record)
+
+
+def with_fit(calibrator: AnyCalibrator, fit: Fit) -> AnyCalibrator:
+    """The calibrator itself, which is now fitted."""
+    calibrator.state = fit.state
+    calibrator.class_names = fit.class_names
+    calibrator.record = fit.record
+    return calibrator
+
+
+def from_legacy(name: str) -> Any:
+    """A class or function of `legacy/calibrators.py`, which is imported only when an old name or file asks for it."""
+    return getattr(importlib.import_module("..legacy.calibrators", __package__), name)
+
+
+def _break_ties(logits: Tensor, predicted: Tensor) -> Tensor:
+    """Give the predicted class back its lead where rounding has taken it."""
+    top = logits.amax(1)
+    own = logits.gather(1, predicted[:, None])[:, 0]
+    step = 1e-5 * top.abs().clamp(min=1)
+    lost = (logits.softmax(1).argmax(1) != predicted) & (top - own <= step)
+    return logits.index_put((lost.nonzero()[:, 0], predicted[lost]), (top + step)[lost])
+
+
+def _without_impossible_labels(inputs: Inputs, val: Labelled, row: str) -> Labelled:
+    possible = inputs.possible(val)
+    if impossible := len(val.nodes) - len(possible.nodes):
+        problem = f"the model rules out the label of {impossible:,} of {len(val.nodes):,} validation {row}s"
+        if not len(possible.nodes):
+            raise InputError(f"{problem}, so there is nothing to fit on; check the labels and the masks")
+        warn(Note("label_ruled_out", f"{problem}. No calibrator can change that, so they are left out of the fit"))
+    return possible
+
+
+def _warn_of_absent_classes(name: str, inputs: Inputs, val: Labelled, class_names: list[str], row: str) -> None:
+    absent = torch.bincount(val.labels, minlength=inputs.classes) == 0
+    if inputs.ruled_out is not None:
+        absent &= ~inputs.ruled_out.all(0)
+    if names := [class_names[label] for label in absent.nonzero()[:, 0].tolist()]:
+        which, them = ("the class", "it") if len(names) == 1 else ("any of the classes", "them")
+        text = (
+            f"no validation {row} has {which} {listed(names, 5)}, so {name} may learn to rule {them} out. "
+            f"Label {row}s of every class, or use a calibrator that keeps the predictions, such as auto"
+        )
+        warn(Note("class_not_in_validation", text))
+
+
+def _nll(logits: Tensor, labels: Tensor) -> float:
+    losses = F.cross_entropy(logits.double().cpu(), labels, reduction="none")
+    return float(losses.clamp(max=-np.log(TINY)).mean())
+
+
+def _warn_if_worse(name: str, before: Tensor, after: Tensor, labels: Tensor, row: str) -> None:
+    """`before` and `after` are the logits of the validation nodes."""
+    old = _nll(before, labels)
+    new = _nll(after, labels)
+    if not new <= old * (1 + NLL_TOLERANCE):
+        text = (
+            f"{name} raises the NLL of the validation {row}s from {old:.4g} to {new:.4g}, so it makes these "
+            "confidences worse. Leave them as they are, or use auto"
+        )
+        warn(Note("nll_raised", text))

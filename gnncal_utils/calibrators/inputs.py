@@ -1,8 +1,8 @@
 """What a calibrator is handed. This is the one place where labels are hidden."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from ..core.gcn import Matrix
-from ..core.predictions import Predictions
+from ..core.predictions import Predictions, indices
+from ..core.randomness import generator
 from ..core.sparse import compact
-from .labelled import Labelled
 
 # The optional inputs, each with its name in a message and the way to give it.
 OPTIONAL = {
@@ -22,12 +22,40 @@ OPTIONAL = {
     "train": ("training labels", "mark labelled training nodes in the split"),
 }
 Value = TypeVar("Value")
-NOBODY = Labelled(np.empty(0, dtype=np.int64), torch.empty(0, dtype=torch.long))
+FOLDS = 5  # of a cross-validation
 
 # Models rule a class out with a logit such as -1e4, -1e9 or -inf. A logit counts as such a mask when it lies a
 # thousand usual leads below its row's largest. That distance is kept within these bounds.
 MASK_LEADS = 1000
 MASK_BOUNDS = (5e3, 1e8)
+
+
+class Labelled(NamedTuple):
+    """Nodes whose labels a fit may use."""
+
+    nodes: np.ndarray
+    labels: Tensor
+
+    @classmethod
+    def of(cls, pred: Predictions, part: str) -> "Labelled":
+        mask = pred.mask(part)
+        return cls(indices(mask), pred.labels[mask])
+
+    def take(self, chosen: np.ndarray) -> "Labelled":
+        return Labelled(self.nodes[chosen], self.labels[chosen])
+
+    def sample(self, most: int, seed: int) -> "Labelled":
+        shuffled = generator(seed, 6).permutation(len(self.nodes))
+        return self.take(np.sort(shuffled[:most]))
+
+    def folds(self, seed: int, count: int = FOLDS) -> Iterator[tuple["Labelled", "Labelled"]]:
+        """Pairs of nodes to fit on and nodes held out."""
+        fold_of = generator(seed, 5).permutation(len(self.nodes)) % count
+        for fold in range(min(count, len(self.nodes))):
+            yield self.take(fold_of != fold), self.take(fold_of == fold)
+
+
+NOBODY = Labelled(np.empty(0, dtype=np.int64), torch.empty(0, dtype=torch.long))
 
 
 def needed(value: Value | None) -> Value:
@@ -66,7 +94,7 @@ class Inputs:
     """The scores of all N nodes, and those optional inputs that the calibrator declared and the user gave.
 
     `logits` are finite. Where `ruled_out` is set, the model gave the class probability 0, and the logit is a
-    stand-in just below the row's others, which a network can read. `exact` and `bar` put -inf there.
+    stand-in just below the row's others, which a network can read. `exact` and `masked` put -inf there.
     """
 
     logits: Tensor  # (N, K)
@@ -76,6 +104,7 @@ class Inputs:
     features: Matrix | None = None  # (N, F)
     embedding: Tensor | None = None  # (N, D)
     train: Labelled = NOBODY
+    derived: Tensor | None = None  # (N, ...): what a calibrator's `_prepare` has worked out for each node
 
     @classmethod
     def of(cls, pred: Predictions, names: Collection[str], lead: float) -> "Inputs":
@@ -119,10 +148,10 @@ class Inputs:
         return names | {"train"} if len(self.train.nodes) else names
 
     def only(self, names: Collection[str]) -> "Inputs":
-        """Without the optional inputs that `names` lacks."""
+        """The scores, and of the optional inputs only those in `names`."""
         return Inputs(self.logits, self.probs, self.ruled_out, **{name: getattr(self, name) for name in names})
 
-    def bar(self, logits: Tensor, nodes: np.ndarray) -> Tensor:
+    def masked(self, logits: Tensor, nodes: np.ndarray) -> Tensor:
         """New `logits` of `nodes`, with -inf for the classes that are ruled out."""
         if self.ruled_out is None:
             return logits
@@ -130,13 +159,10 @@ class Inputs:
 
     def exact(self, nodes: np.ndarray) -> Tensor:
         """The model's logits of `nodes`, with -inf for the classes that are ruled out."""
-        return self.bar(self.logits[nodes], nodes)
+        return self.masked(self.logits[nodes], nodes)
 
     def possible(self, part: Labelled) -> Labelled:
         """Without the nodes whose own label is ruled out. No calibrator can change their infinite loss."""
         if self.ruled_out is None:
             return part
         return part.take(~self.ruled_out.numpy()[part.nodes, part.labels.numpy()])
-
-    def with_logits(self, logits: Tensor) -> "Inputs":
-        return replace(self, logits=logits, probs=self.bar(logits, self.everyone).softmax(1))

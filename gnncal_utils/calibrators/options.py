@@ -1,11 +1,14 @@
 """A calibrator's options are dataclass fields, and each declares the values that it takes."""
 
+import json
 import math
 from collections.abc import Callable
 from dataclasses import field, fields, is_dataclass
 from typing import Any
 
-from ..core.errors import check_choice, check_integer, check_number, check_positive
+import numpy as np
+
+from ..core.errors import InputError, check_choice, check_integer, check_number, check_positive
 
 
 def _option(default: Any, check: Callable[[str, Any], object]) -> Any:
@@ -45,3 +48,26 @@ def check_options(calibrator: Any) -> None:
             checks |= {option.name: option.metadata["check"] for option in fields(kind) if "check" in option.metadata}
     for name, check in checks.items():
         check(name, getattr(calibrator, name))
+
+
+def restored_options(kind: type, options: dict[str, Any]) -> dict[str, Any]:
+    """Options as JSON gave them back. A list becomes a tuple again where the default is one."""
+    tuples = {option.name for option in fields(kind) if isinstance(option.default, tuple)}
+    return {name: tuple(value) if name in tuples and type(value) is list else value for name, value in options.items()}
+
+
+def saved_options(calibrator: Any) -> dict[str, Any]:
+    """The options that go into a file, if they would come back from it unchanged."""
+    names = [option.name for option in fields(calibrator) if option.name != "device" and option.init]
+    options = {name: getattr(calibrator, name) for name in names}
+    for name, value in options.items():
+        try:
+            stored = json.loads(json.dumps({name: value}, default=np.generic.item))
+            same = restored_options(type(calibrator), stored)[name] == value
+        except (TypeError, ValueError):
+            same = False
+        if not same:
+            raise InputError(
+                f"the option {name} of {calibrator.name} cannot be saved; use numbers, text, None or lists of them"
+            )
+    return options

@@ -1,15 +1,17 @@
 """Calibrators by name."""
 
+from collections import ChainMap
 from dataclasses import fields
 from types import MappingProxyType
 from typing import Any, TypeVar
 
 from ..core import storage
-from ..core.arrays import as_tensor
 from ..core.errors import InputError, check_choice, check_name
 from .auto import Auto
-from .base import Calibrator, Record
+from .base import Calibrator, from_legacy, with_fit
 from .consensus.calibrator import Consensus, FreeConsensus
+from .custom import REGISTERED, check_constructor, make_dataclass
+from .options import restored_options
 from .published.cagcn import CaGCN
 from .published.curves import Isotonic, Spline
 from .published.gats import GATS
@@ -20,11 +22,24 @@ from .published.lore import LoRe
 from .published.order_invariant import OrderInvariant
 from .published.scaling import EnsembleScaling, TemperatureScaling
 from .published.wats import WATS
-from .subclasses import check_constructor, make_dataclass, restored
-from .support import SupportStack, SupportTemperature
-from .upgrade import upgrade
+from .state import Fit, within
 
-_KINDS: tuple[type[Calibrator], ...] = (
+
+class _Classes(ChainMap[str, Any]):
+    """A class of `legacy/` is listed by its name, and imported when it is looked up."""
+
+    def __getitem__(self, name: str) -> type[Calibrator]:
+        kind = super().__getitem__(name)
+        return from_legacy(kind) if isinstance(kind, str) else kind
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def copy(self) -> Any:
+        return dict(self)
+
+
+_PUBLISHED: tuple[type[Calibrator], ...] = (
     TemperatureScaling,
     VectorScaling,
     EnsembleScaling,
@@ -39,14 +54,15 @@ _KINDS: tuple[type[Calibrator], ...] = (
     GETS,
     WATS,
     LoRe,
-    SupportTemperature,
-    SupportStack,
-    Consensus,
-    FreeConsensus,
-    Auto,
 )
-_BY_NAME = {kind.name: kind for kind in _KINDS}
-BUILT_IN = tuple(_BY_NAME)
+_BUILT_IN = {
+    **{kind.name: kind for kind in _PUBLISHED},
+    "support_ts": "SupportTemperature",
+    "support_stack": "SupportStack",
+    **{kind.name: kind for kind in (Consensus, FreeConsensus, Auto)},
+}
+_BY_NAME = _Classes(REGISTERED, _BUILT_IN)
+BUILT_IN = tuple(_BUILT_IN)
 CALIBRATORS = MappingProxyType(_BY_NAME)  # a view, which also shows what is registered later
 Kind = TypeVar("Kind", bound=type[Calibrator])
 
@@ -78,7 +94,7 @@ def register_calibrator(kind: Kind) -> Kind:
     check_name("calibrator", kind.name, (*BUILT_IN, "uncalibrated", "none"))
     make_dataclass(kind)
     check_constructor(kind)
-    _BY_NAME[kind.name] = kind
+    REGISTERED[kind.name] = kind
     return kind
 
 
@@ -126,12 +142,9 @@ def load_calibrator(path: storage.PathLike, *, device: str = "auto") -> Calibrat
                 f"it holds the calibrator {meta['name']!r}, which is not known here. If it is your own, import the "
                 "module that registers it, and then call load_calibrator; otherwise upgrade gnncal"
             )
-        options = restored(CALIBRATORS[meta["name"]], meta["options"])
+        options = restored_options(CALIBRATORS[meta["name"]], meta["options"])
         calibrator = make_calibrator(meta["name"], **options, device=device)
-        calibrator.state = {name.removeprefix("state_"): as_tensor(name, value) for name, value in arrays.items()}
-        calibrator.class_names = meta["class_names"]
-        if "record" in meta:
-            calibrator.record = Record(**meta["record"])
-        else:
-            upgrade(calibrator)
+        with_fit(calibrator, Fit.unpack(meta, within(arrays, "state_")))
+        if "record" not in meta:  # format version 1
+            from_legacy("upgrade")(calibrator)
     return calibrator

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.notes import ShiftWarning, warn
+from ..core.notes import Note, ShiftWarning, warn
 from ..core.predictions import Predictions
-from .cautions import match_classes
+from .matching import ClassOrder
 
 Profile = dict[str, Any]  # what a set of rows is like; see `_profile`
 Summary = dict[str, Any]  # the class names, and the profiles that count as usual
@@ -92,11 +92,11 @@ def warn_if_moved(name: str, summary: Summary | None, pred: Predictions) -> None
         return
     class_names = summary["class_names"]
     new = _profile(pred, ~trained)
-    new["classes"] = [new["classes"][place] for place in match_classes(name, class_names, pred.class_names)]
+    new["classes"] = ClassOrder.match(name, class_names, pred.class_names).as_fitted(np.array(new["classes"]))
     moves = [_moves(old, new, class_names) for old in summary["usual"]]
     if all(moves):
-        warn(
+        text = (
             f"these scores differ from those that {name} was fitted on: {', and '.join(moves[0])}. "
-            "The fit may not hold here, and only labels can tell. Label some of these rows, and fit again",
-            ShiftWarning,
+            "The fit may not hold here, and only labels can tell. Label some of these rows, and fit again"
         )
+        warn(Note("scores_shifted", text), ShiftWarning)

@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from scipy.optimize import brentq, minimize
 from torch import Tensor
 
+from ..core.notes import Note
+
 REACH = 1e4  # the search goes this many times beyond 1, and beyond the size of the logits
 
 
@@ -63,15 +65,16 @@ def fit_with_intercepts(logits: Tensor, labels: Tensor) -> tuple[float, Tensor]:
     return size / best[0], torch.from_numpy(best[1:])
 
 
-def obstacle(logits: Tensor, labels: Tensor, *, intercept: bool = False) -> str | None:
-    """Why no finite temperature fits these nodes, if none does.
+def obstacle(logits: Tensor, labels: Tensor, *, intercept: bool = False, row: str = "node") -> Note | None:
+    """Why no finite temperature fits these validation nodes, if none does. `row` is what the note calls one.
 
     A model can be mostly wrong just because it favours a class. If the calibrator moves the `intercept`, that is no
     obstacle, as long as the logits rise with their class and the labels differ.
     """
     right = int((logits.argmax(1) == labels).sum())
     if right == len(labels):
-        return f"all validation nodes are right ({right} of {right}), so the fit would push every confidence to 1"
+        text = f"all validation {row}s are right ({right} of {right}), so the fit would push every confidence to 1"
+        return Note("validation_all_right", text)
     centred = _centred(logits)
     if right * logits.shape[1] >= len(labels) and centred.gather(1, labels[:, None]).mean() >= 0:
         return None
@@ -79,4 +82,5 @@ def obstacle(logits: Tensor, labels: Tensor, *, intercept: bool = False) -> str 
         without_favour = centred - centred.mean(0)
         if without_favour.gather(1, labels[:, None]).mean() > -1e-9:
             return None
-    return f"the validation nodes are mostly wrong or no better than chance ({right} of {len(labels)} right)"
+    text = f"the validation {row}s are mostly wrong or no better than chance ({right} of {len(labels)} right)"
+    return Note("validation_mostly_wrong", text)

@@ -1,19 +1,94 @@
-"""Which predictions to accept, and which to send to a person."""
+"""Which predictions to accept, and which to send to a person.
+
+The threshold is found by learn-then-test (Angelopoulos et al. 2021): candidates are tested in a fixed order, from
+strict to loose, until one fails. The order is set without labels. If a threshold that errs too often is passed, then
+so was the first such candidate. That is one test, so its level is the level of the whole sequence, however long.
+"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
+from scipy.stats import binom
 
+from ..calibrators.auto import Auto
+from ..calibrators.base import Calibrator
 from ..core import storage
-from ..core.errors import check_choice, check_share
-from ..core.predictions import Predictions
-from . import ladder
-from .estimate import View
-from .roles import Roles
+from ..core.arrays import ArrayLike, as_tensor, refuse_rows
+from ..core.errors import InputError, check_choice, check_share
+from ..core.notes import Note
+from ..core.predictions import Predictions, check_predictions, indices
+from .estimate import Estimate, Estimated, Roles, assign_roles
 from .rule import Rule, by_part, percent
+
+CANDIDATES = 100  # each accepts about 1 % of the rows more
+ROUNDING = 1e-4  # in log-odds: a threshold lies just below a row's value, so that rounding cannot move that row across
+GUESS_MARGIN = 0.2  # a guess of the error is raised by this share of the allowed error
+NEARLY = 0.98  # of the best chance of passing
+USUAL_START = 0.25  # share of the rows
+
+
+def labels_needed(error: float, confidence: float) -> int:
+    """The fewest accepted labels that can pass the test, if none of them is wrong.
+
+    >>> [labels_needed(error, 0.9) for error in (0.1, 0.05, 0.01)]
+    [22, 45, 230]
+    """
+    return math.ceil(math.log1p(-confidence) / math.log1p(-error))
+
+
+def _at_or_above(log_odds: np.ndarray, values: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each threshold: how many rows reach it, and the sum of their `values`."""
+    order = np.argsort(-log_odds)
+    counts = np.searchsorted(-log_odds[order], -thresholds, side="right")
+    return counts, np.r_[0, np.cumsum(values[order])][counts]
+
+
+def _chance_of_passing(
+    shares: np.ndarray, risks: np.ndarray, labels: int, error: float, confidence: float
+) -> np.ndarray:
+    """For thresholds that accept these `shares` of the rows, of which the shares `risks` are wrong."""
+    kept = binom.ppf(np.linspace(0.1, 0.9, 5)[:, None], labels, shares)  # five typical counts of accepted labels
+    allowed_mistakes = binom.ppf(1 - confidence, kept, error) - 1
+    return binom.cdf(allowed_mistakes, kept, np.minimum(risks, 1)).mean(0)
+
+
+def candidate_thresholds(
+    log_odds: np.ndarray, labels: int, error: float, confidence: float, *, calibrated: bool
+) -> np.ndarray:
+    """The thresholds to test, strictest first, for rows with these `log_odds`, of which `labels` will be labelled.
+
+    The first matters most, since nothing is accepted if that fails. One that is too strict keeps too few labels to
+    pass, and one that is too loose keeps too many mistakes. So each threshold's error is guessed, and with it the
+    chance of passing. Of those with nearly the best chance, the first is the one nearest to a quarter of the rows.
+
+    Log-odds that are `calibrated` give the guess. Otherwise the error is taken to grow evenly with the accepted share.
+    A wrong guess costs accepted rows, and never the guarantee.
+    """
+    thresholds = np.unique(np.quantile(log_odds, np.arange(CANDIDATES) / CANDIDATES, method="lower"))[::-1] - ROUNDING
+    counts, expected_mistakes = _at_or_above(log_odds, expit(-log_odds), thresholds)
+    shares = counts / len(log_odds)
+    guess = expected_mistakes / counts if calibrated else shares * error / 2
+    passing = _chance_of_passing(shares, guess + GUESS_MARGIN * error, labels, error, confidence)
+    good = np.flatnonzero(passing >= NEARLY * passing.max())
+    return thresholds[good[np.abs(shares[good] - USUAL_START).argmin()] :]
+
+
+def loosest_passing(
+    candidates: np.ndarray, log_odds: np.ndarray, wrong: np.ndarray, error: float, confidence: float
+) -> float:
+    """The last threshold that these labelled rows pass before one fails; infinite if the first one fails.
+
+    A threshold passes if so few mistakes would be rare (at most 1 - confidence) were its error as high as `error`.
+    """
+    kept, mistakes = _at_or_above(log_odds, wrong, candidates)
+    passes = binom.cdf(mistakes, kept, error) <= 1 - confidence
+    passed = candidates[np.logical_and.accumulate(passes)]
+    return float(passed[-1]) if len(passed) else math.inf
 
 
 @dataclass(eq=False)
@@ -57,7 +132,7 @@ class Acceptance(Rule):
     @property
     def labels_needed(self) -> int:
         """With fewer `calib` labels, nothing can be accepted. Several times as many are needed to accept much."""
-        return ladder.labels_needed(self.error, self.confidence)
+        return labels_needed(self.error, self.confidence)
 
     @property
     def threshold(self) -> float:
@@ -66,31 +141,38 @@ class Acceptance(Rule):
         log_odds = float(self._state["thresholds"])
         return log_odds if log_odds == math.inf else float(expit(log_odds))
 
-    def _fit(self, view: View, roles: Roles) -> tuple[storage.Arrays, list[str]]:
+    def _fit(self, estimated: Estimated, roles: Roles) -> tuple[storage.Arrays, list[Note]]:
         rows, labels = roles.threshold
-        log_odds = view.log_odds
-        wrong = view.predicted[rows] != labels.numpy()
-        steps = ladder.build(log_odds[roles.pool], len(rows), self.error, self.confidence, calibrated=view.calibrated)
-        threshold = ladder.walk(steps, log_odds[rows], wrong, self.error, self.confidence)
+        log_odds = estimated.log_odds
+        wrong = estimated.predicted[rows] != labels.numpy()
+        candidates = candidate_thresholds(
+            log_odds[roles.pool], len(rows), self.error, self.confidence, calibrated=estimated.calibrated
+        )
+        threshold = loosest_passing(candidates, log_odds[rows], wrong, self.error, self.confidence)
 
         problems = []
         aim = f"an error of at most {percent(self.error)} with {percent(self.confidence)} confidence"
         if len(rows) < self.labels_needed:
-            problems.append(f"nothing is accepted: {aim} {roles.shortage(self.labels_needed)}")
+            text = f"nothing is accepted: {aim} {roles.shortage(self.labels_needed)}"
+            problems.append(Note("too_few_threshold_labels", text))
         elif threshold == math.inf:
-            first = log_odds[rows] >= steps[0]
-            problems.append(
-                f"nothing is accepted: the surest {first.sum():,} of {len(rows):,} labelled rows, with "
-                f"{wrong[first].sum():,} wrong, cannot show {aim}. That needs at least {self.labels_needed:,} without "
+            surest = log_odds[rows] >= candidates[0]
+            text = (
+                f"nothing is accepted: the surest {surest.sum():,} of {len(rows):,} labelled rows, with "
+                f"{wrong[surest].sum():,} wrong, cannot show {aim}. That needs at least {self.labels_needed:,} without "
                 "a mistake, and more for each mistake. Label more rows at random and mark them calib"
             )
+            problems.append(Note("nothing_accepted", text))
         return {"thresholds": np.array(threshold)}, problems
 
-    def _decide(self, view: View) -> np.ndarray:
-        return view.log_odds >= self._state["thresholds"]
+    def _decide(self, estimated: Estimated) -> np.ndarray:
+        return estimated.log_odds >= self._state["thresholds"]
 
     def evaluate(self, pred: Predictions) -> pd.DataFrame:
         """What the rule does on the labelled test rows: first on all, then by true class, degree and other regions.
+
+        Args:
+            pred: predictions with labelled test rows.
 
         Returns:
             A row for each `factor` and `region`, with its number of `rows`, the share `accepted`, and the `error`
@@ -110,3 +192,68 @@ class Acceptance(Rule):
             error = wrong[kept].mean() if len(kept) else math.nan
             records[name] = {"rows": int(inside.sum()), "accepted": len(kept) / inside.sum(), "error": error}
         return by_part(records)
+
+
+def acceptance_levels(
+    pred: Predictions, calibrator: Calibrator | None, errors: Sequence[float], confidence: float, seed: int
+) -> dict[str, Any]:
+    """For an audit: the share of the test rows that is accepted at each of the `errors`, and how many are wrong.
+
+    It fits no estimate of its own. `consensus_free` has the weights of `consensus`, so a `calibrator` that chose that
+    serves. It has learned from the val labels, so it may rank the rows only if calib labels set the thresholds.
+    """
+    roles = assign_roles(pred, learns=False, seed=seed)
+    serves = roles.source == "calib" and isinstance(calibrator, Auto) and calibrator.chosen == "consensus"
+    estimated = Estimate.of(pred, calibrator if serves else None).apply(pred, new=False)
+    log_odds = estimated.log_odds
+    wrong = estimated.predicted != pred.labels.numpy()
+    rows = roles.threshold.nodes
+    test = pred.mask().numpy()
+
+    levels = []
+    for error in errors:
+        candidates = candidate_thresholds(
+            log_odds[roles.pool], len(rows), error, confidence, calibrated=estimated.calibrated
+        )
+        accepted = log_odds[test] >= loosest_passing(candidates, log_odds[rows], wrong[rows], error, confidence)
+        share_wrong = float(wrong[test][accepted].mean()) if accepted.any() else math.nan
+        level = {"error": error, "accepted": float(accepted.mean()), "wrong": share_wrong}
+        levels.append(level | {"labels_needed": labels_needed(error, confidence)})
+    score = "auto" if serves else "model"
+    return {"confidence": confidence, "score": score, "part": roles.source, "labels": len(rows), "levels": levels}
+
+
+def risk_coverage(pred: Predictions, chance: ArrayLike = None, *, part: str = "test") -> pd.DataFrame:
+    """The error among the k surest predictions, for every k. It describes labelled rows, and guarantees nothing.
+
+    Args:
+        pred: predictions with labels.
+        chance: (N,) values for all rows that rank them, surest highest, such as `rule.chance(pred)`. By default the
+            model's confidence.
+        part: the labelled rows to score.
+
+    Returns:
+        A row for each k, with the k-th highest value as `threshold`, the share of rows that k is as `coverage`, and
+        the error among them as `risk`. Tied rows count as if in random order. The mean of `risk` is the area under the
+        curve (AURC), and lower is better.
+
+    >>> pred = gu.Predictions(probs=[0.9, 0.8, 0.7, 0.6], labels=[1, 1, 0, 1])
+    >>> gu.risk_coverage(pred)["risk"].round(2).tolist()
+    [0.0, 0.0, 0.33, 0.25]
+    """
+    check_predictions(pred)
+    rows = indices(pred.mask(part))
+    if not len(rows):
+        raise InputError(f"the risk needs labelled {part} rows, and these predictions have none")
+    values = pred.probs.amax(1) if chance is None else as_tensor("chance", chance)
+    if values.shape not in ((len(pred.labels),), (len(pred.labels), 1)):
+        raise InputError(f"chance has shape {tuple(values.shape)}; expected ({len(pred.labels)},), one value a row")
+    values = values.double().reshape(-1)
+    refuse_rows("chance", values.isnan() & pred.mask(part), "the value is NaN")
+
+    wrong = (pred.probs.argmax(1) != pred.labels).numpy()[rows]
+    negated, level, counts = np.unique(-values.numpy()[rows], return_inverse=True, return_counts=True)
+    mistakes = np.repeat(np.bincount(level, wrong) / counts, counts)  # tied rows share theirs
+    kept = np.arange(1, len(rows) + 1)
+    columns = {"threshold": np.repeat(-negated, counts), "coverage": kept / len(rows), "risk": mistakes.cumsum() / kept}
+    return pd.DataFrame(columns)

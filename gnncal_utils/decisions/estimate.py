@@ -1,39 +1,94 @@
-"""The probabilities that a rule decides on: the model's own, or those of `consensus_free`."""
+"""The probabilities that a rule decides on, and the labels that they may be learned from.
 
-import warnings
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+The *estimate* is the model's own probabilities, or those of `consensus_free`. No label both fits it and sets a
+threshold, and test labels do neither.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from ..calibrators.base import Record
-from ..calibrators.cautions import match_classes
+from ..calibrators.base import Calibrator, fit_of, with_fit
 from ..calibrators.consensus.calibrator import FreeConsensus
-from ..calibrators.inputs import Inputs, usual_lead
+from ..calibrators.inputs import Inputs, Labelled, usual_lead
+from ..calibrators.matching import ClassOrder
 from ..calibrators.shift import Summary, summarise, warn_if_moved
+from ..calibrators.state import Fit, State
 from ..core import storage
-from ..core.arrays import UNLABELLED, as_tensor
+from ..core.arrays import UNLABELLED
 from ..core.errors import InputError
-from ..core.notes import CalibrationWarning, warn
+from ..core.notes import Note, caught_notes, warn
 from ..core.predictions import Predictions, changed
+from ..core.randomness import generator
 from ..core.split import Split
 
 NAME = "the rule"  # in messages
 LEAST = 1e-300  # probability, so that log-odds are finite
+LEAST_TO_DIVIDE = 100  # validation labels; an estimate learns too little from half of fewer
+STREAM = 80
+
+
+class Roles(NamedTuple):
+    """Which labelled rows do which job."""
+
+    fit: np.ndarray  # the rows whose labels the estimate may learn from
+    threshold: Labelled  # the rows that set the threshold
+    pool: np.ndarray  # those and all rows that stand as they do: neither the model nor the estimate learned from them
+    source: str  # where the threshold's rows came from: "calib", "val" or "half of val"
+    notes: list[Note]
+
+    def shortage(self, needed: int) -> str:
+        """How to come by `needed` labels for the threshold."""
+        counts = f"needs at least {needed:,} labels to set its threshold, and has {len(self.threshold.nodes):,}"
+        return f"{counts} (from {self.source}). Label more rows at random, and mark them calib in the split"
+
+
+def assign_roles(pred: Predictions, *, learns: bool, seed: int) -> Roles:
+    """The calib rows set the threshold. Without them the val rows do, but half go to an estimate that `learns`."""
+    val = Labelled.of(pred, "val")
+    threshold = Labelled.of(pred, "calib")
+    if pred.split is None or not len(val.nodes) + len(threshold.nodes):
+        raise InputError(
+            "a threshold needs labelled rows that the model was not trained on; mark them with calib (or val) in the "
+            "split column, or with Split(train, val, test, calib=)"
+        )
+    untrained = ~pred.split.train.numpy()
+    if len(threshold.nodes):
+        pool = np.flatnonzero(untrained & ~pred.split.val.numpy())
+        return Roles(val.nodes if learns else val.nodes[:0], threshold, pool, "calib", [])
+
+    fitting = np.zeros(len(val.nodes), dtype=bool)
+    if learns and len(val.nodes) >= LEAST_TO_DIVIDE:
+        fitting[generator(seed, STREAM).permutation(len(fitting))[: len(fitting) // 2]] = True
+    fit = val.nodes[fitting]
+    untrained[fit] = False
+    division = f"The split has no labelled calib rows, so {int((~fitting).sum()):,} val rows set the threshold"
+    if len(fit):
+        division += f", and the other {len(fit):,} fitted the estimate"
+    caveat = "If the model was stopped or tuned on them, that weakens the guarantee."
+    note = Note("threshold_from_val", f"{division}. {caveat}")
+    if pred.calibrated_by:
+        text = (
+            f"these predictions are already calibrated, by {pred.calibrated_by}, probably on the val rows that now set "
+            "the threshold. Then the guarantee does not hold. Pass the model's own output, or mark other rows calib"
+        )
+        warn(Note("threshold_rows_reused", text))
+    return Roles(fit, val.take(~fitting), np.flatnonzero(untrained), "half of val" if len(fit) else "val", [note])
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class Estimated:
     """N rows as a rule sees them. The K classes are in the order of the fit, and `pred` has no labels."""
 
     pred: Predictions
-    order: list[int]  # where each class of the fit stands in the caller's predictions
+    order: ClassOrder  # to and from the caller's order
     probs: np.ndarray  # (N, K)
     ruled_out: np.ndarray  # (N, K): the model masked the class, as with a logit of -inf
     predicted: np.ndarray  # (N,): the model's class
     calibrated: bool  # whether a calibrator made `probs`
-    notes: list[str]
+    notes: list[Note]
 
     @property
     def chance(self) -> np.ndarray:
@@ -43,8 +98,14 @@ class View:
     @property
     def log_odds(self) -> np.ndarray:
         """(N,): they rank as `chance` does, and still tell rows apart where that has rounded to 1."""
-        others = self.probs.sum(1, where=np.arange(len(self.order)) != self.predicted[:, None])
+        others = self.probs.sum(1, where=np.arange(self.probs.shape[1]) != self.predicted[:, None])
         return np.log(self.chance + LEAST) - np.log(others + LEAST)
+
+
+class _RuleConsensus(FreeConsensus):
+    """`consensus_free` inside a rule, whose messages name the rule."""
+
+    name = NAME
 
 
 def _probs(pred: Predictions) -> np.ndarray:
@@ -55,15 +116,6 @@ def _origin(calibrated_by: str | None) -> str:
     return f"calibrated by {calibrated_by}" if calibrated_by else "not calibrated"
 
 
-def _fit_consensus(pred: Predictions, rows: np.ndarray, seed: int) -> FreeConsensus:
-    """It is handed the labels of the training rows and of `rows`, and no others."""
-    split = Split(pred.mask("train"), np.isin(np.arange(len(pred.labels)), rows))
-    labels = torch.where(split.train | split.val, pred.labels, UNLABELLED)
-    # A poor fit costs a rule some size or some accepted rows. It cannot break the guarantee.
-    with warnings.catch_warnings(action="ignore", category=CalibrationWarning):
-        return FreeConsensus(seed=seed).fit(changed(pred, labels=labels, split=split))
-
-
 @dataclass(eq=False)
 class Estimate:
     """What a rule knows before it sets a threshold."""
@@ -72,70 +124,78 @@ class Estimate:
     lead: float  # see `usual_lead`
     calibrated_by: str | None  # the calibrator that had made the scores of the fit
     summary: Summary  # of those scores
-    consensus: FreeConsensus | None = None
-
-    def __post_init__(self) -> None:
-        if self.consensus is not None:  # `view` does the warning, so the calibrator need not
-            self.consensus.record = replace(self.consensus.record, scores=None)
+    consensus: Fit | None = None  # without one, the model's probabilities stay as they are
+    seed: int = 0  # of that fit
 
     @classmethod
-    def of(cls, pred: Predictions, consensus: FreeConsensus | None) -> "Estimate":
-        return cls(list(pred.class_names), usual_lead(pred.logits), pred.calibrated_by, summarise(pred), consensus)
+    def of(cls, pred: Predictions, calibrator: Calibrator | None = None) -> "Estimate":
+        """`calibrator` was fitted to `pred` already, and has the weights of `consensus_free`."""
+        plain = cls(list(pred.class_names), usual_lead(pred.logits), pred.calibrated_by, summarise(pred))
+        if calibrator is None:
+            return plain
+        fit = fit_of(calibrator)
+        record = replace(fit.record, scores=None)  # `apply` warns of a shift, so the calibrator need not
+        return replace(plain, consensus=replace(fit, record=record), seed=calibrator.seed)
 
     @classmethod
     def fit(cls, pred: Predictions, rows: np.ndarray, seed: int) -> "Estimate":
-        """`consensus_free`, fitted on `rows`. Without any, the model's probabilities stay as they are."""
-        return cls.of(pred, _fit_consensus(pred, rows, seed) if len(rows) else None)
+        """`consensus_free` is handed the labels of the training rows and of `rows`, and no others."""
+        if not len(rows):
+            return cls.of(pred)
+        split = Split(pred.mask("train"), np.isin(np.arange(len(pred.labels)), rows))
+        labels = torch.where(split.train | split.val, pred.labels, UNLABELLED)
+        with caught_notes():  # a poor fit costs some size or some accepted rows, but cannot break the guarantee
+            consensus = _RuleConsensus(seed=seed).fit(changed(pred, labels=labels, split=split))
+        return cls.of(pred, consensus)
 
-    def view(self, pred: Predictions, *, new: bool = True) -> View:
+    def class_order(self, pred: Predictions) -> ClassOrder:
+        return ClassOrder.match(NAME, self.class_names, pred.class_names)
+
+    def apply(self, pred: Predictions, *, new: bool = True) -> Estimated:
         """It reads no label, not even of training rows, so a threshold means the same on data that has none.
 
         Data that is `new` gets one warning if its scores are not like those of the fit.
         """
-        order = match_classes(NAME, self.class_names, pred.class_names)
+        order = self.class_order(pred)
         if pred.calibrated_by != self.calibrated_by:
-            old = _origin(self.calibrated_by)
-            now = _origin(pred.calibrated_by)
-            warn(f"{NAME} was fitted on scores that were {old}, but these are {now}, so its guarantee may not hold")
+            text = (
+                f"{NAME} was fitted on scores that were {_origin(self.calibrated_by)}, but these are "
+                f"{_origin(pred.calibrated_by)}, so its guarantee may not hold"
+            )
+            warn(Note("calibration_differs", text))
         if new:
             warn_if_moved(NAME, self.summary, pred)
-        labels = torch.full_like(pred.labels, UNLABELLED)
-        blind = changed(pred, labels=labels, split=None, notes=(), calibrated_by=None)
-        estimated = self._transform(blind)
+
+        blind = changed(pred, labels=torch.full_like(pred.labels, UNLABELLED), split=None, notes=(), calibrated_by=None)
+        result = blind
+        if self.consensus is not None:
+            result = with_fit(_RuleConsensus(seed=self.seed), self.consensus).transform(blind)
         ruled_out = Inputs.of(blind, (), self.lead).ruled_out
-        return View(
+        return Estimated(
             blind,
             order,
-            probs=_probs(estimated)[:, order],
-            ruled_out=np.zeros(pred.probs.shape, dtype=bool) if ruled_out is None else ruled_out.numpy()[:, order],
-            predicted=np.argsort(order)[pred.probs.argmax(1).numpy()],
-            calibrated=bool(pred.calibrated_by or estimated.calibrated_by),
-            notes=[note.replace(FreeConsensus.name, "The rule") for note in estimated.notes if "labels" not in note],
+            probs=order.as_fitted(_probs(result)),
+            ruled_out=np.zeros(pred.probs.shape, bool) if ruled_out is None else order.as_fitted(ruled_out.numpy()),
+            predicted=order.numbers[pred.probs.argmax(1).numpy()],
+            calibrated=bool(pred.calibrated_by or result.calibrated_by),
+            notes=[note for note in result.notes if note.code != "no_training_labels"],  # they were hidden just now
         )
 
-    def _transform(self, blind: Predictions) -> Predictions:
-        if self.consensus is None:
-            return blind
-        try:
-            return self.consensus.transform(blind)
-        except InputError as error:
-            raise InputError(str(error).replace(FreeConsensus.name, NAME)) from None
+    view = apply  # moved
 
-    def pack(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def pack(self) -> tuple[dict[str, Any], State]:
         """Plain values and arrays, for a file."""
-        meta = {name: value for name, value in vars(self).items() if name != "consensus"}
+        meta = {name: getattr(self, name) for name in ("class_names", "lead", "calibrated_by", "summary")}
         if self.consensus is None:
             return meta, {}
-        meta["consensus"] = {"seed": self.consensus.seed, "record": asdict(self.consensus.record)}
-        return meta, self.consensus.state
+        saved, arrays = self.consensus.pack()
+        return meta | {"consensus": saved | {"seed": self.seed}}, arrays
 
     @classmethod
     def unpack(cls, meta: dict[str, Any], arrays: storage.Arrays) -> "Estimate":
         saved = meta.pop("consensus", None)
         if saved is None:
             return cls(**meta)
-        consensus = FreeConsensus(seed=saved["seed"])
-        consensus.record = Record(**saved["record"])
-        consensus.class_names = meta["class_names"]
-        consensus.state = {name: as_tensor(name, values) for name, values in arrays.items()}
-        return cls(**meta, consensus=consensus)
+        # Some files name the classes only once, for the estimate.
+        consensus = Fit.unpack({"class_names": meta["class_names"]} | saved, arrays)
+        return cls(**meta, consensus=consensus, seed=saved["seed"])

@@ -1,17 +1,15 @@
 """Reading saved rules."""
 
+from ..calibrators.state import within
 from ..core import storage
 from ..core.errors import InputError, check_choice
+from ..core.notes import with_codes
 from .acceptance import Acceptance
 from .estimate import Estimate
 from .rule import Rule
 from .sets import PredictionSets
 
 KINDS: dict[str, type[Acceptance] | type[PredictionSets]] = {"sets": PredictionSets, "acceptance": Acceptance}
-
-
-def _within(arrays: storage.Arrays, prefix: str) -> storage.Arrays:
-    return {name.removeprefix(prefix): values for name, values in arrays.items() if name.startswith(prefix)}
 
 
 def load_together(path: storage.PathLike) -> dict[str, Rule]:
@@ -22,15 +20,17 @@ def load_together(path: storage.PathLike) -> dict[str, Rule]:
             raise InputError("this is not a saved rule")
         rules: dict[str, Rule] = {}
         try:
-            estimate = Estimate.unpack(meta["estimate"], _within(arrays, "estimate_"))
+            estimate = Estimate.unpack(meta["estimate"], within(arrays, "estimate_"))
             for kind, saved in meta["rules"].items():
                 rule = rules[kind] = KINDS[kind](**saved["options"])
-                rule.notes = saved["notes"]
+                rule.notes = with_codes(saved["notes"], saved.get("note_codes"))
                 rule._estimate = estimate
-                rule._state = _within(arrays, f"{kind}_")
+                rule._state = within(arrays, f"{kind}_")
                 if "thresholds" not in rule._state:
                     raise KeyError(kind)
-        except (KeyError, TypeError, AttributeError):
+        except InputError:
+            raise
+        except (KeyError, TypeError, AttributeError, ValueError):
             raise InputError("this saved rule is damaged, or from a newer gnncal; save it again") from None
     return rules
 

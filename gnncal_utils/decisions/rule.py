@@ -1,22 +1,22 @@
-"""The contract that prediction sets and acceptance rules share."""
+"""The contract that prediction sets and acceptance rules share, and several rules that share one estimate."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from ..calibrators.state import prefixed
 from ..core import storage
 from ..core.errors import InputError, check_integer
-from ..core.notes import warn
+from ..core.notes import Note, codes_of, warn
 from ..core.predictions import Predictions, check_predictions, indices
 from ..metrics.regions import Regions
-from .estimate import Estimate, View
-from .roles import Roles, deal
+from .estimate import Estimate, Estimated, Roles, assign_roles
 
 
 def percent(share: float) -> str:
@@ -35,16 +35,16 @@ class Rule(ABC):
 
     def __post_init__(self) -> None:
         check_integer("seed", self.seed, 0, 2**32 - 1)
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self._estimate: Estimate | None = None
         self._state: storage.Arrays = {}
 
     @abstractmethod
-    def _fit(self, view: View, roles: Roles) -> tuple[storage.Arrays, list[str]]:
+    def _fit(self, estimated: Estimated, roles: Roles) -> tuple[storage.Arrays, list[Note]]:
         """The thresholds, from the labels in `roles.threshold`; and what to warn of."""
 
     @abstractmethod
-    def _decide(self, view: View) -> np.ndarray:
+    def _decide(self, estimated: Estimated) -> np.ndarray:
         """Booleans for all rows, with any classes in the caller's order."""
 
     def fit(self, pred: Predictions) -> Self:
@@ -52,41 +52,48 @@ class Rule(ABC):
 
         The `val` rows fit the estimate of `score="auto"`. Without `calib` rows they are divided between the two
         jobs, and `notes` says so. A `CalibrationWarning` says when the labels cannot support what was asked.
-        """
-        fit_together([self], pred)
-        return self
 
-    def _settle(self, estimate: Estimate, view: View, roles: Roles) -> None:
-        self._state, problems = self._fit(view, roles)
-        self._estimate = estimate
-        self.notes = [*roles.notes, *(f"{problem[0].upper()}{problem[1:]}." for problem in problems)]
-        if self.score == "auto" and estimate.consensus is None:
-            self.notes.append("Too few val rows have labels to fit an estimate, so the model's probabilities are used.")
-        for problem in problems:
-            warn(problem)
+        Args:
+            pred: predictions with labelled `calib` or `val` rows.
+        """
+        _fit_together([self], pred)
+        return self
 
     def _fitted(self) -> Estimate:
         if self._estimate is None:
             raise InputError(f"this {type(self).__name__} is not fitted yet; call fit(pred) first")
         return self._estimate
 
-    def _view(self, pred: Predictions) -> View:
+    def _estimated(self, pred: Predictions) -> Estimated:
         check_predictions(pred)
-        return self._fitted().view(pred)
+        return self._fitted().apply(pred)
+
+    _view = _estimated  # moved
 
     def predict(self, pred: Predictions) -> Tensor:
         """The decision for every row of `pred`, as booleans. It needs no labels and no split.
 
         A `ShiftWarning` says if the scores differ from those of the fit. The guarantee may not hold then.
+
+        Args:
+            pred: predictions with the classes and the inputs of the fit.
         """
-        return torch.from_numpy(self._decide(self._view(pred)))
+        return torch.from_numpy(self._decide(self._estimated(pred)))
 
     def chance(self, pred: Predictions) -> Tensor:
-        """(N,): the estimated chance that the class which `pred` predicts is right. It carries no guarantee."""
-        return torch.from_numpy(self._view(pred).chance)
+        """(N,): the estimated chance that the class which `pred` predicts is right. It carries no guarantee.
+
+        Args:
+            pred: predictions with the classes and the inputs of the fit.
+        """
+        return torch.from_numpy(self._estimated(pred).chance)
 
     def save(self, path: storage.PathLike) -> None:
-        """Write options and fitted values to an `.npz` file, which `load_rule` reads."""
+        """Write options and fitted values to a file, which `load_rule` reads.
+
+        Args:
+            path: an `.npz` file.
+        """
         save_together([self], path)
 
     def _parts(self, pred: Predictions) -> tuple[np.ndarray, dict[tuple[str, str], np.ndarray]]:
@@ -107,23 +114,55 @@ def by_part(records: dict[tuple[str, str], dict[str, Any]]) -> pd.DataFrame:
     return pd.DataFrame([{"factor": factor, "region": region, **row} for (factor, region), row in records.items()])
 
 
-def fit_together(rules: Sequence[Rule], pred: Predictions) -> View:
-    """Fit rules that share one estimate: that of the first. Returns their view of `pred`."""
+def _fit_together(rules: Sequence[Rule], pred: Predictions) -> tuple[Estimated, list[Note]]:
+    """Fit rules that share the first one's estimate. Returns it for `pred`, and the notes that are no warnings."""
     check_predictions(pred)
-    roles = deal(pred, learns=rules[0].score == "auto", seed=rules[0].seed)
+    learns = rules[0].score == "auto"
+    roles = assign_roles(pred, learns=learns, seed=rules[0].seed)
     estimate = Estimate.fit(pred, roles.fit, rules[0].seed)
-    view = estimate.view(pred, new=False)
+    estimated = estimate.apply(pred, new=False)
+    unlearned = []
+    if learns and estimate.consensus is None:
+        text = "Too few val rows have labels to fit an estimate, so the model's probabilities are used."
+        unlearned.append(Note("estimate_not_fitted", text))
     for rule in rules:
-        rule._settle(estimate, view, roles)
-    return view
+        rule._state, problems = rule._fit(estimated, roles)
+        rule._estimate = estimate
+        sentences = [Note(problem.code, f"{problem[0].upper()}{problem[1:]}.") for problem in problems]
+        rule.notes = [*roles.notes, *sentences, *unlearned]
+        for problem in problems:
+            warn(problem)
+    return estimated, [*roles.notes, *unlearned]
+
+
+class Decided(NamedTuple):
+    by_kind: dict[str, np.ndarray]  # what each rule's `predict` gives
+    chance: np.ndarray  # (N,): what `chance` gives
+    notes: list[Note]  # each once, and none that has just been given as a warning
+
+
+def decide_together(rules: Sequence[Rule], pred: Predictions, *, fit: bool) -> Decided:
+    """Apply rules that share one estimate, which is worked out once. With `fit`, they are first fitted on `pred`."""
+    if fit:
+        estimated, notes = _fit_together(rules, pred)
+    else:
+        estimated = rules[0]._estimated(pred)
+        notes = [Note(note.code, f"When the rule was fitted: {note}") for rule in rules for note in rule.notes]
+    by_kind = {rule.kind: rule._decide(estimated) for rule in rules}
+    return Decided(by_kind, estimated.chance, list(dict.fromkeys([*estimated.notes, *notes])))
 
 
 def save_together(rules: Sequence[Rule], path: storage.PathLike) -> None:
     """One file for rules of different kinds that share an estimate."""
     estimate, state = rules[0]._fitted().pack()
     meta: dict[str, Any] = {"estimate": estimate, "rules": {}}
-    arrays = {f"estimate_{name}": values for name, values in state.items()}
+    arrays: dict[str, Any] = prefixed(state, "estimate_")
     for rule in rules:
-        meta["rules"][rule.kind] = {"options": asdict(rule), "notes": rule.notes}  # type: ignore[call-overload]
-        arrays |= {f"{rule.kind}_{name}": values for name, values in rule._state.items()}
+        options = asdict(rule)  # type: ignore[call-overload]
+        meta["rules"][rule.kind] = {"options": options, "notes": rule.notes, "note_codes": codes_of(rule.notes)}
+        arrays |= prefixed(rule._state, f"{rule.kind}_")
     storage.save(path, "rule", meta, arrays)
+
+
+def fit_together(rules: Sequence[Rule], pred: Predictions) -> Estimated:  # moved
+    return _fit_together(rules, pred)[0]

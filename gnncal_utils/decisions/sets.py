@@ -1,29 +1,64 @@
-"""Conformal prediction sets."""
+"""Prediction sets by split conformal prediction: a class is in a row's set if its score is at most a threshold."""
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from ..calibrators.cautions import match_classes
+from ..calibrators.matching import ABSENT, places_of
 from ..core import storage
 from ..core.errors import InputError, check_choice, check_share
-from ..core.notes import warn
+from ..core.notes import Note, listed, warn
 from ..core.predictions import Predictions
 from ..core.randomness import generator
-from . import conformal, lookalikes, scores
-from .estimate import NAME, View
-from .roles import Roles
+from ..core.values import canonical
+from . import scores
+from .estimate import Estimated, Roles
 from .rule import Rule, by_part, percent
 
-UNSEEN = -1  # the stratum of a group that the fit did not have
+ROUNDING = 1e-9  # 0.9 * 10 must count as 9
+DOUBLE_ROUNDING = 1e-12  # of a score that was computed in double precision
+SINGLE_ROUNDING = 1e-4  # the relative error of one that was computed in single precision
+DRAWS = 2000
 STREAM = 81
 
 
-def _some(names: Sequence[str]) -> str:
-    shown = ", ".join(repr(str(name)[:60]) for name in names[:5])
-    return shown + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+def _rank(labels: int, coverage: float) -> int:
+    """The threshold is the score of this rank, counted from 1. Beyond `labels` it is infinite."""
+    return max(1, math.ceil((labels + 1) * coverage - ROUNDING))
+
+
+def labels_needed(coverage: float) -> int:
+    """The fewest labels that give a finite threshold.
+
+    >>> [labels_needed(coverage) for coverage in (0.9, 0.95, 0.99)]
+    [9, 19, 99]
+    """
+    return max(1, math.ceil((coverage - ROUNDING) / (1 - coverage)))
+
+
+def conformal_threshold(true_scores: np.ndarray, coverage: float) -> float:
+    """`true_scores` are those of the calibration rows' true classes.
+
+    >>> conformal_threshold(np.arange(1.0, 10), 0.8), conformal_threshold(np.arange(1.0, 4), 0.8)
+    (8.0, inf)
+    """
+    place = _rank(len(true_scores), coverage) - 1
+    return float(np.partition(true_scores, place)[place]) if place < len(true_scores) else math.inf
+
+
+def coverage_range(labels: np.ndarray, rows: np.ndarray, coverage: float, rng: np.random.Generator) -> np.ndarray:
+    """The range in which a correct method's measured coverage lies 95 % of the time.
+
+    Each threshold was set on so many `labels`, and is measured on so many `rows`. Its true coverage has a beta
+    distribution (Vovk 2012), and the count of covered rows is binomial given that.
+    """
+    covered = np.zeros(DRAWS)
+    for size, count in zip(labels[rows > 0], rows[rows > 0], strict=True):
+        place = _rank(size, coverage)
+        covered += count if place > size else rng.binomial(count, rng.beta(place, size + 1 - place, DRAWS))
+    return np.quantile(covered, [0.025, 0.975], method="inverted_cdf") / rows.sum()
 
 
 @dataclass(eq=False)
@@ -37,7 +72,7 @@ class PredictionSets(Rule):
         coverage: the least probability that a set holds the true class.
         score: `auto` is `lac` on the probabilities of `consensus_free`, which reads whichever of edges, features and
             embedding are given. The others take the probabilities as they are: `lac`, `aps`, `raps`, `daps` (needs
-            edges) and `snaps` (edges and features; up to 50,000 nodes). docs/decisions.md defines them.
+            edges) and `snaps` (edges and features; up to 50,000 nodes). docs/methods/decisions.md defines them.
         by: None for one threshold. `class`, or the name of one of `pred.groups`, gives each class or group its own,
             and with it its own guarantee.
         seed: of every random choice.
@@ -73,72 +108,97 @@ class PredictionSets(Rule):
 
     def _groups(self, pred: Predictions) -> np.ndarray:
         if self.by not in pred.groups:
-            known = f"they have {_some(list(pred.groups))}" if pred.groups else "pass groups={NAME: values}"
+            known = f"they have {listed(pred.groups)}" if pred.groups else "pass groups={NAME: values}"
             raise InputError(f"by={self.by!r} is neither 'class' nor a group of these predictions; {known}")
         return pred.groups[self.by]
 
     def _strata(self, pred: Predictions, names: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        """Which of the thresholds, with their `names`, applies to each row and class. It broadcasts to (N, K)."""
+        """Which threshold applies to each row and class, or ABSENT for a new group. It broadcasts to (N, K).
+
+        A *stratum* is what has a threshold of its own: all rows, a class, or a group. `names` has theirs.
+        """
         if self.by is None:
             return np.zeros((1, 1), dtype=int)
         if self.by == "class":
             return classes[None, :]
-        return pd.Index(names, dtype=object).get_indexer(self._groups(pred))[:, None]
+        group_of_row, groups = pd.factorize(self._groups(pred))
+        return np.array(places_of(groups, names.tolist()))[group_of_row, None]
 
-    def _fit(self, view: View, roles: Roles) -> tuple[storage.Arrays, list[str]]:
+    def _fit(self, estimated: Estimated, roles: Roles) -> tuple[storage.Arrays, list[Note]]:
+        pred = estimated.pred
         rows = roles.threshold.nodes
         labels = roles.threshold.labels.numpy()
         if self.by in (None, "class"):
-            names = np.array(view.pred.class_names if self.by else ["all"], dtype=str)
+            names = np.array(pred.class_names if self.by else ["all"], dtype=str)
         else:
-            names = np.unique(self._groups(view.pred).astype(str))
-        state = scores.learn(self.score, view, self.seed)
-        true_scores = scores.compute(self.score, view, state, self.seed, rows)[np.arange(len(rows)), labels]
-        strata = self._strata(view.pred, names, np.arange(len(view.order)))
-        strata = np.broadcast_to(strata, view.probs.shape)[rows, labels]
+            names = np.unique([canonical(group) for group in set(self._groups(pred))])
+        state = scores.learn(self.score, estimated, self.seed)
+        true_scores = scores.compute(self.score, estimated, state, self.seed, rows)[np.arange(len(rows)), labels]
+
+        strata = self._strata(pred, names, np.arange(len(pred.class_names)))
+        strata = np.broadcast_to(strata, estimated.probs.shape)[rows, labels]
         counts = np.bincount(strata, minlength=len(names))
         by_stratum = np.split(true_scores[np.argsort(strata)], counts.cumsum()[:-1])
-        thresholds = np.array([conformal.threshold(values, self.coverage) for values in by_stratum])
+        thresholds = np.array([conformal_threshold(values, self.coverage) for values in by_stratum])
         state |= {"strata": names, "thresholds": thresholds, "labels": counts}
         return state, self._problems(state, roles, true_scores, thresholds[strata])
 
-    def _problems(self, state: storage.Arrays, roles: Roles, true_scores: np.ndarray, own: np.ndarray) -> list[str]:
+    def _problems(self, state: storage.Arrays, roles: Roles, true_scores: np.ndarray, own: np.ndarray) -> list[Note]:
         """`own` has the threshold that applies to each of the `true_scores`."""
         problems = []
         aim = f"a coverage of {percent(self.coverage)}"
-        needed = conformal.labels_needed(self.coverage)
-        short = state["strata"][state["labels"] < needed].tolist()
-        if short and self.by is None:
-            problems.append(f"every set holds every class: {aim} {roles.shortage(needed)}")
-        elif short:
-            outcome = "every set holds them" if self.by == "class" else "their sets hold every class"
-            problems.append(
-                f"{aim} needs at least {needed:,} labels for each {self.by}. These have fewer, so {outcome}: "
-                f"{_some(short)}. Label more rows, and mark them calib in the split"
-            )
+        needed = labels_needed(self.coverage)
+        if short := state["strata"][state["labels"] < needed].tolist():
+            if self.by is None:
+                text = f"every set holds every class: {aim} {roles.shortage(needed)}"
+            else:
+                outcome = "every set holds them" if self.by == "class" else "their sets hold every class"
+                text = (
+                    f"{aim} needs at least {needed:,} labels for each {self.by}. These have fewer, so {outcome}: "
+                    f"{listed(short, 5)}. Label more rows, and mark them calib in the split"
+                )
+            problems.append(Note("too_few_threshold_labels", text))
         if lost := np.count_nonzero(np.isinf(true_scores) & np.isinf(own)):
-            problems.append(
+            text = (
                 f"{aim} is not guaranteed: the model rules out the true class of {lost:,} of the {len(own):,} rows "
                 "that set the threshold. Check the labels and the masks"
             )
-        if self.score == "snaps" and lookalikes.all_alike(state):
-            problems.append("snaps learns nothing from these features, since the same ones are above 0 in every row")
+            problems.append(Note("true_class_ruled_out", text))
+        if self.score == "snaps" and scores.all_alike(state):
+            text = "snaps learns nothing from these features, since the same ones are above 0 in every row"
+            problems.append(Note("features_all_alike", text))
         return problems
 
-    def _decide(self, view: View) -> np.ndarray:
-        everyone = np.arange(len(view.probs))
-        strata = self._strata(view.pred, self._state["strata"], np.arange(len(view.order)))
-        if (strata == UNSEEN).any():
-            unseen = np.unique(self._groups(view.pred)[strata[:, 0] == UNSEEN]).tolist()
-            warn(f"the fit had no row whose {self.by} is {_some(unseen)}, so the sets of such rows hold every class")
-        thresholds = np.append(self._state["thresholds"], np.inf)[strata]
-        # A calibration row lies exactly on the threshold. A hair keeps it inside when sums are taken in another order.
-        hair = 1e-12 + (1e-4 * np.minimum(thresholds, 1 - thresholds).clip(0) if self._fitted().consensus else 0)
-        inside = scores.compute(self.score, view, self._state, self.seed, everyone) <= thresholds + hair
-        return np.ascontiguousarray((inside & ~view.ruled_out)[:, np.argsort(view.order)])
+    def _tolerance(self, thresholds: np.ndarray) -> np.ndarray | float:
+        """How far above its threshold a score may lie, and still count as on it.
+
+        The threshold is one calibration row's own score. Computed again, with sums in another order, that score can
+        round up, and the row must stay inside. The model's probabilities are turned into scores in double precision,
+        but the consensus works in single precision. Its error shrinks as a score nears 0 or 1, and so must its
+        tolerance, since the scores of a sure model crowd there.
+        """
+        if self._fitted().consensus is None:
+            return DOUBLE_ROUNDING
+        distance_to_end = np.minimum(thresholds, 1 - thresholds).clip(min=0)  # 0 for an infinite threshold
+        return DOUBLE_ROUNDING + SINGLE_ROUNDING * distance_to_end
+
+    def _decide(self, estimated: Estimated) -> np.ndarray:
+        rows, classes = estimated.probs.shape
+        strata = self._strata(estimated.pred, self._state["strata"], np.arange(classes))
+        if (strata == ABSENT).any():
+            unseen = listed(np.unique(self._groups(estimated.pred)[strata[:, 0] == ABSENT]), 5)
+            text = f"the fit had no row whose {self.by} is {unseen}, so the sets of such rows hold every class"
+            warn(Note("unseen_group", text))
+        thresholds = np.append(self._state["thresholds"], np.inf)[strata]  # ABSENT picks the last
+        found = scores.compute(self.score, estimated, self._state, self.seed, np.arange(rows))
+        inside = found <= thresholds + self._tolerance(thresholds)
+        return np.ascontiguousarray(estimated.order.as_given(inside & ~estimated.ruled_out))
 
     def evaluate(self, pred: Predictions) -> pd.DataFrame:
         """What the sets do on the labelled test rows: first on all, then by true class, degree and other regions.
+
+        Args:
+            pred: predictions with labelled test rows.
 
         Returns:
             A row for each `factor` and `region`, with its number of `rows`, their `coverage`, the mean `size` of their
@@ -155,7 +215,7 @@ class PredictionSets(Rule):
         sets = self.predict(pred).numpy()
         rows, parts = self._parts(pred)
         labels = pred.labels.numpy()[rows]
-        classes = np.argsort(match_classes(NAME, self._fitted().class_names, pred.class_names))
+        classes = self._fitted().class_order(pred).numbers
         strata = np.broadcast_to(self._strata(pred, self._state["strata"], classes), sets.shape)[rows, labels]
         counts = np.append(self._state["labels"], 0)  # an unseen group comes last
         covered = sets[rows, labels]
@@ -164,7 +224,7 @@ class PredictionSets(Rule):
         records = {}
         for name, inside in parts.items():
             members = np.bincount(strata[inside] % len(counts), minlength=len(counts))
-            low, high = conformal.noise_floor(counts, members, self.coverage, rng)
+            low, high = coverage_range(counts, members, self.coverage, rng)
             records[name] = {"rows": int(inside.sum()), "coverage": covered[inside].mean(), "low": low, "high": high}
             records[name] |= {"size": sizes[inside].mean(), "empty": (sizes[inside] == 0).mean()}
         return by_part(records)

@@ -11,8 +11,8 @@ from sklearn.linear_model import Ridge
 
 import gnncal_utils as gu
 from gnncal_utils.calibrators.consensus import opinions
-from gnncal_utils.calibrators.consensus.keeping import CAPS, Contest, Rule, tie
 from gnncal_utils.calibrators.consensus.supports import errors_nearby
+from gnncal_utils.calibrators.consensus.ties import CAPS, Correction, Ties, tie
 from gnncal_utils.calibrators.consensus.weighing import TEMPERATURE_PRIOR, weigh_temperature
 
 
@@ -72,23 +72,23 @@ def test_a_tie_is_the_best_that_a_kept_class_allows():
 
 
 @given(st.integers(0, 1000), st.integers(2, 9), st.floats(-0.3, 8), st.sampled_from(CAPS), st.sampled_from([1, 5, 900]))
-def test_any_rule_keeps_the_class_and_gives_probabilities(seed, classes, threshold, cap, sharpness):
+def test_any_correction_keeps_the_class_and_gives_probabilities(seed, classes, threshold, cap, sharpness):
     rng = np.random.default_rng(seed)
     predicted = rng.integers(classes, size=50)
     allowed = (rng.random((50, classes)) < 0.8) | np.eye(classes, dtype=bool)[predicted]
     probs = softmax(np.where(allowed, sharpness * rng.normal(size=allowed.shape), -np.inf), axis=1)
-    contest = Contest(probs, predicted, allowed)
-    kept = contest.apply(Rule(threshold, cap))
+    ties = Ties(probs, predicted, allowed)
+    kept = ties.apply(Correction(threshold, cap))
     np.testing.assert_allclose(kept.sum(1), 1)
     assert kept.min() >= 0
     assert not kept[~allowed].any()
-    assert np.array_equal(contest.logits(Rule(threshold, cap)).argmax(1), predicted)
+    assert np.array_equal(ties.logits(Correction(threshold, cap)).argmax(1), predicted)
 
 
-def test_where_the_consensus_agrees_with_the_model_keeping_changes_nothing():
+def test_where_the_consensus_agrees_with_the_model_the_correction_changes_nothing():
     probs = softmax(np.random.default_rng(0).normal(size=(200, 4)), axis=1)
-    contest = Contest(probs, probs.argmax(1), probs > 0)
-    np.testing.assert_allclose(contest.apply(contest.best_rule()), probs)
+    ties = Ties(probs, probs.argmax(1), probs > 0)
+    np.testing.assert_allclose(ties.apply(ties.best_correction()), probs)
 
 
 @pytest.mark.parametrize(("classes", "model", "features"), [(2, 0.6, 2), (5, 0.4, 2), (9, 1.4, 3), (9, 0.2, 3)])

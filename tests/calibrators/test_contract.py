@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import gnncal_utils as gu
+from gnncal_utils.core.notes import caught_notes, codes_of
 from gnncal_utils.experiments.settings import HSU_CALIBRATORS
 
 CASES = [(name, {}) for name in gu.CALIBRATORS] + [(name, {"recipe": "hsu"}) for name in HSU_CALIBRATORS]
@@ -78,10 +79,12 @@ def test_survives_odd_input(make, pred, remake, oddity):
         assert_valid(make().fit(odd), odd)
 
 
-@pytest.mark.parametrize(("pick", "cause"), [(torch.argmax, "all .* are right"), (torch.argmin, "mostly wrong")])
-def test_a_fit_that_cannot_succeed_warns_and_keeps_the_class(make, pred, remake, pick, cause):
+@pytest.mark.parametrize(
+    ("pick", "code"), [(torch.argmax, "validation_all_right"), (torch.argmin, "validation_mostly_wrong")]
+)
+def test_a_fit_that_cannot_succeed_warns_and_keeps_the_class(make, pred, remake, pick, code, warns):
     hopeless = remake(pred, labels=pick(pred.logits, dim=1))
-    with pytest.warns(gu.CalibrationWarning, match=cause):
+    with warns(code):
         calibrator = make().fit(hopeless)
     result = assert_valid(calibrator, hopeless)
     assert torch.equal(result.probs.argmax(1), pred.probs.argmax(1))
@@ -172,14 +175,13 @@ def test_other_feature_widths_are_refused_and_the_sparse_form_is_the_same(name, 
 def test_a_fit_warns_exactly_when_it_raises_the_validation_nll(make, pred):
     scaled = gu.make_calibrator("ts").fit(pred).transform(pred)
     sharp = pred.replace(logits=2 * scaled.logits)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with caught_notes() as caught:
         calibrator = make().fit(sharp)
     raised = gu.nll(*calibrator.transform(sharp).scored("val")) > 1.0001 * gu.nll(*sharp.scored("val"))
-    assert raised == any("raises the NLL" in str(warning.message) for warning in caught)
+    assert raised == ("nll_raised" in codes_of(caught))
 
 
-@pytest.mark.filterwarnings("ignore:.*raises the NLL")
+@pytest.mark.filterwarnings("ignore::gnncal_utils.CalibrationWarning")
 def test_every_kind_of_mask_gives_probability_zero_and_the_same_result(make, pred):
     rng = np.random.default_rng(0)
     masked = torch.from_numpy(rng.random(pred.logits.shape) < 0.3)

@@ -1,5 +1,7 @@
 """Inputs on which a calibrator could be wrong without a word, each with its right result."""
 
+import subprocess
+import sys
 from dataclasses import make_dataclass
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import pytest
 import torch
 
 import gnncal_utils as gu
+from gnncal_utils.core.notes import codes_of
 from gnncal_utils.datasets.synthetic import synthetic_graph
 
 V1 = Path(__file__).parents[1] / "stored/v1"
@@ -34,7 +37,7 @@ def test_a_model_that_favours_one_class_gets_its_intercept_moved(name, low):
     assert gu.nll(*better.scored("val")) == pytest.approx(0.2623, abs=2e-4)
 
 
-def test_vs_mends_class_weights_among_many_classes(draw_labels):
+def test_vs_undoes_class_weights_among_many_classes(draw_labels):
     true = torch.from_numpy(np.random.default_rng(0).normal(size=(3000, 4))) + torch.tensor([4.0, 0, 0, 0])
     pred = all_validate(logits=true - torch.tensor([9.0, 0, 0, 0]), labels=draw_labels(true, 1))
     better = gu.make_calibrator("vs").fit(pred).transform(pred)
@@ -42,17 +45,18 @@ def test_vs_mends_class_weights_among_many_classes(draw_labels):
 
 
 @pytest.mark.parametrize("name", ["vs", "dirichlet", "support_stack"])
-def test_a_class_that_validation_lacks_is_named(name, pred):
+def test_a_class_that_validation_lacks_is_named(name, pred, warns):
     split = gu.Split(pred.split.train, pred.split.val & (pred.labels != 1), pred.split.test)
-    with pytest.warns(gu.CalibrationWarning, match="no validation node has the class 'b'"):
+    with warns("class_not_in_validation") as caught:
         gu.make_calibrator(name).fit(pred.replace(split=split, class_names="abcd"))
+    assert "'b'" in str(caught[0].message)
 
 
 @pytest.mark.parametrize("name", ["wats", "gets"])
-def test_a_fit_that_sharpens_an_over_confident_model_warns(name, real_graph):
+def test_a_fit_that_sharpens_an_over_confident_model_warns(name, real_graph, warns):
     cora = real_graph("cora")
     pred = gu.train(cora, gu.public_split(cora), device="cpu")
-    with pytest.warns(gu.CalibrationWarning, match="raises the NLL of the validation nodes") as caught:
+    with warns("nll_raised") as caught:
         gu.make_calibrator(name, max_epochs=60).fit(pred.replace(logits=6 * pred.logits))
     assert caught[0].filename == __file__
 
@@ -72,19 +76,21 @@ def test_a_class_that_is_masked_everywhere_might_as_well_be_absent(name, pred):
     torch.testing.assert_close(with_mask[:, :4], without)
 
 
-def test_a_label_that_the_model_rules_out_is_left_out_of_the_fit_aloud():
+def test_a_label_that_the_model_rules_out_is_left_out_of_the_fit_aloud(warns):
     pred = all_validate(logits=[[0.5, 0]] * 10 + [[0, -np.inf]], labels=[0] * 9 + [1, 1])
-    with pytest.warns(gu.CalibrationWarning, match="rules out the label of 1 of 11"):
+    with warns("label_ruled_out") as caught:
         assert gu.make_calibrator("ts").fit(pred).temperature == pytest.approx(0.227560, abs=1e-6)
+    assert "1 of 11" in str(caught[0].message)
 
 
-def test_calibrating_twice_warns_also_after_saving(pred, tmp_path):
+def test_calibrating_twice_warns_also_after_saving(pred, tmp_path, warns):
     ts = gu.make_calibrator("ts").fit(pred)
     ts.transform(pred).save(tmp_path / "once.npz")
     once = gu.load_predictions(tmp_path / "once.npz")
-    for call in (ts.transform, gu.make_calibrator("irm").fit):
-        with pytest.warns(gu.CalibrationWarning, match="already calibrated, by ts"):
+    for call, code in ((ts.transform, "calibrated_twice"), (gu.make_calibrator("irm").fit, "already_calibrated")):
+        with warns(code) as caught:
             call(once)
+        assert "by ts" in str(caught[0].message)
     assert once.replace(logits=pred.logits).calibrated_by is None
 
 
@@ -98,6 +104,7 @@ def test_a_saved_auto_works_on_new_unlabelled_data_and_says_what_it_left_out(wea
     gu.make_calibrator("auto").fit(pred).save(tmp_path / "auto.npz")
     bare = pred.replace(labels=None, split=None, **dict.fromkeys(dropped))
     better = gu.load_calibrator(tmp_path / "auto.npz").transform(bare)
+    assert codes_of(better.notes) == ["input_lacking" if dropped else "no_training_labels"]
     assert named in better.notes[-1]
     assert gu.nll(better.probs[pred.mask()], pred.labels[pred.mask()]) < 0.9 * gu.nll(*pred.scored())
 
@@ -107,7 +114,8 @@ def test_an_input_that_the_fit_lacked_is_not_used_and_that_is_said(pred):
     calibrator = gu.make_calibrator("support_ts").fit(lean)
     result = calibrator.transform(pred)
     assert torch.equal(result.probs, calibrator.transform(lean).probs)
-    assert "fitted without node features" in result.notes[-1]
+    assert codes_of(result.notes) == ["input_unused"]
+    assert "node features" in result.notes[-1]
 
 
 def test_nodes_that_the_fit_never_saw_gain_from_their_features_too():
@@ -121,8 +129,8 @@ def test_nodes_that_the_fit_never_saw_gain_from_their_features_too():
     assert gu.nll(*ours.scored("val")) < 0.93 * gu.nll(*scaled.scored("val"))
 
 
-def test_a_support_calibrator_of_format_1_says_that_it_is_tied_to_its_graph():
-    with pytest.warns(gu.CalibrationWarning, match="right only on the graph of its fit"):
+def test_a_support_calibrator_of_format_1_says_that_it_is_tied_to_its_graph(warns):
+    with warns("statistics_not_saved"):
         gu.load_calibrator(V1 / "calibrators/support_ts.npz").transform(gu.load_predictions(V1 / "predictions.npz"))
 
 
@@ -138,5 +146,46 @@ def test_features_in_a_table_are_found_by_their_names(pred, tmp_path):
     pred.replace(features=table.iloc[:, ::-1].assign(extra=1.0)).save(tmp_path / "turned.npz")
     turned = calibrator.transform(gu.load_predictions(tmp_path / "turned.npz"))
     torch.testing.assert_close(turned.probs, calibrator.transform(pred).probs)
+    assert codes_of(turned.notes) == ["features_matched_by_name"]
     with pytest.raises(gu.InputError, match="lacks: 'word 3'"):
         calibrator.transform(pred.replace(features=table.rename(columns={"word 3": "other"})))
+
+
+@pytest.mark.parametrize(
+    ("fitted", "given", "swapped"),
+    [
+        (["2019", "2020"], ["2020.0", "2019.0"], True),
+        (["2019.0", "2020.0"], ["2019", "2020"], False),
+        (["1.0", "0.0"], ["0", "1"], True),
+        (["caf\u00e9", "bar"], ["bar ", "cafe\u0301"], True),
+        (["1", "1.0"], ["1.0", "1"], True),
+    ],
+)
+def test_classes_match_in_any_spelling_of_the_same_value(fitted, given, swapped):
+    pred = all_validate(probs=[0.8] * 30 + [0.4] * 30, labels=[1, 0] * 15 + [0] * 29 + [1], class_names=fitted)
+    vs = gu.make_calibrator("vs", max_epochs=30).fit(pred)
+    order = [1, 0] if swapped else [0, 1]
+    new = gu.Predictions(logits=pred.logits[:, order], class_names=given)
+    assert torch.equal(vs.transform(new).logits, vs.transform(pred).logits[:, order])
+    with pytest.raises(gu.InputError, match="classes"):
+        vs.transform(new.replace(class_names=["02019", "02020"]))
+
+
+def test_a_warning_calls_the_rows_what_they_are(warns):
+    graphs = all_validate(probs=[0.9] * 5, labels=[1] * 5, about="graphs")
+    with warns("validation_all_right") as caught:
+        gu.make_calibrator("ts").fit(graphs)
+    assert "validation graphs" in str(caught[0].message)
+
+
+def test_the_forerunners_are_imported_only_when_asked_for():
+    script = """
+import sys, gnncal_utils as gu
+pred = gu.Predictions(probs=[0.9] * 20, labels=[1, 1, 1, 0] * 5, split=gu.Split(val=range(20)))
+auto = gu.make_calibrator("auto").fit(pred)
+auto.transform(pred), auto.scores
+assert "support_ts" in gu.CALIBRATORS and "support_stack" in list(gu.CALIBRATORS)
+assert "gnncal_utils.legacy.calibrators" not in sys.modules
+assert gu.make_calibrator("support_ts").name == "support_ts"
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

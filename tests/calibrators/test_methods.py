@@ -48,7 +48,7 @@ def test_cagcn_equals_pyg_on_all_nodes(pred):
 @pytest.mark.parametrize("name", ["gats", "cagcn", "gets"])
 def test_a_fit_on_few_nodes_sees_what_the_whole_graph_gives(name, pred):
     calibrator, nodes = gu.make_calibrator(name, max_epochs=5).fit(pred), np.arange(0, 900, 37)
-    inputs = Inputs.of(pred, ("edges", "features", "train"), 1.0)
+    inputs = calibrator._prepare(Inputs.of(pred, ("edges", "features", "train"), 1.0), calibrator.state)
     torch.testing.assert_close(
         calibrator._logits(inputs, calibrator.state, nodes).cpu(), calibrator.transform(pred).logits[nodes]
     )
@@ -80,7 +80,7 @@ def test_support_uses_dense_features_that_the_model_ignored():
     )
 
 
-def test_auto_mends_a_bad_model_and_mostly_leaves_a_good_one(pred, remake, draw_labels):
+def test_auto_improves_a_bad_model_and_mostly_leaves_a_good_one(pred, remake, draw_labels):
     auto = gu.make_calibrator("auto").fit(pred)
     assert auto.scores[auto.chosen] < auto.scores["none"]
     good = [remake(pred, logits=6 * pred.logits, labels=draw_labels(6 * pred.logits, seed)) for seed in range(10)]

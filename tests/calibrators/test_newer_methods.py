@@ -37,7 +37,7 @@ def test_rbs(pred, dense):
     torch.testing.assert_close(rbs.transform(pred).logits, expected, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:.*raises the NLL")
+@pytest.mark.filterwarnings("ignore::gnncal_utils.CalibrationWarning")
 def test_simi_mailbox(pred, dense):
     fitted = gu.make_calibrator("simi_mailbox", clusters=4, penalty=5.0, lr=0.1, max_epochs=3, stop="val").fit(pred)
     z = pred.logits.double()
@@ -62,7 +62,7 @@ def test_simi_mailbox(pred, dense):
     torch.testing.assert_close(fitted.transform(pred).logits, expected, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:.*raises the NLL")
+@pytest.mark.filterwarnings("ignore::gnncal_utils.CalibrationWarning")
 def test_wats(pred, dense):
     degree = dense.sum(1)
     root = np.maximum(degree, 1) ** -0.5
@@ -85,7 +85,7 @@ def test_wats(pred, dense):
     torch.testing.assert_close(fitted.transform(pred).logits, expected, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:.*raises the NLL")
+@pytest.mark.filterwarnings("ignore::gnncal_utils.CalibrationWarning")
 def test_gets_equals_seven_separate_gcns_of_pyg(pred, dense):
     fitted = gu.make_calibrator("gets", max_epochs=10, lr=0.02, stop="val").fit(pred)
     w, z = fitted.state, pred.logits

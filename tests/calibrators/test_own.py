@@ -111,15 +111,15 @@ def test_it_sees_only_what_it_may_and_cannot_harm_the_input(pred):
         (type("Mine", (TS,), {"name": "mine", "fit": lambda s, p: setattr(s, "t", 2) or TS.fit(s, p)}), "lack self.t"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:mine raises the NLL")
+@pytest.mark.filterwarnings("ignore::gnncal_utils.CalibrationWarning")
 def test_a_mistake_is_named(kind, message, pred, tmp_path):
     with pytest.raises(gu.InputError, match=message):
         gu.register_calibrator(kind)().fit(pred).save(tmp_path / "saved.npz")
 
 
-def test_a_false_promise_to_keep_the_class_is_reported(pred):
+def test_a_false_promise_to_keep_the_class_is_reported(pred, warns):
     kind = mine(apply=lambda self, pred, state: 3 * pred.logits + torch.eye(4)[0] / 10, preserves_class=True)
-    with pytest.warns(gu.CalibrationWarning, match="changes predicted classes"):
+    with warns("class_not_preserved"):
         kind().fit(pred).transform(pred)
 
 

@@ -25,7 +25,9 @@ def shifts(fitted, pred):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         fitted.transform(pred)
-    return [str(each.message) for each in caught if each.category is gu.ShiftWarning]
+    found = [each.message for each in caught if each.category is gu.ShiftWarning]
+    assert all(warning.code == "scores_shifted" for warning in found)
+    return list(map(str, found))
 
 
 @pytest.mark.parametrize("name", ["ts", "vs", "auto"])

@@ -4,7 +4,8 @@ import torch
 from scipy.special import expit
 
 import gnncal_utils as gu
-from gnncal_utils.decisions import ladder
+from gnncal_utils.core.notes import codes_of
+from gnncal_utils.decisions.acceptance import candidate_thresholds, loosest_passing
 
 pytestmark = pytest.mark.filterwarnings("error::gnncal_utils.CalibrationWarning")
 
@@ -14,12 +15,12 @@ def test_the_bound_fails_no_more_often_than_stated_and_accepts_much(claimed):
     rng = np.random.default_rng(0)
     log_odds = rng.normal(2, 2, 20_000)
     risk = expit(-log_odds)
-    steps = ladder.build(claimed * log_odds, 500, 0.05, 0.9, calibrated=claimed == 1)
+    candidates = candidate_thresholds(claimed * log_odds, 500, 0.05, 0.9, calibrated=claimed == 1)
     failures = []
     shares = []
     for _ in range(400):
         rows = rng.integers(len(risk), size=500)
-        threshold = ladder.walk(steps, claimed * log_odds[rows], rng.random(500) < risk[rows], 0.05, 0.9)
+        threshold = loosest_passing(candidates, claimed * log_odds[rows], rng.random(500) < risk[rows], 0.05, 0.9)
         accepted = claimed * log_odds >= threshold
         failures.append(accepted.any() and risk[accepted].mean() > 0.05)
         shares.append(accepted.mean())
@@ -27,30 +28,33 @@ def test_the_bound_fails_no_more_often_than_stated_and_accepts_much(claimed):
     assert np.mean(shares) > 0.25  # 0.54 could be accepted if the risks were known
 
 
-def test_the_walk_stops_at_the_first_failure():
+def test_the_testing_stops_at_the_first_failure():
     log_odds = np.repeat([3.0, 2.0, 1.0], [45, 5, 1000])
     wrong = log_odds == 2
-    assert ladder.walk(np.array([3.0, 2.0, 1.0]), log_odds, wrong, 0.05, 0.9) == 3
+    assert loosest_passing(np.array([3.0, 2.0, 1.0]), log_odds, wrong, 0.05, 0.9) == 3
 
 
 @pytest.mark.parametrize(("error", "needed"), [(0.1, 22), (0.05, 45), (0.01, 230)])
 @pytest.mark.parametrize("part", ["val", "calib"])
-def test_too_few_labels_accept_nothing_and_say_how_many(error, needed, part):
+def test_too_few_labels_accept_nothing_and_say_how_many(error, needed, part, warns):
     def perfect(labels):
         split = gu.Split(**{part: range(labels)})
         return gu.Predictions(logits=np.linspace(6, 9, labels), labels=[1] * labels, split=split)
 
-    with pytest.warns(gu.CalibrationWarning, match=f"at least {needed} labels"):
+    with warns("too_few_threshold_labels"):
         rule = gu.Acceptance(error, score="model").fit(perfect(needed - 1))
+    assert codes_of(rule.notes)[-1] == "too_few_threshold_labels"
+    assert f"{needed} labels" in rule.notes[-1]
     assert not rule.predict(perfect(needed)).any()
     assert (rule.labels_needed, rule.threshold) == (needed, np.inf)
     assert gu.Acceptance(error, score="model").fit(perfect(needed)).predict(perfect(needed)).all()
 
 
-def test_a_model_that_errs_too_often_is_not_accepted():
+def test_a_model_that_errs_too_often_is_not_accepted(warns):
     pred = gu.Predictions(probs=[1.0] * 500, labels=[1, 1, 1, 0] * 125, split=gu.Split(calib=range(500)))
-    with pytest.warns(gu.CalibrationWarning, match="surest 500 of 500 labelled rows, with 125 wrong"):
+    with warns("nothing_accepted") as caught:
         assert not gu.Acceptance().fit(pred).predict(pred).any()
+    assert "500 of 500 labelled rows, with 125 wrong" in str(caught[0].message)
 
 
 def test_options_have_their_effect(simulate):

@@ -9,6 +9,9 @@ import torch
 
 import gnncal_utils as gu
 from gnncal_utils.core import storage
+from gnncal_utils.core.notes import caught_notes, codes_of
+from gnncal_utils.decisions.estimate import assign_roles
+from gnncal_utils.decisions.rule import decide_together
 from gnncal_utils.decisions.scores import SCORES
 
 RULES = {
@@ -79,10 +82,8 @@ def test_moved_scores_warn_once(fitted, divided):
 
 @pytest.mark.parametrize("with_calib", [True, False])
 def test_the_labels_of_the_threshold_do_not_reach_the_estimate(with_calib, divided, weak):
-    from gnncal_utils.decisions.roles import deal
-
     pred = divided if with_calib else weak
-    roles = deal(pred, learns=True, seed=0)
+    roles = assign_roles(pred, learns=True, seed=0)
     assert len(roles.fit)
     assert not np.intersect1d(roles.fit, roles.pool).size
     labels = pred.labels.clone()
@@ -91,18 +92,18 @@ def test_the_labels_of_the_threshold_do_not_reach_the_estimate(with_calib, divid
     second = gu.PredictionSets().fit(pred.replace(labels=labels))
     assert first.chance(pred).equal(second.chance(pred))
     assert second.predict(pred).sum() > first.predict(pred).sum()
-    assert ("weakens the guarantee" in " ".join(first.notes)) != with_calib
+    assert codes_of(first.notes) == ([] if with_calib else ["threshold_from_val"])
 
 
-def test_calibrated_inputs(divided, weak):
+def test_calibrated_inputs(divided, weak, warns):
     scaled = gu.make_calibrator("ts").fit(weak).transform(weak)
-    with pytest.warns(gu.CalibrationWarning, match="guarantee does not hold"):
+    with warns("threshold_rows_reused"):
         gu.PredictionSets(score="lac").fit(scaled)
     rule = gu.PredictionSets().fit(scaled.replace(split=divided.split))
     rule.predict(scaled)
-    with pytest.warns(gu.CalibrationWarning) as caught:
+    with warns("calibration_differs") as caught:
         rule.predict(weak)
-    assert "calibrated by ts, but these are not calibrated" in str(caught[0].message)
+    assert "by ts" in str(caught[0].message)
 
 
 def test_new_data_must_have_the_inputs_of_the_fit(divided):
@@ -148,3 +149,35 @@ def test_other_files_are_refused(divided, tmp_path):
     storage.save(path, "rule", storage.load(path, "rule")[0], {})
     with pytest.raises(gu.InputError, match="damaged"):
         gu.load_rule(path)
+
+
+def test_notes_keep_their_codes_in_a_file(simulate, tmp_path, warns):
+    with warns("too_few_threshold_labels"):
+        rule = gu.Acceptance().fit(simulate(30))
+    rule.save(tmp_path / "rule.npz")
+    loaded = gu.load_rule(tmp_path / "rule.npz")
+    assert loaded.notes == rule.notes
+    assert codes_of(loaded.notes) == ["too_few_threshold_labels", "estimate_not_fitted"]
+
+
+def test_rules_that_decide_together_give_what_each_gives_and_say_each_thing_once(weak):
+    def new_rules():
+        return [gu.Acceptance(error=0.001), gu.PredictionSets()]
+
+    rules = new_rules()
+    with caught_notes() as warned:
+        decided = decide_together(rules, weak, fit=True)
+    assert (codes_of(warned), codes_of(decided.notes)) == (["too_few_threshold_labels"], ["threshold_from_val"])
+    with caught_notes():
+        for alone in new_rules():
+            assert np.array_equal(alone.fit(weak).predict(weak), decided.by_kind[alone.kind])
+            assert np.array_equal(alone.chance(weak), decided.chance)
+    again = decide_together(rules, weak, fit=False)
+    assert codes_of(again.notes) == ["threshold_from_val", "too_few_threshold_labels"]
+
+
+def test_an_input_that_the_fit_lacked_is_noted(divided):
+    rule = gu.PredictionSets().fit(divided.replace(embedding=None))
+    (note,) = decide_together([rule], divided, fit=False).notes
+    assert note.code == "input_unused"
+    assert "the rule" in note

@@ -6,8 +6,10 @@ from scipy.stats import kstest
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 import gnncal_utils as gu
-from gnncal_utils.decisions import conformal, lookalikes, scores
+from gnncal_utils.core import storage
+from gnncal_utils.decisions import scores
 from gnncal_utils.decisions.estimate import Estimate
+from gnncal_utils.decisions.sets import conformal_threshold, coverage_range
 
 pytestmark = pytest.mark.filterwarnings("error::gnncal_utils.CalibrationWarning")
 
@@ -68,8 +70,8 @@ def test_raps_daps_and_snaps_equal_their_dense_formulas(density):
     x[0] = 0
     edges = rng.integers(1, 18, size=(2, 30))
     pred = gu.Predictions(logits=rng.normal(size=(18, 7)), edge_index=edges, features=3 * x)
-    view = Estimate(pred.class_names, 1, None, {}).view(pred)
-    found = {name: scores.compute(name, view, scores.learn(name, view, 0), 0, np.arange(18)) for name in scores.SCORES}
+    rows = Estimate(pred.class_names, 1, None, {}).apply(pred)
+    found = {name: scores.compute(name, rows, scores.learn(name, rows, 0), 0, np.arange(18)) for name in scores.SCORES}
 
     def mean(weights):
         weights = weights * (1 - np.eye(18))
@@ -78,28 +80,28 @@ def test_raps_daps_and_snaps_equal_their_dense_formulas(density):
 
     unit = x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1)
     around = mean(pred.context.adjacency.toarray())
-    ranks = (-view.probs).argsort(1).argsort(1) + 1
+    ranks = (-rows.probs).argsort(1).argsort(1) + 1
     assert found["raps"] == pytest.approx(found["aps"] + 0.01 * np.maximum(ranks - 5, 0))
     assert found["daps"] == pytest.approx((found["aps"] + around) / 2)
     assert found["snaps"] == pytest.approx((found["aps"] + around + mean(unit @ unit.T)) / 3)
 
 
 def test_snaps_says_when_a_graph_is_too_large(divided, monkeypatch):
-    monkeypatch.setattr(lookalikes, "MOST_NODES", 899)
+    monkeypatch.setattr(scores, "SNAPS_MOST_NODES", 899)
     with pytest.raises(gu.InputError, match=r"too large for snaps.*900 nodes"):
         gu.PredictionSets(score="snaps").fit(divided)
 
 
-def test_snaps_says_when_binarised_features_tell_nothing(divided):
-    with pytest.warns(gu.CalibrationWarning, match="learns nothing"):
+def test_snaps_says_when_binarised_features_tell_nothing(divided, warns):
+    with warns("features_all_alike"):
         gu.PredictionSets(score="snaps").fit(divided.replace(features=divided.features + 1))
 
 
 def test_coverage_is_as_promised_and_wanders_as_the_floor_says():
     rng = np.random.default_rng(0)
     draws = rng.random((2000, 249))
-    covered = np.array([(draw[49:] <= conformal.threshold(draw[:49], 0.9)).mean() for draw in draws])
-    low, high = conformal.noise_floor(np.array([49]), np.array([200]), 0.9, rng)
+    covered = np.array([(draw[49:] <= conformal_threshold(draw[:49], 0.9)).mean() for draw in draws])
+    low, high = coverage_range(np.array([49]), np.array([200]), 0.9, rng)
     assert covered.mean() == pytest.approx(0.9, abs=0.003)
     assert 0.94 < ((low <= covered) & (covered <= high)).mean() < 0.975
 
@@ -125,25 +127,54 @@ def test_the_table_has_classes_degrees_and_regions(divided):
     assert table.loc[0, "coverage"] == inside.gather(1, divided.scored()[1][:, None]).double().mean()
 
 
-def test_too_few_labels_give_full_sets(simulate):
-    with pytest.warns(gu.CalibrationWarning, match=r"at least 19 labels.*has 18"):
+def test_too_few_labels_give_full_sets(simulate, warns):
+    with warns("too_few_threshold_labels") as caught:
         assert gu.PredictionSets(0.95).fit(simulate(18)).predict(simulate(18)).all()
+    assert all(count in str(caught[0].message) for count in ("19 labels", "has 18"))
     assert not gu.PredictionSets(0.95).fit(simulate(19)).predict(simulate(19)).all()
 
 
-def test_an_empty_class_or_group_and_an_unseen_group(simulate):
+def test_an_empty_class_or_group_and_an_unseen_group(simulate, warns):
     pred = simulate(200, 200)
     pred = pred.replace(labels=pred.labels.clamp(max=2), groups={"site": ["a"] * 390 + ["b"] * 10})
-    with pytest.warns(gu.CalibrationWarning, match="every set holds them: '3'"):
+    with warns("too_few_threshold_labels") as of_class:
         assert gu.PredictionSets(by="class").fit(pred).predict(pred).all(0).tolist() == [False, False, False, True]
-    with pytest.warns(gu.CalibrationWarning, match="their sets hold every class: 'b'"):
+    with warns("too_few_threshold_labels") as of_group:
         rule = gu.PredictionSets(by="site").fit(pred)
     assert rule.thresholds["labels"].to_dict() == {"a": 200, "b": 0}
     new = pred.replace(groups={"site": ["a"] * 370 + ["c"] * 30})
-    with pytest.warns(gu.CalibrationWarning, match="no row whose site is 'c'"):
+    with warns("unseen_group") as of_unseen:
         assert rule.predict(new)[370:].all()
-    with pytest.warns(gu.CalibrationWarning):
+    for caught, name in ((of_class, "'3'"), (of_group, "'b'"), (of_unseen, "'c'")):
+        assert name in str(caught[0].message)
+    with warns("unseen_group"):
         assert rule.evaluate(new).set_index("region").loc["site = c", "low"] == 1
+
+
+@pytest.mark.parametrize(
+    ("saved", "given"),
+    [
+        (["2019", "2020"], ["2019.0", "2020.0"]),
+        (["2019.0", "2020.0"], [2019, 2020]),
+        (["2019.0", "2020.0"], ["2019.0", "2020.00"]),
+        (["2019", "2020"], np.float32([2019, 2020])),
+        (["Orle\u0301ans", "Paris "], ["Orl\u00e9ans", "Paris"]),
+    ],
+)
+def test_a_saved_group_is_found_in_any_spelling(saved, given, simulate, tmp_path):
+    pred = simulate(400, 200)
+    second = np.arange(600) % 2
+    rule = gu.PredictionSets(0.8, "lac", by="site").fit(pred.replace(groups={"site": second}))
+    rule.save(tmp_path / "rule.npz")
+    meta, arrays = storage.load(tmp_path / "rule.npz", "rule")
+    storage.save(tmp_path / "rule.npz", "rule", meta, arrays | {"sets_strata": np.array(saved)})
+    sets = gu.load_rule(tmp_path / "rule.npz").predict(pred.replace(groups={"site": np.array(given)[second]}))
+    assert sets.equal(rule.predict(pred.replace(groups={"site": second})))
+
+
+def test_two_spellings_in_the_fit_are_one_group(simulate):
+    pred = simulate(400, 200).replace(groups={"year": ["2019", "2019.0", "02019"] * 200})
+    assert gu.PredictionSets(by="year").fit(pred).thresholds["labels"].to_dict() == {"02019": 133, "2019": 267}
 
 
 @pytest.mark.parametrize("score", ["lac", "aps"])
@@ -165,10 +196,10 @@ def test_a_class_that_is_ruled_out_is_in_no_set(score, mask, divided):
     assert sets[pred.split.calib].gather(1, pred.labels[pred.split.calib, None]).double().mean() >= 0.99
 
 
-def test_a_model_that_rules_out_true_classes_cannot_be_covered(simulate):
+def test_a_model_that_rules_out_true_classes_cannot_be_covered(simulate, warns):
     pred = simulate(200)
     pred.logits[:, 0] = -torch.inf
-    with pytest.warns(gu.CalibrationWarning, match="not guaranteed: the model rules out"):
+    with warns("true_class_ruled_out"):
         gu.PredictionSets(score="lac").fit(pred)
 
 

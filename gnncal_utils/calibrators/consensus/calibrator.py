@@ -7,17 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...core.notes import Note
 from ...core.randomness import generator
-from ..base import Calibrator, State
-from ..evidence import learn_evidence
-from ..inputs import Inputs
-from ..labelled import Labelled
-from ..nesting import prefixed, within
-from .keeping import Contest, Rule
-from .recall import remember
-from .supports import Graph, Supports, learn_opinions
-from .views import learn_views
-from .weighing import Table, weigh, weigh_temperature
+from ..base import Calibrator
+from ..inputs import Inputs, Labelled
+from ..state import State, prefixed, within
+from .evidence import learn_evidence
+from .opinions import learn_descriptions
+from .supports import Prepared, Supports, learn_opinions, remember
+from .ties import Correction, Ties
+from .weighing import Predictors, weigh, weigh_temperature
 
 MOST_CELLS = 120_000  # nodes times classes, in a sample to fit on: some fifteen weights need no more
 LEAST_NODES = 1000
@@ -29,16 +28,16 @@ STREAM = 60
 LEAST_OPINION_SPREAD = 0.1
 
 
-def _table(supports: Supports, spreads: State, nodes: np.ndarray) -> Table:
+def _predictors(supports: Supports, spreads: State, nodes: np.ndarray) -> Predictors:
     """Each support is centred in its row and divided by its spread in the fit. Outliers are cut back."""
-    inputs = supports.graph.inputs
+    inputs = supports.prepared.inputs
     found = supports.of(nodes)
     stacked = torch.stack([found[name] / spreads[name] for name in sorted(spreads)], dim=2)
     bound = 3 * inputs.classes**0.5  # three times what a support scores that always names one class
     standard = (stacked - stacked.mean(1, keepdim=True)).clamp_(-bound, bound)
     logits = inputs.logits[nodes].double()
     centred = logits - logits.mean(1, keepdim=True)
-    return Table(centred.numpy(), standard.double().numpy(), inputs.exact(nodes).isfinite().numpy())
+    return Predictors(centred.numpy(), standard.double().numpy(), inputs.exact(nodes).isfinite().numpy())
 
 
 @dataclass(kw_only=True)
@@ -46,7 +45,7 @@ class FreeConsensus(Calibrator):
     """A weighted sum of the model's logits and of all else that speaks for each class. Predictions may change.
 
     It reads whichever of edges, features, embedding and training labels are given, and has no options of its own.
-    After a fit, `weights` says what counted. docs/calibrators.md explains the method.
+    After a fit, `weights` says what counted. docs/methods/calibrators.md explains the method.
     """
 
     name = "consensus_free"
@@ -63,23 +62,21 @@ class FreeConsensus(Calibrator):
         names = ["logits", *sorted(within(self.state, "main_spread_"))]
         return dict(zip(names, self.state["main_weights"].tolist(), strict=True))
 
-    def _relies_on(self, state: State, given: Collection[str]) -> Collection[str]:
+    def _relies_on(self, given: Collection[str]) -> Collection[str]:
         signs = {"edges": "degree_centre", "features": "centroids", "embedding": "view_embedding_directions"}
-        return [name for name, sign in signs.items() if sign in state]
+        return [name for name, sign in signs.items() if sign in self.state]
 
-    def _notes(self, given: Collection[str]) -> list[str]:
-        return self._notes_of(self.state, given)
-
-    def _notes_of(self, state: State, given: Collection[str]) -> list[str]:
-        if "train" in given or "unlabelled_weights" not in state:
+    def _notes(self, given: Collection[str]) -> list[Note]:
+        if "train" in given or "unlabelled_weights" not in self.state:
             return []
-        return [f"These predictions lack training labels, so {self.name} left out the propagation of labels."]
+        text = f"These predictions lack training labels, so {self.name} left out the propagation of labels."
+        return [Note("no_training_labels", text)]
 
     def _learn(self, inputs: Inputs) -> State:
-        return learn_evidence(inputs) | learn_views(inputs, generator(self.seed, STREAM))
+        return learn_evidence(inputs) | learn_descriptions(inputs, generator(self.seed, STREAM))
 
-    def _prepare(self, inputs: Inputs, state: State) -> Graph:
-        return Graph.of(inputs, state)
+    def _prepare(self, inputs: Inputs, state: State) -> Prepared:
+        return Prepared.of(inputs, state)
 
     def _samples(self, inputs: Inputs, val: Labelled) -> tuple[Labelled, np.ndarray]:
         """Validation nodes to fit on, and nodes like them whose labels are not needed."""
@@ -90,61 +87,62 @@ class FreeConsensus(Calibrator):
     def _fit_weights(self, supports: Supports, val: Labelled, unlabelled: np.ndarray) -> State:
         spreads = {}
         for name, values in supports.of(unlabelled).items():
-            least = LEAST_OPINION_SPREAD if name.endswith(("_linear", "_curved")) else 1e-3
+            least = LEAST_OPINION_SPREAD if name in supports.opinion_names else 1e-3
             spreads[name] = (values - values.mean(1, keepdim=True)).std(correction=0).clamp(min=least)
-        reference = _table(supports, spreads, unlabelled)
-        weights, log_chances = weigh(_table(supports, spreads, val.nodes), val.labels.numpy(), reference)
+        reference = _predictors(supports, spreads, unlabelled)
+        weights, log_chances = weigh(_predictors(supports, spreads, val.nodes), val.labels.numpy(), reference)
         fitted = {"weights": torch.from_numpy(weights), "log_chances": torch.from_numpy(log_chances)}
         if self.preserves_class:
-            contest = _contest(reference, weights, supports.graph.inputs, unlabelled)
-            fitted["rule"] = torch.tensor(contest.best_rule(), dtype=torch.float64)
+            ties = _ties(reference, weights, supports.prepared.inputs, unlabelled)
+            fitted["rule"] = torch.tensor(ties.best_correction(), dtype=torch.float64)
         return fitted | prefixed(spreads, "spread_")
 
-    def _fit(self, graph: Graph, val: Labelled) -> State:
-        sample, unlabelled = self._samples(graph.inputs, val)
-        temperature, _ = weigh_temperature(graph.inputs.exact(sample.nodes), sample.labels)
-        state = {"temperature": torch.tensor(temperature, dtype=torch.float64)} | remember(graph.signatures, val)
-        state |= learn_opinions(graph, state, self.seed, generator(self.seed, STREAM + 2))
-        state |= prefixed(self._fit_weights(Supports(graph, state), sample, unlabelled), "main_")
-        if "propagation" in graph.evidence:  # a second set of weights, for a new graph that has no labels
-            supports = Supports(graph.without_training_labels(), state)
+    def _fit(self, prepared: Prepared, val: Labelled) -> State:
+        sample, unlabelled = self._samples(prepared.inputs, val)
+        temperature, _ = weigh_temperature(prepared.inputs.exact(sample.nodes), sample.labels)
+        state = {"temperature": torch.tensor(temperature, dtype=torch.float64)} | remember(prepared.signatures, val)
+        state |= learn_opinions(prepared, state, self.seed, generator(self.seed, STREAM + 2))
+        state |= prefixed(self._fit_weights(Supports(prepared, state), sample, unlabelled), "main_")
+        if "propagation" in prepared.evidence:  # a second set of weights, for a new graph that has no labels
+            supports = Supports(prepared.without_training_labels(), state)
             state |= prefixed(self._fit_weights(supports, sample, unlabelled), "unlabelled_")
         return state
 
-    def _finish(self, table: Table, fitted: State, inputs: Inputs, nodes: np.ndarray) -> Tensor:
+    def _finish(self, predictors: Predictors, fitted: State, inputs: Inputs, nodes: np.ndarray) -> Tensor:
         weights = fitted["weights"].numpy()
         if not self.preserves_class:
-            return torch.from_numpy(table.log_probs(weights))
-        return torch.from_numpy(_contest(table, weights, inputs, nodes).logits(Rule(*fitted["rule"].tolist())))
+            return torch.from_numpy(predictors.log_probs(weights))
+        correction = Correction(*fitted["rule"].tolist())
+        return torch.from_numpy(_ties(predictors, weights, inputs, nodes).logits(correction))
 
-    def _logits(self, graph: Graph, state: State, nodes: np.ndarray) -> Tensor:
-        lacks_labels = "unlabelled_weights" in state and "propagation" not in graph.evidence
+    def _logits(self, prepared: Prepared, state: State, nodes: np.ndarray) -> Tensor:
+        lacks_labels = "unlabelled_weights" in state and "propagation" not in prepared.evidence
         fitted = within(state, "unlabelled_" if lacks_labels else "main_")
-        supports = Supports(graph, state)
+        supports = Supports(prepared, state)
         parts = []
         for part in np.array_split(nodes, 1 + len(nodes) // ROWS_AT_ONCE):
-            table = _table(supports, within(fitted, "spread_"), part)
-            parts.append(self._finish(table, fitted, graph.inputs, part).to(graph.inputs.logits.dtype))
+            predictors = _predictors(supports, within(fitted, "spread_"), part)
+            parts.append(self._finish(predictors, fitted, prepared.inputs, part).to(prepared.inputs.logits.dtype))
         return torch.cat(parts)
 
-    def _refitting(self, graph: Graph, state: State, val: Labelled) -> Callable[[np.ndarray, np.ndarray], Tensor]:
+    def _refitting(self, prepared: Prepared, val: Labelled) -> Callable[[np.ndarray, np.ndarray], Tensor]:
         """For cross-validation: a function that fits the weights on some rows of `val`, and gives others' logits.
 
         The supports need no new fit, since they leave each node's own label out already.
         """
-        fitted = within(state, "main_")
-        table = _table(Supports(graph, state), within(fitted, "spread_"), val.nodes)
+        fitted = within(self.state, "main_")
+        predictors = _predictors(Supports(prepared, self.state), within(fitted, "spread_"), val.nodes)
 
         def predict(fitting: np.ndarray, held: np.ndarray) -> Tensor:
-            weights, _ = weigh(table.take(fitting), val.labels.numpy()[fitting], table)
+            weights, _ = weigh(predictors.take(fitting), val.labels.numpy()[fitting], predictors)
             refitted = fitted | {"weights": torch.from_numpy(weights)}
-            return self._finish(table.take(held), refitted, graph.inputs, val.nodes[held])
+            return self._finish(predictors.take(held), refitted, prepared.inputs, val.nodes[held])
 
         return predict
 
 
-def _contest(table: Table, weights: np.ndarray, inputs: Inputs, nodes: np.ndarray) -> Contest:
-    return Contest(np.exp(table.log_probs(weights)), inputs.probs[nodes].argmax(1).numpy(), table.allowed)
+def _ties(predictors: Predictors, weights: np.ndarray, inputs: Inputs, nodes: np.ndarray) -> Ties:
+    return Ties(np.exp(predictors.log_probs(weights)), inputs.probs[nodes].argmax(1).numpy(), predictors.allowed)
 
 
 @dataclass(kw_only=True)
@@ -152,5 +150,5 @@ class Consensus(FreeConsensus):
     """`consensus_free`, with the model's class put back on top wherever another overtook it."""
 
     name = "consensus"
-    summary = "sets each node's confidence by how well the evidence at hand, such as neighbours or features, agrees"
+    summary = "sets each confidence by how well the evidence at hand, such as neighbours or features, agrees"
     preserves_class = True

@@ -1,74 +1,116 @@
 """Step 1: collect the supports. A *support* is an (n, K) array that is large where something speaks for a class.
 
 To those of `evidence.py`, which use no validation label, this adds those that do: the second opinions, and the
-model's errors on the validation nodes nearby. None of them lets a validation node see its own label.
+model's errors on the validation nodes nearby.
+
+A validation node's label says something about the nodes around it, and must say nothing about itself. Both need it
+to be recognised among the rows at hand, without ids and in any order. A node's *signature* is a few numbers made of
+its logits, its neighbours' logits and its degree. It is matched within a tolerance, since a second run of the same
+model rounds differently. On another graph nothing matches.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 import torch.nn.functional as F
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from ...core.graph import degrees, neighbour_mean
 from ...core.sparse import Operator
-from ..base import State
-from ..evidence import gather_evidence
-from ..inputs import Inputs
-from ..labelled import Labelled
-from ..nesting import prefixed, within
-from .opinions import fit_opinions, opinions
-from .recall import recall, signatures
-from .views import View, make_views
+from ..inputs import Inputs, Labelled
+from ..state import State, prefixed, within
+from .evidence import gather_evidence
+from .opinions import Descriptions, describe, fit_opinions, opinions
 
-LEAST_TEACHERS = 10  # labelled nodes, without which there is no second opinion
-MOST_TEACHERS = 6000
+TOLERANCE = 2e-4  # of a signature, where the median lead of the largest logit is 3
+LEAST_EXAMPLES = 10  # labelled nodes, without which there is no second opinion
+MOST_EXAMPLES = 6000
+
+
+class Recognised(NamedTuple):
+    """The rows that were recognised, and the place of each in the fit's list of remembered nodes."""
+
+    nodes: np.ndarray
+    places: np.ndarray
+
+
+def signatures(inputs: Inputs, sharpness: float) -> np.ndarray:
+    """(N, 2), or (N, 5) with edges."""
+    waves = np.cos(np.outer(np.arange(inputs.classes), [1.0, 2.4]))  # any two unrelated directions would do
+    waves -= waves.mean(0)  # so that adding a constant to a row's logits changes nothing
+    waves /= np.linalg.norm(waves, axis=0)
+    own = sharpness * (inputs.logits.double().numpy() @ waves)
+    if inputs.edges is None:
+        return own
+    return np.column_stack([own, neighbour_mean(inputs.edges) @ own, degrees(inputs.edges)])
+
+
+def _match(rows: np.ndarray, remembered: np.ndarray, tolerance: float) -> Recognised:
+    distances, places = KDTree(remembered).query(rows, p=np.inf, distance_upper_bound=tolerance)
+    nodes = np.flatnonzero(np.isfinite(distances))
+    return Recognised(nodes, places[nodes])
+
+
+def remember(rows: np.ndarray, val: Labelled) -> State:
+    """The signatures and labels of the validation nodes. One that could be taken for another node is left out."""
+    distinct, first = np.unique(rows[val.nodes], axis=0, return_index=True)
+    matches = np.bincount(_match(rows, distinct, 2 * TOLERANCE).places, minlength=len(distinct))
+    unmistakable = val.take(first[matches == 1])
+    return {"signatures": torch.from_numpy(rows[unmistakable.nodes]), "labels": unmistakable.labels}
+
+
+def recognise(rows: np.ndarray, state: State) -> Recognised:
+    """`rows` are the signatures of the nodes at hand."""
+    return _match(rows, state["signatures"].numpy(), TOLERANCE)
 
 
 @dataclass(frozen=True)
-class Graph:
+class Prepared:
     """What is computed once for all N nodes, before any validation label is used."""
 
     inputs: Inputs
     learned: State  # the statistics of the fit's graph
     evidence: dict[str, Tensor]  # (N, K) each
-    views: dict[str, View]
+    descriptions: dict[str, Descriptions]
     signatures: np.ndarray
 
     @classmethod
-    def of(cls, inputs: Inputs, state: State) -> "Graph":
-        evidence = gather_evidence(inputs, state).by_class
+    def of(cls, inputs: Inputs, state: State) -> "Prepared":
+        evidence = gather_evidence(inputs, state)
         if inputs.edges is not None and inputs.features is not None:
             mean = Operator(neighbour_mean(inputs.edges)).times
             evidence["linear_2_hop"] = mean(mean(evidence["linear"].exp())).clamp_(min=0.1).log_()
-        return cls(inputs, state, evidence, make_views(inputs, state), signatures(inputs, float(state["sharpness"])))
+        return cls(inputs, state, evidence, describe(inputs, state), signatures(inputs, float(state["sharpness"])))
 
-    def without_training_labels(self) -> "Graph":
+    def without_training_labels(self) -> "Prepared":
         """As a new graph without labels would be. Only the neighbours' beliefs and the propagation differ."""
         edges_only = self.inputs.only(["edges"])
-        evidence = self.evidence | gather_evidence(edges_only, self.learned).by_class
+        evidence = self.evidence | gather_evidence(edges_only, self.learned)
         evidence.pop("propagation", None)
         return replace(self, evidence=evidence)
 
 
-def learn_opinions(graph: Graph, state: State, seed: int, rng: np.random.Generator) -> State:
-    """Teach the second opinions with the remembered validation nodes and the training nodes."""
-    recalled = recall(graph.signatures, state)
-    val = Labelled(recalled.nodes, state["labels"][recalled.places])
-    chosen = rng.permutation(len(val.nodes))[: max(MOST_TEACHERS // 2, MOST_TEACHERS - len(graph.inputs.train.nodes))]
-    train = graph.inputs.train.sample(MOST_TEACHERS - len(chosen), seed)
+def learn_opinions(prepared: Prepared, state: State, seed: int, rng: np.random.Generator) -> State:
+    """Fit the second opinions to the remembered validation nodes and the training nodes."""
+    recognised = recognise(prepared.signatures, state)
+    val = Labelled(recognised.nodes, state["labels"][recognised.places])
+    most_val = max(MOST_EXAMPLES // 2, MOST_EXAMPLES - len(prepared.inputs.train.nodes))
+    chosen = rng.permutation(len(val.nodes))[:most_val]
+    train = prepared.inputs.train.sample(MOST_EXAMPLES - len(chosen), seed)
     nodes = np.concatenate([val.nodes[chosen], train.nodes])
-    if len(nodes) < LEAST_TEACHERS:
+    if len(nodes) < LEAST_EXAMPLES:
         return {}
-    targets = F.one_hot(torch.cat([val.labels[chosen], train.labels]), graph.inputs.classes).float()
+    targets = F.one_hot(torch.cat([val.labels[chosen], train.labels]), prepared.inputs.classes).float()
 
-    learned = {"teachers": torch.from_numpy(recalled.places[chosen])}
-    for name, view in graph.views.items():
-        fitted, corrections = fit_opinions(view.describe(nodes), targets, rng)
+    learned = {"teachers": torch.from_numpy(recognised.places[chosen])}  # which of the remembered nodes were examples
+    for source, descriptions in prepared.descriptions.items():
+        fitted, corrections = fit_opinions(descriptions.of(nodes), targets, rng)
         fitted |= {f"{kind}_correction": values[: len(chosen)].clone() for kind, values in corrections.items()}
-        learned |= prefixed(fitted, f"opinion_{name}_")
+        learned |= prefixed(fitted, f"opinion_{source}_")
     return learned
 
 
@@ -90,38 +132,39 @@ def errors_nearby(edges: sp.csr_array, nodes: np.ndarray, errors: Tensor) -> Ten
 class Supports:
     """All supports of the nodes at hand, worked out for some of them at a time."""
 
-    def __init__(self, graph: Graph, state: State) -> None:
-        self.graph = graph
+    def __init__(self, prepared: Prepared, state: State) -> None:
+        self.prepared = prepared
         self.state = state
+        self.opinion_names = {f"{source}_{kind}" for source in prepared.descriptions for kind in ("linear", "curved")}
         self.nearby = {}
-        recalled = recall(graph.signatures, state)
-        if graph.inputs.edges is not None:
-            labels = F.one_hot(state["labels"][recalled.places], graph.inputs.classes)
-            errors = labels - self._probs(recalled.nodes)
-            self.nearby["errors_nearby"] = errors_nearby(graph.inputs.edges, recalled.nodes, errors)
+        recognised = recognise(prepared.signatures, state)
+        if prepared.inputs.edges is not None:
+            labels = F.one_hot(state["labels"][recognised.places], prepared.inputs.classes)
+            errors = labels - self._probs(recognised.nodes)
+            self.nearby["errors_nearby"] = errors_nearby(prepared.inputs.edges, recognised.nodes, errors)
 
-        # Each node's row in the opinions' corrections, or -1 if it taught them nothing.
-        teachers = state.get("teachers", torch.empty(0, dtype=torch.long)).numpy()
+        # Each node's row in the opinions' corrections, or -1 if they were not fitted to it.
+        examples = state.get("teachers", torch.empty(0, dtype=torch.long)).numpy()
         row_of_place = np.full(len(state["labels"]), -1)
-        row_of_place[teachers] = np.arange(len(teachers))
-        self.correction_row = np.full(len(graph.signatures), -1)
-        self.correction_row[recalled.nodes] = row_of_place[recalled.places]
+        row_of_place[examples] = np.arange(len(examples))
+        self.correction_row = np.full(len(prepared.signatures), -1)
+        self.correction_row[recognised.nodes] = row_of_place[recognised.places]
 
     def _probs(self, nodes: np.ndarray) -> Tensor:
-        return (self.graph.inputs.exact(nodes) / self.state["temperature"]).softmax(1).float()
+        return (self.prepared.inputs.exact(nodes) / self.state["temperature"]).softmax(1).float()
 
     def _opinions(self, nodes: np.ndarray) -> dict[str, Tensor]:
         found = {}
         rows = self.correction_row[nodes]
-        for name, view in self.graph.views.items():
-            if learned := within(self.state, f"opinion_{name}_"):
-                for kind, opinion in opinions(view.describe(nodes), learned).items():
+        for source, descriptions in self.prepared.descriptions.items():
+            if learned := within(self.state, f"opinion_{source}_"):
+                for kind, opinion in opinions(descriptions.of(nodes), learned).items():
                     opinion[rows >= 0] += learned[f"{kind}_correction"][rows[rows >= 0]]
-                    found[f"{name}_{kind}"] = opinion.clamp_(min=0).add_(0.1).log_()
+                    found[f"{source}_{kind}"] = opinion.clamp_(min=0).add_(0.1).log_()
         return found
 
     def of(self, nodes: np.ndarray) -> dict[str, Tensor]:
         """(n, K) each, by name."""
-        found = {name: values[nodes] for name, values in (self.graph.evidence | self.nearby).items()}
+        found = {name: values[nodes] for name, values in (self.prepared.evidence | self.nearby).items()}
         found["own_belief"] = (self._probs(nodes) + 0.02).log()  # unlike a logit, it has a floor
         return found | self._opinions(nodes)

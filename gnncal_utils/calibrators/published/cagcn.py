@@ -13,14 +13,12 @@ from ...core.loop import Weights
 from ...core.randomness import Noise
 from ...core.sparse import pick_device
 from .. import options
-from ..base import State
-from ..inputs import Inputs
-from ..labelled import Labelled
-from .learned import Learned, Loss, Network, barred, fit_weights, nll_loss, started, warm_start
+from ..inputs import Inputs, Labelled
+from .learned import Loss, Network, WarmStarted
 
 
 @dataclass(kw_only=True)
-class CaGCN(Learned):
+class CaGCN(WarmStarted):
     """A two-layer GCN on the logits gives each node a factor for them.
 
     `margin` weighs the paper's margin loss: 0.5 there, and 0 in the code of Hsu et al.
@@ -30,11 +28,14 @@ class CaGCN(Learned):
     summary = "gives each node a temperature from a small GCN on the logits"
     preserves_class = True
     needs = ("edges",)
-    recipe: str = options.recipe()
+    _usual_stop = "holdout"
     weight_decay: float = options.number(5e-3)
     hidden: int = options.whole(16)
     dropout: float = options.number(0.5, below=1)
     margin: float = options.number(0.0)
+
+    def _initial(self, inputs: Inputs, noise: Noise) -> Weights:
+        return gcn_weights([inputs.classes, self.hidden, 1], noise)
 
     def _network(self, inputs: Inputs, nodes: np.ndarray) -> Network:
         matrix = propagation(inputs.edges)
@@ -43,36 +44,21 @@ class CaGCN(Learned):
         logits = self.tensor(inputs.logits[nodes])
         return lambda weights, noise: logits * F.softplus(gcn(weights, noise)[0])
 
-    def _margin_loss(self, inputs: Inputs, part: Labelled) -> Loss:
+    def _loss(self, inputs: Inputs, part: Labelled) -> Loss:
         """The NLL, and a term that widens the lead of right nodes and narrows that of wrong ones."""
+        if not self.margin:
+            return self._nll(inputs, part)
         network = self._network(inputs, part.nodes)
-        bar = barred(self, inputs, part.nodes)
+        mask = self._mask(inputs, part.nodes)
         labels = self.tensor(part.labels)
         correct = self.tensor(inputs.probs[part.nodes].argmax(1) == part.labels)
 
         def loss(weights: Weights, noise: Noise | None) -> Tensor:
-            logits = bar(network(weights, noise))
+            logits = mask(network(weights, noise))
             lead = -logits.softmax(1).topk(2).values.diff()[:, 0]
             return F.cross_entropy(logits, labels) + self.margin * torch.where(correct, 1 - lead, lead).mean()
 
         return loss
 
-    def _fit(self, inputs: Inputs, val: Labelled) -> State:
-        start = warm_start(inputs, val, self.recipe)
-        inputs = started(inputs, start)
-
-        def initial(noise: Noise) -> Weights:
-            return gcn_weights([inputs.classes, self.hidden, 1], noise)
-
-        def nll_on(part: Labelled) -> Loss:
-            return nll_loss(self, inputs, self._network(inputs, part.nodes), part)
-
-        def loss_on(part: Labelled) -> Loss:
-            return self._margin_loss(inputs, part) if self.margin else nll_on(part)
-
-        return start | fit_weights(
-            self, inputs, val, usual_stop="holdout", initial=initial, loss_on=loss_on, criterion_on=nll_on
-        )
-
-    def _logits(self, inputs: Inputs, state: State, nodes: np.ndarray) -> Tensor:
-        return self._network(started(inputs, state), nodes)(self.weights(state), None)
+    def _criterion(self, inputs: Inputs, part: Labelled) -> Loss:
+        return self._nll(inputs, part)

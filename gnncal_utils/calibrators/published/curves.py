@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ...core.arrays import TINY
 from .. import options
-from ..base import Calibrator, State
-from ..inputs import Inputs
-from ..labelled import Labelled
+from ..base import Calibrator
+from ..inputs import Inputs, Labelled
+from ..state import State
 
 
 def with_confidence(logits: Tensor, predicted: Tensor, confidence: Tensor) -> Tensor:

@@ -23,20 +23,19 @@ from torch import Tensor
 from ...core.errors import check_choice
 from ...core.graph import neighbour_mean, receptive_field, training_role, with_loops
 from ...core.loop import Weights
+from ...core.notes import Note
 from ...core.randomness import Noise
 from ...core.sparse import Operator, pick_device
 from .. import options
-from ..base import State
 from ..inputs import Inputs
-from ..labelled import Labelled
-from .learned import Learned, Loss, Network, fit_weights, nll_loss, started, warm_start
+from .learned import Network, WarmStarted
 
 PARTS = ("t0", "gamma", "relative_confidence", "attention", "sorting")
 LEAST_DIVISOR = 1e-12  # weight decay takes a γ to 0 when no validation node depends on it
 
 
 @dataclass(kw_only=True)
-class GATS(Learned):
+class GATS(WarmStarted):
     """Each node's temperature comes from attention over its neighbours' sorted logits.
 
     `without` names the parts to leave out: `t0`, `gamma`, `relative_confidence`, `attention`, `sorting`.
@@ -47,7 +46,7 @@ class GATS(Learned):
     summary = "gives each node a temperature from attention over its neighbours"
     preserves_class = True
     needs = ("edges",)
-    recipe: str = options.recipe()
+    _usual_stop = "val"
     weight_decay: float = options.number(5e-3)
     heads: int = options.whole(8)
     t0: float = options.number(1.0)
@@ -61,6 +60,14 @@ class GATS(Learned):
 
     def _unless_left_out(self, part: str, values: Tensor) -> Tensor:
         return torch.zeros_like(values) if part in self.without else values
+
+    def _initial(self, inputs: Inputs, noise: Noise) -> Weights:
+        return {
+            "t0": self.tensor(float(self.t0)),
+            "omega": self.tensor(0.0),
+            "gamma": self.tensor([1.0, 1.0]),
+            "theta": noise.glorot(inputs.classes, self.heads),
+        }
 
     def _network(self, inputs: Inputs, nodes: np.ndarray) -> Network:
         # One row of `edges` for each node i, and one column for each node j that some i attends to.
@@ -103,27 +110,8 @@ class GATS(Learned):
 
         return network
 
-    def _fit(self, inputs: Inputs, val: Labelled) -> State:
-        start = warm_start(inputs, val, self.recipe)
-        inputs = started(inputs, start)
-
-        def initial(noise: Noise) -> Weights:
-            return {
-                "t0": self.tensor(float(self.t0)),
-                "omega": self.tensor(0.0),
-                "gamma": self.tensor([1.0, 1.0]),
-                "theta": noise.glorot(inputs.classes, self.heads),
-            }
-
-        def loss_on(part: Labelled) -> Loss:
-            return nll_loss(self, inputs, self._network(inputs, part.nodes), part)
-
-        return start | fit_weights(self, inputs, val, usual_stop="val", initial=initial, loss_on=loss_on)
-
-    def _logits(self, inputs: Inputs, state: State, nodes: np.ndarray) -> Tensor:
-        return self._network(started(inputs, state), nodes)(self.weights(state), None)
-
-    def _notes(self, given: Collection[str]) -> list[str]:
+    def _notes(self, given: Collection[str]) -> list[Note]:
         if "train" in self.record.inputs and "train" not in given:
-            return ["These predictions mark no labelled training nodes, so gats took every node as far from them."]
+            text = "These predictions mark no labelled training nodes, so gats took every node as far from them."
+            return [Note("no_training_labels", text)]
         return []

@@ -9,7 +9,7 @@ function at less cost.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -22,10 +22,10 @@ from ...core.loop import Weights
 from ...core.randomness import Noise, dropout
 from ...core.sparse import Operator, pick_device
 from .. import options
-from ..base import State
-from ..inputs import Inputs, needed
-from ..labelled import Labelled
-from .learned import Learned, Loss, Network, barred, fit_weights, nll_loss
+from ..columns import columns_in_use, narrowed
+from ..inputs import Inputs, Labelled, needed
+from ..state import State
+from .learned import Learned, Loss, Network
 
 EXPERTS = 7
 READERS = {"z": [0, 2, 4, 6], "x": [1, 2, 5, 6], "d": [3, 4, 5, 6]}  # the four experts that read each input
@@ -61,6 +61,14 @@ class GETS(Learned):
     hidden: int = options.whole(16)
     balance: float = options.number(1.0)
 
+    def _learn(self, inputs: Inputs) -> State:
+        columns = columns_in_use(needed(inputs.features))
+        return {} if columns is None else {"columns": torch.from_numpy(columns)}
+
+    def _prepare(self, inputs: Inputs, state: State) -> Inputs:
+        columns = state["columns"].numpy() if "columns" in state else None
+        return replace(inputs, features=narrowed(normalized(needed(inputs.features)), columns))
+
     def _initial(self, inputs: Inputs, noise: Noise) -> Weights:
         classes = inputs.classes
         columns = needed(inputs.features).shape[1]
@@ -84,7 +92,7 @@ class GETS(Learned):
         return weights
 
     def _features(self, inputs: Inputs, nodes: np.ndarray) -> Features:
-        return Features(normalized(needed(inputs.features)[nodes]), pick_device(self.device))
+        return Features(needed(inputs.features)[nodes], pick_device(self.device))
 
     def _gate(self, inputs: Inputs, nodes: np.ndarray) -> Gate:
         """Each expert's share π of each node, and the loss that balances the experts."""
@@ -141,31 +149,20 @@ class GETS(Learned):
         experts = self._experts(inputs, nodes)
         return lambda weights, noise: experts(weights, noise, gate(weights, noise)[0])
 
-    def _balanced_loss(self, inputs: Inputs, part: Labelled) -> Loss:
+    def _loss(self, inputs: Inputs, part: Labelled) -> Loss:
         """The NLL of `part`, and the balance of the experts over all nodes."""
         gate = self._gate(inputs, inputs.everyone)
         experts = self._experts(inputs, part.nodes)
-        bar = barred(self, inputs, part.nodes)
+        mask = self._mask(inputs, part.nodes)
         nodes = self.tensor(part.nodes)
         labels = self.tensor(part.labels)
 
         def loss(weights: Weights, noise: Noise | None) -> Tensor:
             shares, imbalance = gate(weights, noise)
             logits = experts(weights, noise, shares.index_select(0, nodes))
-            return F.cross_entropy(bar(logits), labels) + self.balance * imbalance
+            return F.cross_entropy(mask(logits), labels) + self.balance * imbalance
 
         return loss
 
-    def _fit(self, inputs: Inputs, val: Labelled) -> State:
-        return fit_weights(
-            self,
-            inputs,
-            val,
-            usual_stop="train",
-            initial=lambda noise: self._initial(inputs, noise),
-            loss_on=lambda part: self._balanced_loss(inputs, part),
-            criterion_on=lambda part: nll_loss(self, inputs, self._network(inputs, part.nodes), part),
-        )
-
-    def _logits(self, inputs: Inputs, state: State, nodes: np.ndarray) -> Tensor:
-        return self._network(inputs, nodes)(self.weights(state), None)
+    def _criterion(self, inputs: Inputs, part: Labelled) -> Loss:
+        return self._nll(inputs, part)

@@ -1,7 +1,6 @@
 """Calibrators with one temperature for each group of nodes."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -14,16 +13,16 @@ from ...core.loop import Weights
 from ...core.randomness import Noise
 from ...core.sparse import Operator
 from .. import options
-from ..base import Calibrator, State
-from ..inputs import Inputs
-from ..labelled import Labelled
+from ..base import Calibrator
+from ..inputs import Inputs, Labelled, needed
+from ..state import State
 from ..temperature import fit_temperature, obstacle
-from .learned import Learned, Loss, Network, barred, fit_weights, nll_loss
+from .learned import Learned, Loss, Network
 
 
-class Grouped(NamedTuple):
-    inputs: Inputs
-    groups: Tensor  # (N,)
+def _groups(inputs: Inputs) -> Tensor:
+    """(N,): the group of each node, which `_prepare` has found."""
+    return needed(inputs.derived)
 
 
 @dataclass(kw_only=True)
@@ -39,24 +38,24 @@ class RatioBinned(Calibrator):
     needs = ("edges",)
     bins: int = options.whole(2)
 
-    def _prepare(self, inputs: Inputs, state: State) -> Grouped:
+    def _prepare(self, inputs: Inputs, state: State) -> Inputs:
         around = torch.from_numpy(neighbour_mean(inputs.edges) @ inputs.probs.numpy())
         ratio = around.gather(1, inputs.probs.argmax(1, keepdim=True))[:, 0]
         ratio[degrees(inputs.edges) == 0] = 1
         groups = (ratio * self.bins).ceil().long() - 1  # bins are closed on the right
-        return Grouped(inputs, groups.clamp(0, self.bins - 1))
+        return replace(inputs, derived=groups.clamp(0, self.bins - 1))
 
-    def _fit(self, grouped: Grouped, val: Labelled) -> State:
+    def _fit(self, inputs: Inputs, val: Labelled) -> State:
         temperatures = []
         for group in range(self.bins):
-            part = val.take(grouped.groups.numpy()[val.nodes] == group)
-            if obstacle(grouped.inputs.exact(part.nodes), part.labels):
+            part = val.take(_groups(inputs).numpy()[val.nodes] == group)
+            if obstacle(inputs.exact(part.nodes), part.labels):
                 part = val
-            temperatures.append(fit_temperature(grouped.inputs.exact(part.nodes), part.labels))
+            temperatures.append(fit_temperature(inputs.exact(part.nodes), part.labels))
         return {"temperatures": torch.tensor(temperatures)}
 
-    def _logits(self, grouped: Grouped, state: State, nodes: np.ndarray) -> Tensor:
-        return grouped.inputs.logits[nodes] / state["temperatures"][grouped.groups[nodes], None]
+    def _logits(self, inputs: Inputs, state: State, nodes: np.ndarray) -> Tensor:
+        return inputs.logits[nodes] / state["temperatures"][_groups(inputs)[nodes], None]
 
 
 def _confidence_and_similarity(inputs: Inputs) -> Tensor:
@@ -89,60 +88,48 @@ class SimiMailbox(Learned):
         centres = cluster(((points - low) / span).numpy(), self.clusters, self.seed).cluster_centers_
         return {"low": low, "span": span, "centres": torch.from_numpy(centres)}
 
-    def _prepare(self, inputs: Inputs, state: State) -> Grouped:
+    def _prepare(self, inputs: Inputs, state: State) -> Inputs:
         points = (_confidence_and_similarity(inputs) - state["low"]) / state["span"]
         nearest, _ = vq(points.numpy(), state["centres"].numpy())
-        return Grouped(inputs, torch.from_numpy(nearest).long())
+        return replace(inputs, derived=torch.from_numpy(nearest).long())
 
-    def _network(self, grouped: Grouped, nodes: np.ndarray) -> Network:
-        logits = self.tensor(grouped.inputs.logits[nodes])
-        groups = self.tensor(grouped.groups[nodes])
+    def _initial(self, inputs: Inputs, noise: Noise) -> Weights:
+        return {"temperatures": self.tensor(np.ones(self.clusters))}
+
+    def _network(self, inputs: Inputs, nodes: np.ndarray) -> Network:
+        logits = self.tensor(inputs.logits[nodes])
+        groups = self.tensor(_groups(inputs)[nodes])
         return lambda weights, _: logits / weights["temperatures"].clamp(min=1e-3).index_select(0, groups)[:, None]
 
-    def _tied_loss(self, grouped: Grouped, part: Labelled) -> Loss:
+    def _loss(self, inputs: Inputs, part: Labelled) -> Loss:
         """The NLL, and each group's squared distance between its mean confidence and its accuracy."""
-        inputs = grouped.inputs
-        nll = nll_loss(self, inputs, self._network(grouped, part.nodes), part)
-        everywhere = self._network(grouped, inputs.everyone)
-        bar = barred(self, inputs, inputs.everyone)
-        groups = self.tensor(grouped.groups)
+        nll = self._nll(inputs, part)
+        everywhere = self._network(inputs, inputs.everyone)
+        mask = self._mask(inputs, inputs.everyone)
+        groups = self.tensor(_groups(inputs))
         size = groups.bincount(minlength=self.clusters).clamp(min=1)
         labelled = groups[part.nodes].bincount(minlength=self.clusters)
         correct = self.tensor((inputs.probs[part.nodes].argmax(1) == part.labels).float())
         accuracy = groups[part.nodes].bincount(correct, self.clusters) / labelled.clamp(min=1)
 
         def loss(weights: Weights, noise: Noise | None) -> Tensor:
-            logits = bar(everywhere(weights, noise)).T.contiguous()  # a softmax along the long side is faster
+            logits = mask(everywhere(weights, noise)).T.contiguous()  # a softmax along the long side is faster
             confidence = logits.new_zeros(self.clusters).index_add(0, groups, logits.softmax(0).amax(0)) / size
             distances = (confidence - accuracy).square().masked_fill(labelled == 0, 0)
             return nll(weights, noise) + self.penalty * distances.sum()
 
         return loss
 
-    def _ece(self, grouped: Grouped, part: Labelled) -> Loss:
+    def _criterion(self, inputs: Inputs, part: Labelled) -> Loss:
         """ECE with ten bins, on the device."""
-        network = self._network(grouped, part.nodes)
-        bar = barred(self, grouped.inputs, part.nodes)
+        network = self._network(inputs, part.nodes)
+        mask = self._mask(inputs, part.nodes)
         labels = self.tensor(part.labels)
 
         def ece(weights: Weights, noise: Noise | None) -> Tensor:
-            confidence, predicted = bar(network(weights, noise)).softmax(1).max(1)
+            confidence, predicted = mask(network(weights, noise)).softmax(1).max(1)
             gaps = confidence - (predicted == labels).float()
             bins = (confidence * 10).long().clamp_(0, 9)
             return gaps.new_zeros(10).index_add_(0, bins, gaps).abs().sum() / len(gaps)
 
         return ece
-
-    def _fit(self, grouped: Grouped, val: Labelled) -> State:
-        return fit_weights(
-            self,
-            grouped.inputs,
-            val,
-            usual_stop="train",
-            initial=lambda _: {"temperatures": self.tensor(np.ones(self.clusters))},
-            loss_on=lambda part: self._tied_loss(grouped, part),
-            criterion_on=lambda part: self._ece(grouped, part),
-        )
-
-    def _logits(self, grouped: Grouped, state: State, nodes: np.ndarray) -> Tensor:
-        return self._network(grouped, nodes)(self.weights(state), None)

@@ -1,8 +1,8 @@
-"""Fitting a calibrator's weights with Adam."""
+"""The fit that all calibrators with weights share: Adam on the validation nodes, with early stopping."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -13,10 +13,10 @@ from ...core.errors import InputError
 from ...core.loop import Weights, minimise
 from ...core.randomness import Noise, dropout
 from ...core.sparse import pick_device
-from ..base import Calibrator, State
-from ..inputs import Inputs
-from ..labelled import Labelled
-from ..options import number, one_of, whole
+from .. import options
+from ..base import Calibrator
+from ..inputs import Inputs, Labelled
+from ..state import State
 from ..temperature import fit_temperature, fit_with_intercepts, obstacle
 
 # From weights to the logits of fixed nodes, or to a loss on them. The noise is None except in a training step.
@@ -26,115 +26,138 @@ Loss = Network
 
 @dataclass(kw_only=True)
 class Learned(Calibrator):
-    """The options of the calibrators that Adam fits.
+    """A calibrator whose weights Adam fits. A subclass writes `_initial` and `_network`, and may change the loss.
 
-    Adam lowers a loss on the validation nodes. `stop` names the nodes that say when to end: the `train` nodes, `val`
+    Adam lowers the loss on the validation nodes. `stop` names the nodes that say when to end: the `train` nodes, `val`
     itself, or a `holdout` third of it. `auto` is the calibrator's usual choice.
     """
 
     uses = ("train",)
-    lr: float = number(0.01)
-    weight_decay: float = number(0.0)
-    max_epochs: int = whole(2000)
-    patience: int = whole(100)
-    stop: str = one_of("auto", "train", "val", "holdout")
+    _usual_stop: ClassVar[str] = "train"
+    lr: float = options.number(0.01)
+    weight_decay: float = options.number(0.0)
+    max_epochs: int = options.whole(2000)
+    patience: int = options.whole(100)
+    stop: str = options.one_of("auto", "train", "val", "holdout")
+
+    def _initial(self, inputs: Inputs, noise: Noise) -> Weights:
+        """The weights before the first step."""
+        raise NotImplementedError
+
+    def _network(self, inputs: Inputs, nodes: np.ndarray) -> Network:
+        """The calibrated logits of `nodes`, as a function of the weights. What needs no weight is computed once."""
+        raise NotImplementedError
+
+    def _loss(self, inputs: Inputs, part: Labelled) -> Loss:
+        """What Adam lowers."""
+        return self._nll(inputs, part)
+
+    def _criterion(self, inputs: Inputs, part: Labelled) -> Loss:
+        """What early stopping watches. The weights at which it was lowest are kept."""
+        return self._loss(inputs, part)
 
     def tensor(self, values: Any) -> Tensor:
         """On the calibrator's device, with floats as float32."""
         values = torch.as_tensor(values, device=pick_device(self.device))
         return values.float() if values.is_floating_point() else values
 
-    def weights(self, state: State) -> Weights:
-        return {name: self.tensor(value) for name, value in state.items()}
+    def _mask(self, inputs: Inputs, nodes: np.ndarray) -> Callable[[Tensor], Tensor]:
+        """`inputs.masked` for fixed nodes, with the mask kept on the device."""
+        if inputs.ruled_out is None:
+            return lambda logits: logits
+        ruled_out = self.tensor(inputs.ruled_out[nodes])
+        return lambda logits: logits.masked_fill(ruled_out, -torch.inf)
+
+    def _nll(self, inputs: Inputs, part: Labelled) -> Loss:
+        network = self._network(inputs, part.nodes)
+        mask = self._mask(inputs, part.nodes)
+        labels = self.tensor(part.labels)
+        return lambda weights, noise: F.cross_entropy(mask(network(weights, noise)), labels)
+
+    def _auto_stop(self, train: Labelled) -> str:
+        """What `stop="auto"` stands for."""
+        return "holdout" if self._usual_stop == "train" and not len(train.nodes) else self._usual_stop
+
+    def _fitting_and_watched(self, inputs: Inputs, val: Labelled) -> tuple[Labelled, Labelled]:
+        """The nodes to fit on, and the nodes to stop on."""
+        train = inputs.possible(inputs.train)
+        stop = self._auto_stop(train) if self.stop == "auto" else self.stop
+        if stop == "holdout":
+            return next(val.folds(self.seed, 3))
+        if stop == "val":
+            return val, val
+        if not len(train.nodes):
+            raise InputError(
+                f"{self.name} would stop on the training nodes, and there are none; mark them, or set stop='val'"
+            )
+        return val, train
+
+    def _fit(self, inputs: Inputs, val: Labelled) -> State:
+        fitting, watched = self._fitting_and_watched(inputs, val)
+        noise = Noise(self.seed, pick_device(self.device))
+        weights = self._initial(inputs, noise)
+        loss = self._loss(inputs, fitting)
+        criterion = self._criterion(inputs, watched)
+        minimise(
+            [{"params": list(weights.values()), "lr": self.lr, "weight_decay": self.weight_decay}],
+            lambda _: loss(weights, noise),
+            lambda: criterion(weights, None),
+            max_epochs=self.max_epochs,
+            patience=self.patience,
+        )
+        return weights
+
+    def _logits(self, inputs: Inputs, state: State, nodes: np.ndarray) -> Tensor:
+        weights = {name: self.tensor(value) for name, value in state.items()}
+        return self._network(inputs, nodes)(weights, None)
+
+
+@dataclass(kw_only=True)
+class WarmStarted(Learned):
+    """Adam starts from logits that a temperature has calibrated already. That temperature is saved as `start`.
+
+    With `recipe="hsu"` it starts from the model's own logits, and stops on the training nodes.
+    """
+
+    recipe: str = options.recipe()
+
+    def _auto_stop(self, train: Labelled) -> str:
+        return "train" if self.recipe == "hsu" else super()._auto_stop(train)
+
+    def _warm_start(self, inputs: Inputs, val: Labelled) -> State:
+        """The temperature `start`, and perhaps a `shift` for each class.
+
+        A model that strongly favours one class looks uninformative to a temperature, which then flattens its logits
+        more than Adam can undo. A calibrator that moves the intercept starts such a model with the shift.
+        """
+        if self.recipe == "hsu":
+            return {"start": torch.tensor(1.0, dtype=torch.float64)}
+        logits = inputs.exact(val.nodes)
+        alone = fit_temperature(logits, val.labels)
+        blocked = obstacle(logits, val.labels) is not None
+        if self.moves_intercept and (blocked or alone > 2):
+            temperature, shift = fit_with_intercepts(logits, val.labels)
+            if blocked or alone > 4 * temperature:
+                return {"start": torch.tensor(temperature, dtype=torch.float64), "shift": shift}
+        return {"start": torch.tensor(alone, dtype=torch.float64)}
+
+    def _fit(self, inputs: Inputs, val: Labelled) -> State:
+        start = self._warm_start(inputs, val)
+        return start | super()._fit(_started(inputs, start), val)
+
+    def _logits(self, inputs: Inputs, state: State, nodes: np.ndarray) -> Tensor:
+        return super()._logits(_started(inputs, state), state, nodes)
+
+
+def _started(inputs: Inputs, state: State) -> Inputs:
+    """The inputs after the warm start."""
+    logits = inputs.logits / float(state["start"])
+    if "shift" in state:
+        logits = logits + state["shift"].to(logits.dtype)
+    return replace(inputs, logits=logits, probs=inputs.masked(logits, inputs.everyone).softmax(1))
 
 
 def perceptron(x: Tensor, weights: Weights, rate: float = 0, noise: Noise | None = None) -> Tensor:
     """The layers `hidden` and `output`, with ReLU and dropout between them."""
     hidden = torch.addmm(weights["hidden_bias"], x, weights["hidden_weight"]).relu_()
     return torch.addmm(weights["output_bias"], dropout(hidden, rate, noise), weights["output_weight"])
-
-
-def barred(options: Learned, inputs: Inputs, nodes: np.ndarray) -> Callable[[Tensor], Tensor]:
-    """`inputs.bar` for fixed nodes, with its mask kept on the device."""
-    if inputs.ruled_out is None:
-        return lambda logits: logits
-    ruled_out = options.tensor(inputs.ruled_out[nodes])
-    return lambda logits: logits.masked_fill(ruled_out, -torch.inf)
-
-
-def nll_loss(options: Learned, inputs: Inputs, network: Network, part: Labelled) -> Loss:
-    """The NLL of a `network` that gives the logits of the nodes of `part`."""
-    labels = options.tensor(part.labels)
-    bar = barred(options, inputs, part.nodes)
-    return lambda weights, noise: F.cross_entropy(bar(network(weights, noise)), labels)
-
-
-def _divide(options: Learned, inputs: Inputs, val: Labelled, usual_stop: str) -> tuple[Labelled, Labelled]:
-    """The nodes to fit on, and the nodes to stop on."""
-    train = inputs.possible(inputs.train)
-    stop = options.stop
-    if stop == "auto" and getattr(options, "recipe", None) == "hsu":
-        stop = "train"
-    elif stop == "auto":
-        stop = "holdout" if usual_stop == "train" and not len(train.nodes) else usual_stop
-    if stop == "holdout":
-        return next(val.folds(options.seed, 3))
-    if stop == "val":
-        return val, val
-    if not len(train.nodes):
-        raise InputError(
-            f"{options.name} would stop on the training nodes, and there are none; mark them, or set stop='val'"
-        )
-    return val, train
-
-
-def fit_weights(
-    options: Learned,
-    inputs: Inputs,
-    val: Labelled,
-    *,
-    usual_stop: str,
-    initial: Callable[[Noise], Weights],
-    loss_on: Callable[[Labelled], Loss],
-    criterion_on: Callable[[Labelled], Loss] | None = None,
-) -> Weights:
-    """Lower the loss, and return the weights at which the stopping criterion was best. By default that is the loss."""
-    fitting, watched = _divide(options, inputs, val, usual_stop)
-    noise = Noise(options.seed, pick_device(options.device))
-    weights = initial(noise)
-    loss = loss_on(fitting)
-    criterion = (criterion_on or loss_on)(watched)
-    minimise(
-        [{"params": list(weights.values()), "lr": options.lr, "weight_decay": options.weight_decay}],
-        lambda _: loss(weights, noise),
-        lambda: criterion(weights, None),
-        max_epochs=options.max_epochs,
-        patience=options.patience,
-    )
-    return weights
-
-
-def warm_start(inputs: Inputs, val: Labelled, recipe: str, *, intercept: bool = False) -> State:
-    """The temperature `start` that the logits are divided by before Adam sees them. Hsu's recipe has none.
-
-    A model that strongly favours one class looks uninformative to a temperature, which then flattens its logits more
-    than Adam can undo. With `intercept`, such a model also gets a `shift` for each class.
-    """
-    if recipe == "hsu":
-        return {"start": torch.tensor(1.0, dtype=torch.float64)}
-    logits = inputs.exact(val.nodes)
-    alone = fit_temperature(logits, val.labels)
-    blocked = obstacle(logits, val.labels) is not None
-    if intercept and (blocked or alone > 2):
-        temperature, shift = fit_with_intercepts(logits, val.labels)
-        if blocked or alone > 4 * temperature:
-            return {"start": torch.tensor(temperature, dtype=torch.float64), "shift": shift}
-    return {"start": torch.tensor(alone, dtype=torch.float64)}
-
-
-def started(inputs: Inputs, state: State) -> Inputs:
-    """The inputs after `warm_start`."""
-    logits = inputs.logits / float(state["start"])
-    if "shift" in state:
-        logits = logits + state["shift"].to(logits.dtype)
-    return inputs.with_logits(logits)

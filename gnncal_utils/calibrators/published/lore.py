@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ...core.binning import bin_of
 from .. import options
-from ..base import Calibrator, State
-from ..inputs import Inputs
-from ..labelled import Labelled
+from ..base import Calibrator
+from ..inputs import Inputs, Labelled
+from ..state import State
 from .curves import with_confidence
 
 MOST_NODES = 3000  # validation nodes kept; every node is compared with those of its bin
@@ -37,8 +37,8 @@ class LoRe(Calibrator):
     bins: int = options.whole(15)
     gamma: float | None = options.positive_or_none()
 
-    def _relies_on(self, state: State, given: Collection[str]) -> Collection[str]:
-        if "embedding_or_logits" in state and "embedding" not in given:  # see upgrade.py
+    def _relies_on(self, given: Collection[str]) -> Collection[str]:
+        if "embedding_or_logits" in self.state and "embedding" not in given:  # see `upgrade` in legacy/
             return ()
         return self.record.inputs
 
@@ -82,7 +82,7 @@ class LoRe(Calibrator):
         confidence = confidence.clamp(max=1 - 0.5 / len(state["points"])).clamp(min=1.001 / classes.clamp(min=2))
         probs = with_confidence(logits, predicted, confidence)
         # Where a rival would overtake, the rivals are evened out just enough to keep the class.
-        even = with_confidence(inputs.bar(torch.zeros_like(probs), nodes), predicted, confidence)
+        even = with_confidence(inputs.masked(torch.zeros_like(probs), nodes), predicted, confidence)
         rival = probs.scatter(1, predicted, 0).amax(1, keepdim=True)
         even_rival = (1 - confidence) / (classes - 1).clamp(min=1)
         evened = ((rival - confidence * 0.9999) / (rival - even_rival).clamp(min=1e-12)).clamp(0, 1)

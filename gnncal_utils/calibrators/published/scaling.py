@@ -11,11 +11,11 @@ from ...core.arrays import TINY
 from ...core.loop import Weights
 from ...core.randomness import Noise
 from .. import options
-from ..base import Calibrator, State
-from ..inputs import Inputs
-from ..labelled import Labelled
+from ..base import Calibrator
+from ..inputs import Inputs, Labelled
+from ..state import State
 from ..temperature import fit_temperature
-from .learned import Learned, Loss, fit_weights, nll_loss
+from .learned import Learned, Network
 
 LEAST_TEMPERATURE = 1e-3  # for one that Adam fits
 
@@ -27,19 +27,12 @@ class _AdamTemperature(Learned):
     name = "ts"
     preserves_class = True
 
-    def _fit(self, inputs: Inputs, val: Labelled) -> State:
-        def initial(_: Noise) -> Weights:
-            return {"temperature": self.tensor(1.0)}
+    def _initial(self, inputs: Inputs, noise: Noise) -> Weights:
+        return {"temperature": self.tensor(1.0)}
 
-        def loss_on(part: Labelled) -> Loss:
-            logits = self.tensor(inputs.logits[part.nodes])
-            return nll_loss(self, inputs, lambda w, _: logits / w["temperature"].clamp(min=LEAST_TEMPERATURE), part)
-
-        fitted = fit_weights(self, inputs, val, usual_stop="train", initial=initial, loss_on=loss_on)
-        return {"temperature": fitted["temperature"].cpu().clamp(min=LEAST_TEMPERATURE)}
-
-    def _logits(self, inputs: Inputs, state: State, nodes: np.ndarray) -> Tensor:
-        return inputs.logits[nodes] / float(state["temperature"])
+    def _network(self, inputs: Inputs, nodes: np.ndarray) -> Network:
+        logits = self.tensor(inputs.logits[nodes])
+        return lambda weights, _: logits / weights["temperature"].clamp(min=LEAST_TEMPERATURE)
 
 
 @dataclass(kw_only=True)
@@ -60,7 +53,8 @@ class TemperatureScaling(Calibrator):
 
     def _fit(self, inputs: Inputs, val: Labelled) -> State:
         if self.recipe == "hsu":
-            return _AdamTemperature(device=self.device, stop="train")._fit(inputs, val)
+            fitted = _AdamTemperature(device=self.device, stop="train")._fit(inputs, val)
+            return {"temperature": fitted["temperature"].cpu().clamp(min=LEAST_TEMPERATURE)}
         return {"temperature": torch.tensor(fit_temperature(inputs.exact(val.nodes), val.labels), dtype=torch.float64)}
 
     def _logits(self, inputs: Inputs, state: State, nodes: np.ndarray) -> Tensor:

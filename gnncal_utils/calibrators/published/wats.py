@@ -1,7 +1,6 @@
 """WATS, wavelet-aware temperature scaling (Li et al. 2026)."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,15 +13,9 @@ from ...core.graph import degrees, symmetric_norm
 from ...core.loop import Weights
 from ...core.randomness import Noise
 from .. import options
-from ..base import State
-from ..inputs import Inputs
-from ..labelled import Labelled
-from .learned import Learned, Loss, Network, fit_weights, nll_loss, perceptron
-
-
-class WithWavelets(NamedTuple):
-    inputs: Inputs
-    wavelets: Tensor  # (N, order + 1)
+from ..inputs import Inputs, needed
+from ..state import State
+from .learned import Learned, Network, perceptron
 
 
 def heat_wavelets(matrix: sp.csr_array, order: int, scale: float) -> Tensor:
@@ -53,22 +46,13 @@ class WATS(Learned):
     hidden: int = options.whole(32)
     dropout: float = options.number(0.4, below=1)
 
-    def _prepare(self, inputs: Inputs, state: State) -> WithWavelets:
-        return WithWavelets(inputs, heat_wavelets(inputs.edges, self.order, self.scale))
+    def _prepare(self, inputs: Inputs, state: State) -> Inputs:
+        return replace(inputs, derived=heat_wavelets(inputs.edges, self.order, self.scale))
 
-    def _network(self, prepared: WithWavelets, nodes: np.ndarray) -> Network:
-        logits = self.tensor(prepared.inputs.logits[nodes])
-        wavelets = self.tensor(prepared.wavelets[nodes])
+    def _initial(self, inputs: Inputs, noise: Noise) -> Weights:
+        return noise.linear("hidden", self.order + 1, self.hidden) | noise.linear("output", self.hidden, 1)
+
+    def _network(self, inputs: Inputs, nodes: np.ndarray) -> Network:
+        logits = self.tensor(inputs.logits[nodes])
+        wavelets = self.tensor(needed(inputs.derived)[nodes])
         return lambda weights, noise: logits / (F.softplus(perceptron(wavelets, weights, self.dropout, noise)) + 1e-6)
-
-    def _fit(self, prepared: WithWavelets, val: Labelled) -> State:
-        def initial(noise: Noise) -> Weights:
-            return noise.linear("hidden", self.order + 1, self.hidden) | noise.linear("output", self.hidden, 1)
-
-        def loss_on(part: Labelled) -> Loss:
-            return nll_loss(self, prepared.inputs, self._network(prepared, part.nodes), part)
-
-        return fit_weights(self, prepared.inputs, val, usual_stop="train", initial=initial, loss_on=loss_on)
-
-    def _logits(self, prepared: WithWavelets, state: State, nodes: np.ndarray) -> Tensor:
-        return self._network(prepared, nodes)(self.weights(state), None)

@@ -1,7 +1,7 @@
 """Step 3: give the model's class back its lead, and keep the confidence honest.
 
 Where the consensus prefers another class, the nearest probabilities that keep the model's class are a *tie*:
-(0.1, 0.9) becomes (0.5, 0.5). Such nodes claim 50 % and are right far less often. Two mends make the claim true:
+(0.1, 0.9) becomes (0.5, 0.5). Such nodes claim 50 % and are right far less often. Two corrections make the claim true:
 
 - *Pooling* also ties the nodes whose class leads only narrowly. They are right more often than they then claim.
 - A *cap* lowers the confidence of tied nodes, by spreading some probability over all classes.
@@ -20,11 +20,13 @@ ECE_PRICE = 4  # in NLL
 ECE_LIMIT = 0.01  # beyond it, the price is EXCESS_PRICE more, which no gain in NLL repays
 EXCESS_PRICE = 100
 ECE_BINS = 15
-HAIR = 1e-3  # the least lead of the model's class, in log-odds
-LEAST = 1e-300  # probability of a class that is not ruled out
+LEAST_LEAD = 1e-3  # the least lead of the model's class, in log-odds
+LEAST_PROBABILITY = 1e-300  # of a class that is not ruled out
 
 
-class Rule(NamedTuple):
+class Correction(NamedTuple):
+    """The strength of the two corrections."""
+
     threshold: float  # nodes whose class leads by less than this, in log-odds, are pooled
     cap: float
 
@@ -47,7 +49,7 @@ def tie(probs: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     return tied
 
 
-class Contest:
+class Ties:
     """The model's class against the runner-up, at n nodes whose consensus has the probabilities `probs`."""
 
     def __init__(self, probs: np.ndarray, predicted: np.ndarray, allowed: np.ndarray) -> None:
@@ -60,53 +62,53 @@ class Contest:
         rivals[self.own] = -1
         self.rival = (rows, rivals.argmax(1))
         self.lead = self.tied[self.own] - self.tied[self.rival]
-        self.log_odds = np.log(self.tied[self.own]) - np.log(self.tied[self.rival] + LEAST)
+        self.log_odds = np.log(self.tied[self.own]) - np.log(self.tied[self.rival] + LEAST_PROBABILITY)
 
-    def _steps(self, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
+    def _steps(self, correction: Correction) -> tuple[np.ndarray, np.ndarray]:
         """How much probability each node hands to the runner-up, and then how much of its confidence the cap takes."""
-        kept = self.lead * np.clip((self.log_odds - rule.threshold) / RAMP, 0, 1)
+        kept = self.lead * np.clip((self.log_odds - correction.threshold) / RAMP, 0, 1)
         handed = (self.lead - kept) / 2
-        limit = np.maximum(rule.cap + kept, self.uniform[self.own])
+        limit = np.maximum(correction.cap + kept, self.uniform[self.own])
         return handed, np.maximum(self.tied[self.own] - handed - limit, 0)
 
     def _over_confidence(self, threshold: float, cap: float) -> float:
-        handed, taken = self._steps(Rule(threshold, cap))
+        handed, taken = self._steps(Correction(threshold, cap))
         return float((self.tied[self.own] - handed - taken - self.probs[self.own]).mean())
 
-    def apply(self, rule: Rule) -> np.ndarray:
+    def apply(self, correction: Correction) -> np.ndarray:
         """(n, K) probabilities in which no class is above the model's."""
-        handed, taken = self._steps(rule)
+        handed, taken = self._steps(correction)
         probs = self.tied.copy()
         probs[self.own] -= handed
         probs[self.rival] += handed
         share = taken / np.maximum(probs[self.own] - self.uniform[self.own], 1e-12)
         return probs + share[:, None] * (self.uniform - probs)
 
-    def logits(self, rule: Rule) -> np.ndarray:
+    def logits(self, correction: Correction) -> np.ndarray:
         """The logs of `apply`, with each tie broken for the model's class."""
-        logits = np.log(self.apply(rule) + LEAST)
-        logits[self.own] = np.maximum(logits[self.own], logits[self.rival] + HAIR)
+        logits = np.log(self.apply(correction) + LEAST_PROBABILITY)
+        logits[self.own] = np.maximum(logits[self.own], logits[self.rival] + LEAST_LEAD)
         return logits
 
-    def _balanced(self, cap: float) -> Rule:
+    def _balanced(self, cap: float) -> Correction:
         """Pool just so many nodes that the mean confidence is the mean chance of being right."""
         nobody = -RAMP
         everybody = min(self.log_odds.max(), 30)  # a class that has no rival is never pooled
         if self._over_confidence(nobody, cap) <= 1e-9:
-            return Rule(nobody, cap)
+            return Correction(nobody, cap)
         if self._over_confidence(everybody, cap) >= 0:
-            return Rule(everybody, cap)
-        return Rule(brentq(self._over_confidence, nobody, everybody, args=(cap,), xtol=1e-4), cap)
+            return Correction(everybody, cap)
+        return Correction(brentq(self._over_confidence, nobody, everybody, args=(cap,), xtol=1e-4), cap)
 
-    def _cost(self, rule: Rule) -> float:
+    def _cost(self, correction: Correction) -> float:
         """The NLL and the ECE to expect if the consensus is right. No label is needed, so no label adds noise."""
-        probs = self.apply(rule)
-        nll = -(self.probs * np.log(probs + LEAST)).sum(1).mean()
+        probs = self.apply(correction)
+        nll = -(self.probs * np.log(probs + LEAST_PROBABILITY)).sum(1).mean()
         gaps = np.bincount(bin_of(probs[self.own], ECE_BINS), probs[self.own] - self.probs[self.own])
         ece = abs(gaps).sum() / len(probs)
         return float(nll + ECE_PRICE * ece + EXCESS_PRICE * max(0, ece - ECE_LIMIT))
 
-    def best_rule(self) -> Rule:
+    def best_correction(self) -> Correction:
         accuracy = float(self.probs[self.own].mean())  # the highest honest cap for a model that is mostly wrong
         caps = (*CAPS, accuracy) if accuracy < 0.5 else CAPS
         return min((self._balanced(cap) for cap in caps), key=self._cost)

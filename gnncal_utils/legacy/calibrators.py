@@ -1,28 +1,58 @@
-"""`support_ts` and `support_stack`: a few ridge-penalised weights on the supports of `evidence.py`."""
+"""`support_ts` and `support_stack`, the forerunners of `consensus`; and calibrators saved in format version 1.
+
+The two put a few ridge-penalised weights on the supports of `consensus/evidence.py`.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from . import options
-from .base import Calibrator, State
-from .design import Design
-from .evidence import Evidence, gather_evidence, learn_evidence
-from .inputs import Inputs
-from .labelled import Labelled, cautious_choice
-from .temperature import fit_temperature
-from .upgrade import relearned_evidence
+from ..calibrators import options
+from ..calibrators.base import Calibrator
+from ..calibrators.consensus.evidence import assign_folds, gather_evidence, lead_of, learn_evidence
+from ..calibrators.consensus.weighing import Design
+from ..calibrators.inputs import Inputs, Labelled
+from ..calibrators.state import Record, State
+from ..calibrators.temperature import fit_temperature
+from ..core.graph import degrees
+from ..core.notes import Note, warn
 
 PENALTIES = (1e6, 500, 150, 50, 15)  # on the summed NLL; the first leaves plain temperature scaling
 MOST_FOR_CHOICE = 2000  # validation nodes
 MOST_FOR_FIT = 30_000  # a dozen weights need no more
 ROWS_AT_ONCE = 20_000
 TERM_OF = {"edges": "term_degree", "features": "term_centroid", "train": "term_class_share"}  # shows that a fit had it
+
+
+class Evidence(NamedTuple):
+    inputs: Inputs
+    by_node: dict[str, Tensor]  # (N,) each
+    by_class: dict[str, Tensor]  # (N, K) each: the supports
+
+
+def _evidence(inputs: Inputs, state: State) -> Evidence:
+    folds = None
+    if "sharpness" not in state:
+        text = (
+            "this calibrator was saved in format version 1, without the statistics of its graph, so they are taken "
+            "from these nodes. That is right only on the graph of its fit; for any other data, fit and save it again"
+        )
+        warn(Note("statistics_not_saved", text))
+        state = learn_evidence(inputs)
+        folds, _ = assign_folds(len(inputs.logits))
+    logits = inputs.logits.float()
+    by_node = {
+        "range": (state["sharpness"] * (logits.amax(1) - logits.amin(1)) + 0.1).log(),
+        "lead": (state["sharpness"] * lead_of(logits)).log1p(),
+    }
+    if inputs.edges is not None:
+        by_node["degree"] = torch.from_numpy(np.log1p(degrees(inputs.edges)))
+    return Evidence(inputs, by_node, gather_evidence(inputs, state, folds))
 
 
 def _lead_over_rivals(support: Tensor, logits: Tensor) -> Tensor:
@@ -56,7 +86,10 @@ def _choose_penalty(design: Design, labels: Tensor, seed: int) -> float:
             _, log_probs = to_judge.apply(weights)
             by_penalty.append(-log_probs[np.arange(len(held.nodes)), held.labels.numpy()])
         losses.append(by_penalty)
-    return PENALTIES[cautious_choice(np.hstack(losses))]
+    # Only a gain over the first penalty that exceeds its standard error counts.
+    by_node = np.hstack(losses)
+    excess = by_node - by_node[0]
+    return PENALTIES[np.argmin(excess.mean(1) + excess.std(1) / excess.shape[1] ** 0.5)]
 
 
 @dataclass(kw_only=True)
@@ -67,20 +100,20 @@ class SupportTemperature(Calibrator):
     """
 
     name = "support_ts"
-    summary = "raises a node's confidence where its neighbours and features support its class, and lowers it elsewhere"
+    summary = "raises a confidence where the neighbours and features support the class, and lowers it elsewhere"
     preserves_class = True
     uses = ("edges", "features", "train")
     shifts: ClassVar[bool] = False
     penalty: float | None = options.positive_or_none()
 
-    def _relies_on(self, state: State, given: Collection[str]) -> Collection[str]:
-        return [name for name, term in TERM_OF.items() if term in state]
+    def _relies_on(self, given: Collection[str]) -> Collection[str]:
+        return [name for name, term in TERM_OF.items() if term in self.state]
 
     def _learn(self, inputs: Inputs) -> State:
         return learn_evidence(inputs)
 
     def _prepare(self, inputs: Inputs, state: State) -> Evidence:
-        return gather_evidence(inputs, state) if "sharpness" in state else relearned_evidence(inputs)
+        return _evidence(inputs, state)
 
     def _terms(self, evidence: Evidence, temperature: Tensor, nodes: np.ndarray) -> dict[str, Tensor]:
         """What gets a weight. A term of shape (n,) scales the node's logits, and one of shape (n, K) shifts them."""
@@ -138,3 +171,18 @@ class SupportStack(SupportTemperature):
     summary = "adds to each class's logit the support that it has from the neighbours and the features"
     preserves_class = False
     shifts = True
+
+
+def upgrade(calibrator: Calibrator) -> None:
+    """Version 1 kept no record of the data, so give the one that the fitted values imply. A width of 0 is unknown."""
+    state = calibrator.state
+    inputs = dict.fromkeys(calibrator.needs + calibrator.uses, 0)
+    if "term_range" in state:  # the support calibrators, also inside auto
+        inputs = dict.fromkeys(calibrator._relies_on(inputs), 0)
+    if "project" in state:  # gets
+        inputs["features"] = state["project"].shape[1]
+    if "points" in state:  # lore, whose points were the embedding, or the logits where there was none
+        inputs["embedding"] = state["points"].shape[1]
+        if inputs["embedding"] == len(calibrator.class_names):
+            state["embedding_or_logits"] = state["points"].new_ones(())
+    calibrator.record = Record(inputs)
