@@ -24,8 +24,10 @@ LEAST_GAIN = 0.2  # in accuracy, from another matching of labels to classes
 LEAST_GAIN_IF_UNSURE = 0.5
 UNSURE = 0.05  # an untrained model's mean confidence is within about this of 1 / classes
 MARGIN = 0.1  # by which an accuracy is clearly below 1 / classes, and an AUROC below 0.5
+MARGIN_FOR_TWO = 0.05  # the same for two classes, where a swap takes a weak model only a little below chance
 MOVES_NAMED = 3
 
+# A tie is a set of rows with exactly the same scores. `_copies` says how these limits tell copies from other ties.
 LEAST_TIES = 5
 LEAST_TIED = 0.2  # of a part's rows; in Cora, a tenth are twins that mostly share their label
 LEAST_WRONG_TIES = 3
@@ -69,7 +71,7 @@ def _other_matching(predicted: np.ndarray, labels: np.ndarray, names: list[str],
     return f"would be {percent(accuracy)} if {in_a_list(moves)}"
 
 
-def _ranks_in_reverse(probs: np.ndarray, labels: np.ndarray) -> bool:
+def _ranks_in_reverse(probs: np.ndarray, labels: np.ndarray, margin: float) -> bool:
     """Whether the commonest label's rows get clearly less of its probability than the other rows do."""
     commonest = np.bincount(labels).argmax()
     own = labels == commonest
@@ -77,7 +79,7 @@ def _ranks_in_reverse(probs: np.ndarray, labels: np.ndarray) -> bool:
         return True  # there is no ranking that could speak for the model
     test = mannwhitneyu(probs[own, commonest], probs[~own, commonest], alternative="less")
     auroc = test.statistic / own.sum() / (~own).sum()
-    return bool(auroc <= 0.5 - MARGIN and test.pvalue <= LEVEL)
+    return bool(auroc <= 0.5 - margin and test.pvalue <= LEVEL)
 
 
 def _chance_missed(probs: np.ndarray, labels: np.ndarray) -> float | None:
@@ -95,9 +97,9 @@ def _chance_missed(probs: np.ndarray, labels: np.ndarray) -> float | None:
     if hits / rows <= chance / 2 and binom.cdf(hits, rows, chance) <= LEVEL:
         return chance
     even = 1 / classes
-    if hits / rows <= even - MARGIN and binom.cdf(hits, rows, even) <= LEVEL and _ranks_in_reverse(probs, labels):
-        return even
-    return None
+    margin = MARGIN_FOR_TWO if classes == 2 else MARGIN
+    below_even = hits / rows <= even - margin and binom.cdf(hits, rows, even) <= LEVEL
+    return even if below_even and _ranks_in_reverse(probs, labels, margin) else None
 
 
 def suspect_labels(pred: Predictions, seed: int) -> dict[str, Any] | None:
@@ -118,7 +120,7 @@ def suspect_labels(pred: Predictions, seed: int) -> dict[str, Any] | None:
 
 
 def _ties(pred: Predictions) -> pd.DataFrame:
-    """A row for each tie, which is a set of labelled rows with exactly the same scores.
+    """A row for each tie among the labelled rows of the split.
 
     The columns count its rows in each part, and say whether its labels are `mixed` and its first row is `wrong`.
     """

@@ -58,6 +58,19 @@ def test_a_rare_class_that_is_never_predicted_still_shows_swapped_labels():
     assert doubt(logits, 1 - labels)["chance"] == 0.5
 
 
+def test_a_weak_model_with_swapped_labels_is_questioned_once_there_are_rows_enough():
+    logits, labels = calibrated(4000, 2, scale=0.3)
+    assert 0.41 < (logits.argmax(1) != labels).mean() < 0.45
+    assert doubt(logits, 1 - labels)["chance"] == 0.5
+    assert doubt(logits[:100], 1 - labels[:100]) is None
+
+
+def test_an_untrained_model_claims_too_little_to_cast_doubt():
+    logits, labels = calibrated(2000, 2, scale=0.8)
+    assert doubt(logits, 1 - labels)
+    assert doubt(logits / 100, 1 - labels) is None
+
+
 def test_two_swapped_classes_are_named_though_accuracy_stays_above_chance():
     logits, labels = calibrated(1000, 4, scale=3)
     found = doubt(logits, np.array([0, 1, 3, 2])[labels])
