@@ -46,14 +46,14 @@ class ForwardPass:
         random: whether it drew random numbers.
         dtypes: the precisions in which it computed.
         hidden: the last hidden layer for each number of rows. Only the output may show how many nodes there are.
-        trace: the name of each layer that ran, in order, with one number that stands for its result.
+        trace: the name of each layer that ran, in order, with two numbers that stand for its result.
     """
 
     dtypes: set[torch.dtype]
     output: Any = None
     random: bool = False
     hidden: dict[int, Hidden] = field(default_factory=dict)
-    trace: list[tuple[str, Tensor]] = field(default_factory=list)
+    trace: list[tuple[str, Tensor, Tensor]] = field(default_factory=list)
 
     @property
     def epsilon(self) -> float:
@@ -62,13 +62,13 @@ class ForwardPass:
 
     def repeats(self) -> int:
         """How often the model did the same work in a loop, as Monte Carlo dropout does once dropout is off."""
-        runs = Counter(layer for layer, _ in self.trace)
-        looped = [place for place, (layer, _) in enumerate(self.trace) if runs[layer] >= FEWEST_REPEATS]
+        runs = Counter(layer for layer, *_ in self.trace)
+        looped = [place for place, (layer, *_) in enumerate(self.trace) if runs[layer] >= FEWEST_REPEATS]
         if not looped:
             return 1
         results: dict[str, list[str]] = {}
-        for layer, result in self.trace[looped[0] : looped[-1] + 1]:
-            results.setdefault(layer, []).append(f"{float(result):.4g}")  # on a GPU, the last digits vary
+        for layer, sums, norm in self.trace[looped[0] : looped[-1] + 1]:
+            results.setdefault(layer, []).append(f"{sums:.4g} {norm:.4g}")  # on a GPU, the last digits vary
         return min(map(_periods, results.values()))
 
 
@@ -197,7 +197,8 @@ def _watching(
     def trace(name: str, _layer: nn.Module, _args: Any, output: Any) -> None:
         if (matrix := first_result(output)) is not None:
             seen.dtypes |= {matrix.dtype, *_precisions(matrix.device)}  # `forward` may turn autocast on
-            seen.trace.append((name, matrix.sum(0, dtype=torch.float32).norm()))
+            # Either number alone may stay the same: spreading keeps the columns' sums, and normalising keeps the norm.
+            seen.trace.append((name, matrix.float().sum(0).norm(), matrix.float().norm()))
 
     with ExitStack() as hooks:
         for name, layer in _layers(model):
@@ -216,10 +217,10 @@ def _refuse_missing_forward(model: nn.Module, error: NotImplementedError) -> Non
     bare_raise = frame.f_code is getattr(model.forward, "__code__", None) and not error.args
     placeholder = bare_raise or frame.f_code is nn.Module.forward.__code__
     if placeholder and frame.f_locals.get("self") is model:
-        inner = [f"model.{name}" for name, child in model.named_children() if list(child.parameters())]
+        inner = [name for name, child in model.named_children() if list(child.parameters())]
         raise NoForwardError(
             f"{class_name(model)} has no forward, so it cannot be called. Pass the inner network that gives the class "
-            f"scores{f' (it holds {listed(inner)})' if inner else ''}, or add a forward that returns them"
+            f"scores{f' (its parts are {listed(inner)})' if inner else ''}, or add a forward that returns them"
         ) from None
 
 

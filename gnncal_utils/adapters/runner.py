@@ -29,12 +29,6 @@ RANDOM_SCORES = Note(
     "The model gives other scores each time, even in evaluation mode, and these are one draw. The usual causes are "
     "F.dropout without training=self.training, and tracing a model in training mode.",
 )
-SAMPLERS_BATCH = Note(
-    "sampler_batch_withheld",
-    "The sampler's batch vector makes each seed's neighbourhood a graph of its own, and the model gives other scores "
-    "with it than without. It ran without. Say how it was trained, with args=lambda batch: (...) or with "
-    "kwargs={'batch': None}.",
-)
 
 
 def _embedding_module(model: nn.Module, embedding: str | nn.Module) -> nn.Module:
@@ -189,13 +183,18 @@ class ModelRunner:
         passed = next((one for one in self.call if one.key in ("batch", "batch_dict") and not one.given), None)
         if passed is None:
             return result
+        vector = "the sampler's batch vector, which makes each seed's neighbourhood a graph of its own"
         call = [replace(one, key="", given=True, value=None) if one is passed else one for one in self.call]
         if passed.name in planner.required or (other := self._alternative(result, call)) is None:
-            text = "The model was given the sampler's batch vector, which makes each seed's neighbourhood a graph."
-            self.notes.append(Note("sampler_batch_passed", f"{text} If training gave it another, say so with args=."))
+            text = f"The model was given {vector}. If training gave it another, say so with args=."
+            self.notes.append(Note("sampler_batch_passed", text))
             return result
         if not self._agrees(result, other):
-            self.warnings.append(SAMPLERS_BATCH)
+            text = (
+                f"The model gives other scores with {vector}, than without. It ran without. Say how it was trained, "
+                f"with args=lambda batch: (...) or with kwargs={{{passed.name!r}: None}}."
+            )
+            self.warnings.append(Note("sampler_batch_withheld", text))
         self.call = call
         return other
 

@@ -44,7 +44,7 @@ def test_a_module_without_forward_is_told_to_pass_the_inner_network(data, method
         lambda: gu.from_model(model, data, args=(data.x, data.edge_index)),
         lambda: gu.from_loader(model, test=[data]),
     ):
-        with pytest.raises(gu.InputError, match=r"no forward.*inner network.*'model\.gnn'\)") as error:
+        with pytest.raises(gu.InputError, match=r"no forward.*inner network.*'gnn'\)") as error:
             attempt()
         assert "args=" not in str(error.value)
 
@@ -111,6 +111,18 @@ def test_ordinary_models_with_dropout_and_shared_layers_get_no_note(data, forwar
     layers = {"first": nn.Linear(120, 8), "conv": GCNConv(8, 8), "spread": APPNP(1, 0), "head": nn.Linear(8, 4)}
     for model in (module(drop=nn.Dropout(), forward=forward, **layers), GAT(120, 8, 3, 4, dropout=0.5)):
         assert gu.from_model(model, data).notes == gu.from_model(model.eval(), data).notes == ()
+
+
+def test_smoothing_that_keeps_the_columns_sums_is_no_repeat(data):
+    def forward(self, x, edge_index):
+        hidden = self.head(x)
+        for _ in range(3):
+            hidden = self.spread(hidden, edge_index)
+        return hidden
+
+    data.edge_index = torch.stack([torch.arange(900), torch.arange(900).roll(1)])  # a ring
+    model = module(head=nn.Linear(120, 4), spread=APPNP(1, 0), forward=forward)
+    assert codes_of(gu.from_model(model, data).notes) == ["logits_as_embedding"]
 
 
 @contextmanager
