@@ -78,7 +78,7 @@ def _nothing(*_: object) -> list:
 
 @dataclass(frozen=True, kw_only=True)
 class Section:
-    """`measure` runs if all `needs` are met, and writes into the results. It reads no other section's results.
+    """`measure` runs if all `needs` are met, and writes into the results.
 
     `page` and `text` are called on every report, and return nothing where their results are missing.
     An `early` section is measured before the others, while the verdict's tests do not yet take up memory.

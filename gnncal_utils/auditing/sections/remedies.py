@@ -2,16 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
-from ...calibrators.auto import Auto
-from ...calibrators.consensus.calibrator import FreeConsensus
 from ...calibrators.registry import CALIBRATORS
 from ...core.base_rate import other_rate
 from ...core.predictions import Predictions
-from ...decisions import ladder
-from ...decisions.estimate import Estimate
-from ...decisions.roles import deal
+from ...decisions.acceptance import acceptance_levels
 from ...metrics.checks import Checks
 from ...metrics.classes import binary_scores
 from ...metrics.comparison import compare
@@ -123,35 +117,8 @@ CALIBRATOR = Section(
 )
 
 
-def _consensus(auto: object) -> FreeConsensus | None:
-    """`consensus_free` has the weights of `consensus`, so the audit's fit serves for both."""
-    if not isinstance(auto, Auto) or auto.chosen != "consensus":
-        return None
-    free = FreeConsensus(seed=auto.seed)
-    free.state = auto.state
-    free.record = auto.record
-    free.class_names = auto.class_names
-    return free
-
-
 def _measure_acceptance(subject: Subject, results: Results) -> None:
-    pred = subject.pred
-    roles = deal(pred, learns=False, seed=subject.seed)
-    consensus = _consensus(results.calibrator) if roles.source == "calib" else None
-    view = Estimate.of(pred, consensus).view(pred, new=False)
-    log_odds = view.log_odds
-    wrong = view.predicted != pred.labels.numpy()
-    rows = roles.threshold.nodes
-    scored = pred.mask().numpy()
-    levels = []
-    for error in ALLOWED_ERRORS:
-        steps = ladder.build(log_odds[roles.pool], len(rows), error, CONFIDENCE, calibrated=view.calibrated)
-        accepted = log_odds[scored] >= ladder.walk(steps, log_odds[rows], wrong[rows], error, CONFIDENCE)
-        found = float(wrong[scored][accepted].mean()) if accepted.any() else np.nan
-        level = {"error": error, "accepted": float(accepted.mean()), "wrong": found}
-        levels.append(level | {"labels_needed": ladder.labels_needed(error, CONFIDENCE)})
-    results.acceptance = {"confidence": CONFIDENCE, "score": "auto" if consensus else "model"}
-    results.acceptance |= {"part": roles.source, "labels": len(rows), "levels": levels}
+    results.acceptance = acceptance_levels(subject.pred, results.calibrator, ALLOWED_ERRORS, CONFIDENCE, subject.seed)
 
 
 def _accepted_share(level: dict[str, Any], labels: int) -> Cell:
