@@ -1,40 +1,108 @@
-"""Backbones by name: the two fast ones, and those that are a `torch.nn.Module`."""
+"""The backbones that are a `torch.nn.Module`: GraphSAGE, a modern GCN, and your own.
+
+Each is called as `model(x, edge_index)` and returns logits. With h_i for node i's vector, one layer computes
+
+    GraphSAGE     h'_i = W₁ h_i + W₂ (the mean of h_j over i's neighbours j) + b
+    modern GCN    H' = LayerNorm(Â H W₁ + H W₂ + b),
+
+followed by ReLU and dropout. Â is D^(-1/2) (A + I) D^(-1/2), for the adjacency A and the degrees D of A + I.
+
+PyG's layers take seconds to import, so they are imported when a model is made.
+"""
 
 import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import Any
 
-from torch import nn
+import scipy.sparse as sp
+import torch
+from torch import Tensor, nn
 
-from ..core.errors import InputError, check_choice, check_name
+from ..core.errors import InputError, check_name
 from ..core.fingerprint import fingerprint
-from ..core.randomness import seeded
-from ..core.sparse import CPU
-
-if TYPE_CHECKING:
-    from .config import TrainConfig
-
-Builder = Callable[[int, int, "TrainConfig"], nn.Module]
-FAST = ("gcn", "gat")  # these compute only what the labelled nodes can see, and have no builder
-BUILT_IN = (*FAST, "sage", "modern_gcn")
+from ..core.gcn import Features
+from ..core.graph import adjacency, neighbour_mean, propagation
+from ..core.randomness import Noise, dropout, seeded
+from ..core.sparse import CPU, compact, sparse_tensor
+from .config import BUILDERS, BUILT_IN, Builder, TrainConfig, check_backbone, input_dropout, layer_widths
 
 
-def _sage(features: int, classes: int, config: "TrainConfig") -> nn.Module:
-    from .networks import Sage  # importing PyG's layers takes seconds
+class _OnOneGraph(nn.Module):
+    """Keeps the first graph that it sees, in sparse form, as PyG's layers do with `cached=True`.
 
-    return Sage(features, classes, config)
+    `weigh_edges` turns the adjacency into the matrix that a layer multiplies by.
+    """
+
+    def __init__(self, config: TrainConfig, weigh_edges: Callable[[sp.csr_array], sp.csr_array]) -> None:
+        super().__init__()
+        self.weigh_edges = weigh_edges
+        self.rate = config.dropout
+        self.input_rate = input_dropout(config)
+        self.seed = int(torch.randint(2**62, ()))
+        self.has_graph = False
+
+    def prepare(self, x: Tensor, edge_index: Tensor) -> Noise | None:
+        """Set `features` and `matrix`, and return the source of dropout, which is None in evaluation mode."""
+        if not self.has_graph:
+            matrix = self.weigh_edges(adjacency(edge_index.cpu(), len(x)))
+            self.matrix = sparse_tensor(matrix).to(x.device)
+            self.features = Features(compact(x.cpu()), x.device)
+            self.noise = Noise(self.seed, x.device)
+            self.has_graph = True
+        return self.noise if self.training else None
 
 
-def _modern_gcn(features: int, classes: int, config: "TrainConfig") -> nn.Module:
-    from .networks import ModernGCN
+class Sage(_OnOneGraph):
+    """GraphSAGE (Hamilton et al. 2017), on all neighbours and not on a sample."""
 
-    return ModernGCN(features, classes, config)
+    def __init__(self, features: int, classes: int, config: TrainConfig) -> None:
+        from torch_geometric.nn import SAGEConv
+
+        super().__init__(config, neighbour_mean)
+        shapes = pairwise(layer_widths(config, features, classes))
+        # The rows of `matrix` sum to 1, so a sum with them is the mean.
+        self.convs = nn.ModuleList(SAGEConv(inputs, outputs, aggr="sum") for inputs, outputs in shapes)
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        noise = self.prepare(x, edge_index)
+        first: Any
+        first, *others = self.convs
+        # The first layer maps the features before it averages them, which gives the same and keeps them sparse.
+        both_maps = torch.cat([first.lin_l.weight, first.lin_r.weight]).T
+        messages, own = self.features.project(both_maps, self.input_rate, noise).chunk(2, dim=1)
+        h = first.message_and_aggregate(self.matrix, (messages.contiguous(), None)) + first.lin_l.bias + own
+        for conv in others:
+            h = dropout(h.relu(), self.rate, noise)
+            h = conv(h, self.matrix)
+        return h
 
 
-BUILDERS: dict[str, Builder] = {"sage": _sage, "modern_gcn": _modern_gcn}
+class ModernGCN(_OnOneGraph):
+    """A GCN as Luo et al. (2024) build it: with skip connections and LayerNorm, between two linear layers."""
+
+    def __init__(self, features: int, classes: int, config: TrainConfig) -> None:
+        from torch_geometric.nn import GCNConv
+
+        super().__init__(config, propagation)
+        width = config.hidden
+        self.first = nn.Linear(features, width)
+        self.convs = nn.ModuleList(GCNConv(width, width, normalize=False) for _ in range(config.layers))
+        self.skips = nn.ModuleList(nn.Linear(width, width) for _ in range(config.layers))
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(config.layers))
+        self.last = nn.Linear(width, classes)
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        noise = self.prepare(x, edge_index)
+        h = self.features.project(self.first.weight.T, self.input_rate, noise) + self.first.bias
+        h = dropout(h, self.rate, noise)
+        for conv, skip, norm in zip(self.convs, self.skips, self.norms, strict=True):
+            h = norm(conv(h, self.matrix) + skip(h))
+            h = dropout(h.relu(), self.rate, noise)
+        return self.last(h)
 
 
 def register_backbone(name: str, build: Builder) -> None:
@@ -56,18 +124,14 @@ def register_backbone(name: str, build: Builder) -> None:
     torch.Size([2000, 8])
     """
     check_name("backbone", name, BUILT_IN)
-    how = "build must be a function of (features, classes, config) that makes a new model"
+    expected = "build must be a function of (features, classes, config) that makes a new model"
     if isinstance(build, nn.Module) or not callable(build):
-        raise InputError(f"{how}; got a {type(build).__name__}")
+        raise InputError(f"{expected}; got a {type(build).__name__}")
     try:
         inspect.signature(build).bind(1, 2, None)
     except TypeError as error:
-        raise InputError(f"{how} ({error})") from None
+        raise InputError(f"{expected} ({error})") from None
     BUILDERS[name] = build
-
-
-def check_backbone(name: object) -> None:
-    check_choice("backbone", name, [*FAST, *BUILDERS])
 
 
 @contextmanager
@@ -85,15 +149,21 @@ def _no_cached_sequential() -> Iterator[None]:
         sys.modules.update(earlier)
 
 
-def built(config: "TrainConfig", features: int, classes: int) -> nn.Module:
-    """A new model. A weight that outlived its run would carry the labels of one split into the next."""
+def build_model(config: TrainConfig, features: int, classes: int) -> nn.Module:
+    """A new model of the backbone that `config` names.
+
+    It is built twice, to see that its weights are new each time. A weight that outlived its run would carry the
+    labels of one split into the next.
+    """
     check_backbone(config.backbone)
+    builders: dict[str, Builder] = {"sage": Sage, "modern_gcn": ModernGCN, **BUILDERS}
     with _no_cached_sequential():
-        model, another = (BUILDERS[config.backbone](features, classes, config) for _ in range(2))
+        model = builders[config.backbone](features, classes, config)
+        second = builders[config.backbone](features, classes, config)
     if not isinstance(model, nn.Module):
         raise InputError(f"backbone {config.backbone} must be built as a torch.nn.Module; got {type(model).__name__}")
-    trained = {id(weight) for weight in model.parameters() if weight.requires_grad}
-    if model is another or any(id(weight) in trained for weight in another.parameters()):
+    trainable = {id(weight) for weight in model.parameters() if weight.requires_grad}
+    if model is second or any(id(weight) in trainable for weight in second.parameters()):
         raise InputError(
             f"backbone {config.backbone} has the same weights each time it is built, so one run would continue "
             "another. Make the model inside the function, or return copy.deepcopy(model)"
@@ -101,9 +171,9 @@ def built(config: "TrainConfig", features: int, classes: int) -> nn.Module:
     return model
 
 
-def model_digest(config: "TrainConfig", features: int, classes: int) -> str | None:
+def model_digest(config: TrainConfig, features: int, classes: int) -> str | None:
     """A digest of a user's model before training: its layers, settings, weights and code. None for a built-in one."""
     if config.backbone in BUILT_IN:
         return None
     with seeded(0, CPU):
-        return fingerprint(built(config, features, classes), BUILDERS[config.backbone])
+        return fingerprint(build_model(config, features, classes), BUILDERS[config.backbone])

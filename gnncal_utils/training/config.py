@@ -1,35 +1,57 @@
-"""What to train."""
+"""What to train, and how: the settings of one run."""
 
+import math
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 
+from torch import nn
+
 from ..core.errors import InputError, check_choice, check_integer, check_number, check_positive
-from .backbones import BUILT_IN, FAST, check_backbone
+
+FAST = ("gcn", "gat")  # an epoch of these computes only the nodes that can influence a labelled one
+BUILT_IN = (*FAST, "sage", "modern_gcn")
+
+Builder = Callable[[int, int, "TrainConfig"], nn.Module]
+BUILDERS: dict[str, Builder] = {}  # users' own backbones, which `register_backbone` adds
+
+SCAR_SETTINGS = ("init", "output_lr", "output_weight_decay", "centroid_mix")
+
+
+def check_backbone(name: object) -> None:
+    check_choice("backbone", name, [*BUILT_IN, *BUILDERS])
 
 
 @dataclass(frozen=True)
 class TrainConfig:
-    """A backbone and its training.
+    """A backbone and its training. The defaults are the GCN of Kipf and Welling (2017), with 64 hidden units.
+
+    Two baselines of Ferrini et al. change the training, so they are settings too: SCAR (Huang et al. 2025) and
+    AU-LS, which is adaptive unified label smoothing (Wang et al. 2024). A value out of range is an `InputError`.
 
     Args:
-        backbone: `gcn`, `gat`, `sage`, `modern_gcn`, or a name from `register_backbone`. A model of your own is
-            free to read `hidden`, `layers`, the dropout rates and the heads, or to ignore them.
-        hidden: width of each hidden layer; a GAT divides it among its heads.
-        layers: 1 to 4 for `gcn` and `gat`, and any number for the others.
-        dropout: rate on hidden layers, and on a GAT's attention.
-        lr, weight_decay: of Adam, whose decay is coupled and includes the biases.
-        normalize: divide each node's features by the sum of their sizes, where that exceeds 1.
-        stop: `nll` keeps the epoch of lowest validation NLL. `hsu` keeps the last epoch at which
-            validation NLL and accuracy were both at their best, and goes on while either is.
-        max_epochs, patience: the most epochs in all, and in a row without progress.
-        heads: attention heads in a GAT's hidden layers, whose outputs are put side by side.
-        output_heads: attention heads in a GAT's last layer, whose outputs are averaged.
-        input_dropout: rate on the features; by default `dropout` for a GAT, and 0 for the others.
-        init: `glorot`, or `scar` for the shifted normal draws of SCAR's code.
-        output_lr, output_weight_decay: the last layer's own values (SCAR, part 1).
-        centroid_mix: SCAR's α and β (part 2), for the neighbours of training nodes and for the rest.
-        smoothing, smoothing_boost: AU-LS's ε and γ; epoch t smooths labels by ε + γ / (1 + t).
-
-    The defaults are the GCN of Kipf and Welling (2017), with 64 hidden units. A value out of range is an `InputError`.
+        backbone: `gcn` (the default), `gat`, `sage`, `modern_gcn`, or a name from `register_backbone`. A model of
+            your own is free to read `hidden`, `layers`, the dropout rates and the heads, or to ignore them.
+        hidden: the width of each hidden layer, 64 by default. A GAT divides it among its heads.
+        layers: how many layers, 2 by default. `gcn` and `gat` allow 1 to 4, and the others any number.
+        dropout: the rate on hidden layers and on a GAT's attention, 0.5 by default.
+        lr: Adam's learning rate, 0.01 by default.
+        weight_decay: Adam's L2 term, 5e-4 by default. It is not AdamW's, and it includes the biases.
+        normalize: whether to divide each node's features by the sum of their absolute values, where that exceeds 1.
+            True by default.
+        stop: which epoch is kept. `nll` (the default) keeps the one of lowest validation NLL. `hsu` keeps the last
+            one at which validation NLL and accuracy were both at their best, and goes on while either is.
+        max_epochs: the most epochs in all, 2000 by default.
+        patience: the most epochs in a row without progress, 100 by default.
+        heads: attention heads in a GAT's hidden layers, 8 by default. Their outputs are put side by side.
+        output_heads: attention heads in a GAT's last layer, 1 by default. Their outputs are averaged.
+        input_dropout: the rate on the features. By default it is `dropout` for a GAT, and 0 for the others.
+        init: how the first weights are drawn: `glorot` (the default), or `scar` for the shifted normal of SCAR's code.
+        output_lr: the last layer's own learning rate (SCAR, part 1). By default it is `lr`.
+        output_weight_decay: the last layer's own weight decay (SCAR, part 1). By default it is `weight_decay`.
+        centroid_mix: how far nodes move towards their class's centroid (SCAR, part 2): α for the neighbours of
+            training nodes, and β for the rest. The default is (0, 0).
+        smoothing: AU-LS's ε, 0 by default. Epoch t smooths the labels by ε + γ / (1 + t).
+        smoothing_boost: AU-LS's γ, 0 by default.
 
     >>> config = gu.TrainConfig("gat", hidden=32, heads=4)
     >>> config.layers, config.weight_decay
@@ -62,38 +84,48 @@ class TrainConfig:
         check_choice("stop", self.stop, ("nll", "hsu"))
         check_choice("init", self.init, ("glorot", "scar"))
         check_choice("normalize", self.normalize, (True, False))
+        vars(self).update(self._checked_numbers())
+        self._check_combinations()
+
+    def _checked_numbers(self) -> dict[str, object]:
+        """The numbers as plain ints and floats, so that equal settings share one key in the run store."""
         if not isinstance(self.centroid_mix, tuple | list) or len(self.centroid_mix) != 2:
             raise InputError(f"centroid_mix must be a pair (alpha, beta); got {self.centroid_mix!r}")
-        # Stored as plain ints and floats, so that equal settings share one key in the run store.
         checked: dict[str, object] = {
-            "layers": check_integer("layers", self.layers, 1, 4 if self.backbone in FAST else float("inf")),
+            "layers": check_integer("layers", self.layers, 1, 4 if self.backbone in FAST else math.inf),
+            "dropout": check_number("dropout", self.dropout, 0, 1),
             "lr": check_positive("lr", self.lr),
+            "weight_decay": check_number("weight_decay", self.weight_decay, 0),
             "centroid_mix": tuple(check_number("centroid_mix", share, 0, 1) for share in self.centroid_mix),
+            "smoothing": check_number("smoothing", self.smoothing, -1, 1),
+            "smoothing_boost": check_number("smoothing_boost", self.smoothing_boost, -1, 1),
         }
         for name in ("hidden", "max_epochs", "patience", "heads", "output_heads"):
             checked[name] = check_integer(name, getattr(self, name), 1)
-        for name, low, below in _RANGES:
-            if getattr(self, name) is not None or not name.startswith(("input_", "output_")):
-                checked[name] = check_number(name, getattr(self, name), low, below)
-        vars(self).update(checked)
+        for name, below in (("input_dropout", 1), ("output_lr", math.inf), ("output_weight_decay", math.inf)):
+            if getattr(self, name) is not None:
+                checked[name] = check_number(name, getattr(self, name), 0, below)
+        return checked
+
+    def _check_combinations(self) -> None:
         if self.backbone == "gat" and self.layers > 1 and self.hidden % self.heads:
             raise InputError(f"hidden ({self.hidden}) must be a multiple of heads ({self.heads})")
         if self.output_heads > 1 and self.backbone != "gat" and self.backbone in BUILT_IN:
             raise InputError(f"output_heads belongs to a GAT; a {self.backbone} has no heads")
         if self.output_heads > 1 and any(self.centroid_mix):
             raise InputError("centroid_mix needs one column of weights for each class, so output_heads must be 1")
-        if self.backbone not in FAST:
-            for name in ("init", "output_lr", "output_weight_decay", "centroid_mix"):
-                if getattr(self, name) != getattr(TrainConfig, name):
-                    raise InputError(f"{name} belongs to SCAR, which only gcn and gat have; not {self.backbone}")
+        for name in SCAR_SETTINGS:
+            if self.backbone not in FAST and getattr(self, name) != getattr(TrainConfig, name):
+                raise InputError(f"{name} belongs to SCAR, which only gcn and gat have; not {self.backbone}")
 
 
-_RANGES = (
-    ("dropout", 0, 1),
-    ("input_dropout", 0, 1),
-    ("weight_decay", 0, float("inf")),
-    ("output_lr", 0, float("inf")),
-    ("output_weight_decay", 0, float("inf")),
-    ("smoothing", -1, 1),
-    ("smoothing_boost", -1, 1),
-)
+def layer_widths(config: TrainConfig, features: int, classes: int) -> list[int]:
+    """The width of the input, of each hidden layer and of the output."""
+    return [features, *[config.hidden] * (config.layers - 1), classes]
+
+
+def input_dropout(config: TrainConfig) -> float:
+    """The dropout rate on the features, with its default filled in."""
+    if config.input_dropout is not None:
+        return config.input_dropout
+    return config.dropout if config.backbone == "gat" else 0.0

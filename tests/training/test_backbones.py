@@ -12,7 +12,7 @@ from torch_geometric.nn import GCN, GCNConv, GraphSAGE, Sequential
 
 import gnncal_utils as gu
 from gnncal_utils.training import backbones
-from gnncal_utils.training.modules import ModuleTrainer
+from gnncal_utils.training.trainer import ModuleTrainer
 
 
 class Net(nn.Module):
@@ -163,12 +163,12 @@ def test_the_store_serves_no_run_of_an_edited_model(graph, monkeypatch):
 def test_the_shipped_models_equal_plain_pyg(graph):
     x, edges = graph.x, graph.edge_index
     config = gu.TrainConfig("sage", hidden=8, layers=3)
-    sage = backbones.built(config, x.shape[1], 4).eval()
+    sage = backbones.build_model(config, x.shape[1], 4).eval()
     twin = GraphSAGE(x.shape[1], 8, 3, 4)
     twin.load_state_dict(sage.state_dict())
     torch.testing.assert_close(sage(x, edges), twin(x, edges))
 
-    modern = backbones.built(replace(config, backbone="modern_gcn"), x.shape[1], 4).eval()
+    modern = backbones.build_model(replace(config, backbone="modern_gcn"), x.shape[1], 4).eval()
     hidden = modern.first(x)
     for conv, skip, norm in zip(modern.convs, modern.skips, modern.norms, strict=True):
         plain = GCNConv(8, 8)

@@ -179,11 +179,11 @@ class Synchronisations(TorchDispatchMode):
 def test_an_epoch_waits_for_the_device_only_to_read_its_criteria(graph, pred, name, monkeypatch):
     counts, read = [], torch.Tensor.tolist
     monkeypatch.setattr(torch.Tensor, "tolist", lambda tensor: (tensor.sum().item(), read(tensor))[1])
-    for epochs in (2, 7):
+    for epochs in (1, 2, 7):  # the first fit may also prepare what `pred` then keeps
         with Synchronisations() as seen:
             if name in gu.CALIBRATORS:
                 gu.make_calibrator(name, max_epochs=epochs).fit(pred)
             else:
                 run(graph, backbone=name, stop="hsu", max_epochs=epochs)
         counts.append(seen.count)
-    assert counts[1] - counts[0] == 5
+    assert counts[2] - counts[1] == 5
