@@ -1,72 +1,39 @@
-"""Each class on its own. The top label hides a class that is too likely whether or not it is predicted."""
+"""Does each class occur as often as the model says?
+
+ECE looks only at the top label, so it can miss a class that is too likely whether or not it is predicted. For class k
+and a set of nodes, a calibrated model has
+
+    the number of nodes with label k ≈ Σ_i p_ik,
+
+where p_ik is node i's probability of that class. For independent nodes the count's variance is Σ_i p_ik (1 - p_ik),
+and on a graph it is larger. `class_test` compares the two sides among all nodes, and in each band of p_ik.
+"""
 
 import numpy as np
 import pandas as pd
-from scipy.stats import norm, rankdata
+from scipy.stats import rankdata
 
 from ..core.arrays import ArrayLike
 from ..core.errors import InputError
 from ..core.predictions import Predictions, check_predictions, indices
-from .counts import count_p_values
-from .dependence import Redraws, redraws_of
+from .ece import reliability_table
 from .fields import fields_of
+from .graph_null import GraphNull, fit_graph_null
 from .outcomes import Outcomes, labelled
-from .scores import binned_rates
-from .trend import cells_of
+from .significance import Z, cell_sizes, cells_of, count_p_values
 
 BAND_EDGES = np.array([0, 0.05, 0.2, 0.5, 0.8, 0.95, 1])
 
 
-def _one_class(chance: np.ndarray, is_class: np.ndarray, redraws: Redraws | None, classes: int) -> dict[str, float]:
-    """Test the class's count among all nodes, and in each band of its probability."""
-    band = np.searchsorted(BAND_EDGES[1:-1], chance, side="right")
-    cells = cells_of(np.zeros_like(band), band)
-    sizes = np.diff(cells.indptr)
-    expected = cells @ chance
-    counts = cells @ is_class.astype(np.float64)
-    variance = cells @ (chance * (1 - chance))
-    if redraws is not None:
-        # The null is fitted to right and wrong. With several rivals, neighbours may also share which one they are.
-        doubling = 2 if classes > 2 else 1
-        variance *= 1 + doubling * (redraws.inflation(cells, chance) - 1)
-    p_values = count_p_values(cells, chance, counts - expected, variance)
-    worst = int(np.argmax(np.where(p_values[1:] == p_values[1:].min(), np.abs(counts - expected)[1:], -1)))
-    margin = norm.ppf(0.975) * variance[0] ** 0.5 + 0.5
-    bands = np.count_nonzero(sizes[1:])
-    return {
-        "count": int(counts[0]),
-        "probability": expected[0] / sizes[0],
-        "rate": counts[0] / sizes[0],
-        "low": max(0, expected[0] - margin) / sizes[0],
-        "high": min(1, (expected[0] + margin) / sizes[0]),
-        "band_from": BAND_EDGES[worst],
-        "band_to": BAND_EDGES[worst + 1],
-        "band_probability": expected[1 + worst] / max(1, sizes[1 + worst]),
-        "band_rate": counts[1 + worst] / max(1, sizes[1 + worst]),
-        # Half of the class's share goes to its total, and the bands divide the rest.
-        "p_value": min(1, 2 * p_values[0], 2 * bands * p_values[1:].min()),
-    }
-
-
-def class_table(probs: np.ndarray, labels: np.ndarray, names: list[str], redraws: Redraws | None) -> pd.DataFrame:
-    """`class_test` for a null that is fitted already."""
-    rows = [
-        _one_class(probs[:, label].astype(np.float64).clip(0, 1), labels == label, redraws, len(names))
-        for label in range(len(names))
-    ]
-    table = pd.DataFrame(rows)
-    table.insert(0, "class", names)
-    if len(names) == 2:  # one test, seen from both sides
-        table["p_value"] = table["p_value"].iloc[1]
-    else:
-        table["p_value"] = np.minimum(1, len(names) * table["p_value"])
-    return table
-
-
 def class_test(pred: Predictions, *, part: str = "test", seed: int = 0) -> pd.DataFrame:
-    """Does each class occur as often as its probabilities say? Errors may be correlated along `pred`'s edges.
+    """Does each class occur as often as its probabilities say?
 
-    A class is counted among all nodes of `part`, and in six bands of its own probability.
+    A class is counted among all scored nodes, and in six bands of its own probability.
+
+    Args:
+        pred: `Predictions` with labels. If they have edges, the null lets linked nodes err together.
+        part: the nodes to score: `test` (the default), `val`, `calib` or `train`.
+        seed: of the null on the graph, 0 by default.
 
     Returns:
         A row for each `class`, with its `count`, its mean `probability` and its `rate` among the
@@ -81,24 +48,62 @@ def class_test(pred: Predictions, *, part: str = "test", seed: int = 0) -> pd.Da
     """
     check_predictions(pred)
     probs, labels = pred.scored(part)
-    redraws = redraws_of(fields_of(pred, indices(pred.mask(part)), seed), Outcomes.of(probs, labels))
-    return class_table(probs.numpy(), labels.numpy(), pred.class_names, redraws)
+    fields = fields_of(pred, indices(pred.mask(part)), seed)
+    null = fit_graph_null(fields, Outcomes.of(probs, labels))
+    return class_table(probs.numpy(), labels.numpy(), pred.class_names, null)
 
 
-def _positive_class(probs: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each labelled node: P(class 1), whether it is of class 1, and whether it is predicted to be."""
-    probs, labels, _ = labelled(probs, labels)
-    if probs.shape[1] != 2:
-        raise InputError(f"this needs two classes, but probs has {probs.shape[1]}")
-    return probs[:, 1].double().numpy(), labels.numpy() == 1, probs.argmax(1).numpy() == 1
+def class_table(probs: np.ndarray, labels: np.ndarray, names: list[str], null: GraphNull | None) -> pd.DataFrame:
+    """`class_test` for a null that is fitted already."""
+    rows = []
+    for label, name in enumerate(names):
+        chance = probs[:, label].astype(np.float64).clip(0, 1)
+        rows.append({"class": name} | _test_one_class(chance, labels == label, null, len(names)))
+    table = pd.DataFrame(rows)
+    if len(names) == 2:  # one test, seen from both sides
+        table["p_value"] = table["p_value"].iloc[1]
+    else:
+        table["p_value"] = np.minimum(1, len(names) * table["p_value"])
+    return table
+
+
+def _test_one_class(chance: np.ndarray, is_class: np.ndarray, null: GraphNull | None, classes: int) -> dict[str, float]:
+    band = np.searchsorted(BAND_EDGES[1:-1], chance, side="right")
+    cells = cells_of(np.zeros_like(band), band)  # cell 0 holds all nodes, and cell 1 + b those of band b
+    sizes = cell_sizes(cells)
+    counts = cells @ is_class.astype(np.float64)
+    expected = cells @ chance
+    variance = cells @ (chance * (1 - chance))
+    if null is not None:
+        # The null is fitted to right and wrong. With several wrong classes, neighbours may also share which one it is.
+        doubling = 2 if classes > 2 else 1
+        variance *= 1 + doubling * (null.inflation(cells, chance) - 1)
+    excess = counts - expected
+    p_values = count_p_values(cells, chance, excess, variance)
+
+    # The worst band has the least p-value, and among equal ones the largest excess.
+    least_p = p_values[1:].min()
+    worst = int(np.argmax(np.where(p_values[1:] == least_p, np.abs(excess[1:]), -1)))
+    worst_size = max(1, sizes[1 + worst])
+    bands = np.count_nonzero(sizes[1:])
+    margin = Z * variance[0] ** 0.5 + 0.5
+    return {
+        "count": int(counts[0]),
+        "probability": expected[0] / sizes[0],
+        "rate": counts[0] / sizes[0],
+        "low": max(0, expected[0] - margin) / sizes[0],
+        "high": min(1, (expected[0] + margin) / sizes[0]),
+        "band_from": BAND_EDGES[worst],
+        "band_to": BAND_EDGES[worst + 1],
+        "band_probability": expected[1 + worst] / worst_size,
+        "band_rate": counts[1 + worst] / worst_size,
+        # Half of the test's level goes to the count among all nodes, and the bands divide the rest.
+        "p_value": min(1, 2 * p_values[0], 2 * bands * least_p),
+    }
 
 
 def binary_scores(probs: ArrayLike, labels: ArrayLike) -> dict[str, float | None]:
     """What matters for two classes, with class 1 as the positive one.
-
-    Args:
-        probs: (N, 2) probabilities, or (N,) probabilities of class 1.
-        labels: (N,) classes; -1 is skipped.
 
     Returns:
         `base_rate` (the share of positives) and `mean_probability`; the counts `positives`, `flagged`
@@ -109,19 +114,20 @@ def binary_scores(probs: ArrayLike, labels: ArrayLike) -> dict[str, float | None
     >>> scores["recall"], scores["auroc"]
     (0.5, 0.75)
     """
-    chance, positive, flagged = _positive_class(probs, labels)
-    positives = int(positive.sum())
-    found = int((positive & flagged).sum())
-    pairs = positives * (len(chance) - positives)
-    pairs_in_order = float(rankdata(chance)[positive].sum()) - positives * (positives + 1) / 2
+    chance, is_positive, is_flagged = _positive_class(probs, labels)
+    positives = int(is_positive.sum())
+    flagged = int(is_flagged.sum())
+    found = int((is_positive & is_flagged).sum())
+    pairs = positives * (len(chance) - positives)  # of a positive and a negative
+    pairs_in_order = float(rankdata(chance)[is_positive].sum()) - positives * (positives + 1) / 2  # Mann-Whitney's U
     return {
         "base_rate": positives / len(chance),
         "mean_probability": float(chance.mean()),
         "positives": positives,
-        "flagged": int(flagged.sum()),
+        "flagged": flagged,
         "found": found,
         "recall": found / positives if positives else None,
-        "precision": found / int(flagged.sum()) if flagged.any() else None,
+        "precision": found / flagged if flagged else None,
         "auroc": pairs_in_order / pairs if pairs else None,
     }
 
@@ -134,5 +140,13 @@ def positive_reliability(
     >>> positive_reliability([0.25] * 4, [0, 0, 0, 1], bins=2).loc[0, ["confidence", "accuracy"]].tolist()
     [0.25, 0.25]
     """
-    chance, positive, _ = _positive_class(probs, labels)
-    return binned_rates(chance, positive, bins, strategy)
+    chance, is_positive, _ = _positive_class(probs, labels)
+    return reliability_table(chance, is_positive, bins, strategy)
+
+
+def _positive_class(probs: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each labelled node: P(class 1), whether it is of class 1, and whether it is predicted to be."""
+    probs, labels, _ = labelled(probs, labels)
+    if probs.shape[1] != 2:
+        raise InputError(f"this needs two classes, but probs has {probs.shape[1]}")
+    return probs[:, 1].double().numpy(), labels.numpy() == 1, probs.argmax(1).numpy() == 1

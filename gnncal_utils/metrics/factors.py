@@ -1,4 +1,15 @@
-"""The factors of miscalibration of Hsu et al., and what they look like when labels are redrawn."""
+"""What makes a GNN miscalibrated? The factors of Hsu et al. (2022).
+
+The first of their five factors is general under-confidence, which ece.py shows. The others have a value at node i:
+
+    entropy              -Σ_k p_ik ln p_ik, for its probabilities p_i;
+    distance             the hops to the nearest training node;
+    relative confidence  its confidence minus the mean confidence of its neighbours;
+    homophily            ln((s_i + 1) / (o_i + 1)), where s_i neighbours have its true label and o_i have another.
+
+A factor's values are rounded to a few levels, and the error is averaged at each. Such a curve need not be flat even
+for a calibrated model. So it comes with the same curve in worlds where the labels are redrawn.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,45 +23,30 @@ from ..core.errors import InputError, check_choice, check_integer
 from ..core.graph import degrees, hops_from, neighbour_mean
 from ..core.predictions import Predictions, check_predictions, graph_of, indices
 from ..core.randomness import generator
-from .dependence import Redraws, redraws_of
+from .ece import distance_to_bin_accuracy
 from .fields import fields_of
-from .nulls import NullTest
+from .graph_null import GraphNull, fit_graph_null
 from .outcomes import GlobalCurve, Outcomes
-from .scores import bin_gap
+from .significance import NullTest
 
-# Each factor's step on an axis, and its last level; larger values join that level.
+# For each factor, the step between its levels, and its last level, which larger values join.
 LEVELS = {"distance": (1, 5), "relative_confidence": (0.1, 0.4), "homophily": (0.5, 3), "entropy": (0.25, 5)}
 World = tuple[np.ndarray, np.ndarray]  # each scored node's level, and whether it is right
 
 
-def same_neighbours(rows: sp.csr_array, own: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """For each row of the adjacency, how many neighbours have the class `own`."""
-    same = classes[rows.indices] == np.repeat(own, degrees(rows))
-    return np.diff(np.r_[0, np.cumsum(same)][rows.indptr])
-
-
-def agreement(rows: sp.csr_array, own: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """`same_neighbours` as a share of the row's neighbours; NaN where there are none."""
-    degree = degrees(rows)
-    return same_neighbours(rows, own, classes) / np.where(degree, degree, np.nan)
-
-
-def _homophily(rows: sp.csr_array, nodes: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    agree = same_neighbours(rows, labels[nodes], labels)
-    return np.log((agree + 1) / (rows @ (labels >= 0).astype(np.float32) - agree + 1))
-
-
 def node_factors(pred: Predictions, *, part: str = "test", bins: int = 15) -> pd.DataFrame:
-    """A row for each scored node, with the columns that its inputs allow.
-
-    `confidence`, `correct`, nodewise `error` and `entropy` (in nats) need nothing more. The graph adds
-    `degree`, `agreement` (the share of neighbours with the same *predicted* class), `relative_confidence`
-    (against the neighbours' mean) and `homophily`: ln((agreeing + 1) / (disagreeing + 1)) by *true* labels.
-    Training nodes add `distance`, the hops to the nearest one.
+    """Each scored node's error and factors.
 
     Args:
-        part: the nodes to score. The table's index holds their row numbers.
-        bins: the bins of the nodewise error.
+        pred: `Predictions` with labels. Edges and training nodes add columns.
+        part: the nodes to score: `test` (the default), `val`, `calib` or `train`.
+        bins: how many confidence bins the nodewise error has, 15 by default.
+
+    Returns:
+        A row for each scored node, under its row number in `pred`. `confidence`, `correct`, the nodewise `error` and
+        `entropy` (in nats) are always there. The graph adds `degree`, `agreement` (the share of neighbours with the
+        same *predicted* class), `relative_confidence` (against the neighbours' mean) and `homophily`:
+        ln((agreeing + 1) / (disagreeing + 1)) by *true* labels. Training nodes add `distance`, the hops to the nearest.
 
     >>> pred = gu.Predictions(probs=[0.9, 0.8, 0.3], labels=[1, 1, 0], edge_index=[[0, 1], [1, 2]])
     >>> gu.node_factors(pred)["agreement"].tolist()
@@ -61,89 +57,61 @@ def node_factors(pred: Predictions, *, part: str = "test", bins: int = 15) -> pd
     probs, labels = pred.scored(part)
     outcomes = Outcomes.of(probs, labels)
     table = pd.DataFrame({"confidence": outcomes.confidence, "correct": outcomes.correct}, pd.Index(nodes, name="node"))
-    table["error"] = bin_gap(outcomes.confidence, outcomes.correct, bins)
+    table["error"] = distance_to_bin_accuracy(outcomes.confidence, outcomes.correct, bins)
     table["entropy"] = torch.special.entr(probs).sum(1).numpy()
-    if pred.edge_index is not None:
-        matrix = graph_of(pred, "node_factors")
-        rows = matrix[nodes]
-        confidence, predicted = (values.numpy() for values in pred.probs.max(1))
-        table["degree"] = degree = degrees(rows)
-        table["agreement"] = agreement(rows, predicted[nodes], predicted)
-        table["relative_confidence"] = np.where(degree, confidence[nodes] - neighbour_mean(rows) @ confidence, 0)
-        table["homophily"] = _homophily(rows, nodes, pred.labels.numpy())
-        if pred.mask("train").any():
-            table["distance"] = hops_from(matrix, pred.mask("train"))[nodes]
+    if pred.edge_index is None:
+        return table
+    matrix = graph_of(pred, "node_factors")
+    rows = matrix[nodes]
+    degree = degrees(rows)
+    confidence, predicted = (values.numpy() for values in pred.probs.max(1))
+    table["degree"] = degree
+    table["agreement"] = agreement(rows, predicted[nodes], predicted)
+    table["relative_confidence"] = np.where(degree > 0, confidence[nodes] - neighbour_mean(rows) @ confidence, 0)
+    table["homophily"] = _homophily(rows, nodes, pred.labels.numpy())
+    if pred.mask("train").any():
+        table["distance"] = hops_from(matrix, pred.mask("train"))[nodes]
     return table
 
 
-def factor_levels(factor: str, values: np.ndarray) -> np.ndarray:
+def same_neighbours(rows: sp.csr_array, own: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """For each row of the adjacency, how many neighbours have its `own` class, by all nodes' `classes`."""
+    edge_agrees = classes[rows.indices] == np.repeat(own, degrees(rows))
+    running_count = np.append(0, np.cumsum(edge_agrees))
+    return np.diff(running_count[rows.indptr])
+
+
+def agreement(rows: sp.csr_array, own: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """`same_neighbours` as a share of the row's neighbours; NaN where there are none."""
+    degree = degrees(rows)
+    return same_neighbours(rows, own, classes) / np.where(degree > 0, degree, np.nan)
+
+
+def _homophily(rows: sp.csr_array, nodes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    same = same_neighbours(rows, labels[nodes], labels)
+    other = rows @ (labels >= 0).astype(np.float32) - same  # an unlabelled neighbour is neither
+    return np.log((same + 1) / (other + 1))
+
+
+def _levels(factor: str, values: np.ndarray) -> np.ndarray:
     step, last = LEVELS[factor]
-    return np.round(np.round(np.clip(values.astype(np.float64), -last, last) / step) * step, 2) + 0.0
-
-
-def _relabelled(pred: Predictions, chance: np.ndarray, draws: int, seed: int) -> Iterator[World]:
-    """Worlds for homophily, whose levels move with the labels.
-
-    A redrawn label is the predicted class with probability `chance` (given for all nodes), else another
-    class in proportion to its probability. Training nodes keep their labels.
-    """
-    rng = generator(seed, 3)
-    nodes = indices(pred.mask())
-    rows = graph_of(pred, "homophily")[nodes]
-    predicted = pred.probs.argmax(1)
-    rivals = pred.probs.clamp(min=1e-30).scatter_(1, predicted[:, None], 0).cumsum_(1)
-    fixed = (pred.mask("train") | (pred.labels < 0)).numpy()
-    for _ in range(draws):
-        right = rng.random(len(chance)) < chance
-        spot = torch.from_numpy(1 - rng.random((len(chance), 1)))
-        rival = torch.searchsorted(rivals, spot.to(rivals.dtype) * rivals[:, -1:])[:, 0]
-        labels = np.where(fixed, pred.labels.numpy(), np.where(right, predicted.numpy(), rival.numpy()))
-        yield factor_levels("homophily", _homophily(rows, nodes, labels)), right[nodes]
-
-
-def _worlds(
-    pred: Predictions,
-    factor: str,
-    table: pd.DataFrame,
-    chance: np.ndarray,
-    draws: int,
-    seed: int,
-    redraws: Redraws | None = None,
-) -> Iterator[World]:
-    """The observed world, and then `draws` in which each node is right with its `chance` (given for all nodes)."""
-    check_choice("factor", factor, LEVELS)
-    check_integer("draws", draws, 1)
-    if factor not in table:
-        needs = "edge_index and training nodes" if factor == "distance" else "edge_index"
-        raise InputError(f"{factor} needs {needs}")
-    levels = factor_levels(factor, table[factor].to_numpy())
-    yield levels, table["correct"].to_numpy()
-    if factor == "homophily":
-        yield from _relabelled(pred, chance, draws, seed)
-        return
-    chance = chance[table.index].astype(np.float64)
-    if redraws is None:
-        fields = fields_of(pred, table.index.to_numpy(), seed, draws)
-        redraws = redraws_of(fields, Outcomes.of(*pred.scored()), pd.factorize(levels)[0])
-    if redraws is None:
-        rng = generator(seed, 3)
-        for _ in range(draws):
-            yield levels, rng.random(len(chance)) < chance
-    else:
-        for right in redraws.hits(chance).T[:draws]:
-            yield levels, right.numpy() > 0
+    steps = np.round(np.clip(values.astype(np.float64), -last, last) / step)
+    return np.round(steps * step, 2) + 0.0  # adding 0 turns -0.0 into 0.0
 
 
 def factor_curve(
-    pred: Predictions, factor: str, *, bins: int = 15, draws: int = 39, seed: int = 0, redraws: Redraws | None = None
+    pred: Predictions, factor: str, *, bins: int = 15, draws: int = 39, seed: int = 0, redraws: GraphNull | None = None
 ) -> pd.DataFrame:
     """The test nodes' error at each level of a factor, beside that of a calibrated model.
 
     Args:
-        factor: `distance`, `relative_confidence`, `homophily` or `entropy`; see `node_factors`.
-        draws: how often labels are redrawn from the model's own probabilities. Errors are then as
-            correlated along `pred`'s edges as the observed ones, and at most 199 draws are made.
-        redraws: that null, where an audit has fitted it already.
+        pred: `Predictions` with labels. If they have edges, the null lets linked nodes err together.
+        factor: `distance`, `relative_confidence`, `homophily` or `entropy`, which are columns of `node_factors`.
+        bins: how many confidence bins the nodewise error has, 15 by default.
+        draws: how often labels are redrawn from the model's own probabilities, 39 by default. The null on a graph
+            has at most 199 draws.
+        seed: of the redraws, 0 by default.
+        redraws: the null on the graph, where an audit has fitted it already. By default it is fitted here.
 
     Returns:
         A row for each `level`, with its `count`, mean nodewise `error` and `gap` (confidence minus accuracy).
@@ -156,14 +124,17 @@ def factor_curve(
     """
     table = node_factors(pred, bins=bins)
     confidence = table["confidence"].to_numpy()
-    curves = []
-    for levels, correct in _worlds(pred, factor, table, pred.probs.amax(1).numpy(), draws, seed, redraws):
-        values = pd.DataFrame({"error": bin_gap(confidence, correct, bins), "gap": confidence - correct})
-        groups = values.groupby(levels)
-        curves.append(groups.mean().assign(count=groups.size()))
-    null = pd.concat(curves[1:]).drop(columns="count").groupby(level=0)
+
+    def curve_in(levels: np.ndarray, correct: np.ndarray) -> pd.DataFrame:
+        error = distance_to_bin_accuracy(confidence, correct, bins)
+        by_level = pd.DataFrame({"error": error, "gap": confidence - correct}).groupby(levels)
+        return by_level.mean().assign(count=by_level.size())
+
+    worlds = _worlds(pred, factor, table, pred.probs.amax(1).numpy(), draws, seed, redraws)
+    observed, *redrawn = (curve_in(*world) for world in worlds)
+    null = pd.concat(redrawn).drop(columns="count").groupby(level=0)
     bands = {"_redrawn": null.mean(), "_low": null.quantile(0.025), "_high": null.quantile(0.975)}
-    curve = curves[0].join([band.add_suffix(suffix) for suffix, band in bands.items()]).rename_axis("level")
+    curve = observed.join([band.add_suffix(suffix) for suffix, band in bands.items()]).rename_axis("level")
     if factor == "homophily":
         curve[["error_low", "error_high", "gap_low", "gap_high"]] = np.nan
     return curve
@@ -172,16 +143,21 @@ def factor_curve(
 def factor_test(pred: Predictions, factor: str, *, draws: int = 99, seed: int = 0) -> NullTest:
     """Does the factor matter *at equal confidence*?
 
-    The statistic is the root mean square, over test nodes, of their level's mean residual from the
-    global curve. Under the null, correctness is redrawn from that curve, with errors as correlated
-    along `pred`'s edges as the observed ones.
+    The statistic is the root mean square, over test nodes, of their level's mean residual from the global curve.
+    Under the null, correctness is redrawn from that curve.
 
     Homophily is made of true labels, and calibration does not say how neighbours' labels go together.
     So it has no null: `low`, `high` and `p_value` are NaN. Its `floor` is the mean with independently
     redrawn labels, which shows only that a calibrated model has a large statistic too.
 
     Args:
-        factor, draws: as in `factor_curve`.
+        pred: `Predictions` with labels. If they have edges, the null lets linked nodes err together.
+        factor: `distance`, `relative_confidence`, `homophily` or `entropy`, which are columns of `node_factors`.
+        draws: how often correctness is redrawn, 99 by default. The null on a graph has at most 199 draws.
+        seed: of the redraws, 0 by default.
+
+    Returns:
+        A `NullTest`.
 
     >>> pred = gu.Predictions(probs=[0.75] * 4, labels=[1, 1, 1, 0])
     >>> gu.factor_test(pred, "entropy").p_value
@@ -190,14 +166,75 @@ def factor_test(pred: Predictions, factor: str, *, draws: int = 99, seed: int = 
     table = node_factors(pred)
     outcomes = Outcomes.of(*pred.scored())
     curve = GlobalCurve(outcomes)
+
+    def statistic_in(levels: np.ndarray, correct: np.ndarray) -> float:
+        level_of_node, _ = pd.factorize(levels)
+        sums = np.bincount(level_of_node, weights=curve.remove(outcomes.confidence - correct))
+        return np.sqrt((sums**2 / np.bincount(level_of_node)).sum() / len(levels))
+
     order = np.argsort(outcomes.confidence)
     chance = np.interp(pred.probs.amax(1).numpy(), outcomes.confidence[order], curve.accuracy[order])
-    sizes = []
-    for levels, correct in _worlds(pred, factor, table, chance, draws, seed):
-        groups = pd.factorize(levels)[0]
-        sums = np.bincount(groups, curve.remove(outcomes.confidence - correct))
-        sizes.append(np.sqrt((sums**2 / np.bincount(groups)).sum() / len(groups)))
-    test = NullTest.of(sizes[0], np.array(sizes[1:]))
+    observed, *redrawn = (statistic_in(*world) for world in _worlds(pred, factor, table, chance, draws, seed))
+    test = NullTest.of(observed, np.array(redrawn))
     if factor == "homophily":
         return replace(test, low=np.nan, high=np.nan, p_value=np.nan)
     return test
+
+
+def _worlds(
+    pred: Predictions,
+    factor: str,
+    table: pd.DataFrame,
+    chance: np.ndarray,
+    draws: int,
+    seed: int,
+    null: GraphNull | None = None,
+) -> Iterator[World]:
+    """The observed world, and then `draws` in which each node is right with its `chance` (given for all nodes).
+
+    `table` is the result of `node_factors`.
+    """
+    check_choice("factor", factor, LEVELS)
+    check_integer("draws", draws, 1)
+    if factor not in table:
+        needs = "edge_index and training nodes" if factor == "distance" else "edge_index"
+        raise InputError(f"{factor} needs {needs}")
+    levels = _levels(factor, table[factor].to_numpy())
+    yield levels, table["correct"].to_numpy()
+    if factor == "homophily":
+        yield from _relabelled_worlds(pred, chance, draws, seed)
+        return
+    nodes = table.index.to_numpy()
+    chance = chance[nodes].astype(np.float64)
+    if null is None:
+        level_of_node, _ = pd.factorize(levels)
+        null = fit_graph_null(fields_of(pred, nodes, seed, draws), Outcomes.of(*pred.scored()), level_of_node)
+    if null is None:  # there are no edges
+        rng = generator(seed, 3)
+        for _ in range(draws):
+            yield levels, rng.random(len(chance)) < chance
+    else:
+        for right in null.redraw(chance).T[:draws]:
+            yield levels, right.numpy() > 0
+
+
+def _relabelled_worlds(pred: Predictions, chance: np.ndarray, draws: int, seed: int) -> Iterator[World]:
+    """Worlds for homophily, whose levels move with the labels.
+
+    A redrawn label is the predicted class with probability `chance` (given for all nodes), else another
+    class in proportion to its probability. Training nodes keep their labels.
+    """
+    rng = generator(seed, 3)
+    nodes = indices(pred.mask())
+    rows = graph_of(pred, "homophily")[nodes]
+    predicted = pred.probs.argmax(1)
+    other_classes = pred.probs.clamp(min=1e-30).scatter_(1, predicted[:, None], 0)
+    cumulative = other_classes.cumsum_(1)
+    keeps_label = (pred.mask("train") | (pred.labels < 0)).numpy()
+    for _ in range(draws):
+        right = rng.random(len(chance)) < chance
+        uniform = torch.from_numpy(1 - rng.random((len(chance), 1))).to(cumulative.dtype)
+        other_class = torch.searchsorted(cumulative, uniform * cumulative[:, -1:])[:, 0]
+        redrawn = np.where(right, predicted.numpy(), other_class.numpy())
+        labels = np.where(keeps_label, pred.labels.numpy(), redrawn)
+        yield _levels("homophily", _homophily(rows, nodes, labels)), right[nodes]

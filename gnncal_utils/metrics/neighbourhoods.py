@@ -1,36 +1,131 @@
-"""Kernel sums over the nodes of one confidence bin, in blocks, and the bandwidth for a target ESS."""
+"""Which nodes are near each other? The kernel behind lce.py and local_bias.py.
+
+In the neighbourhood of node i, a node j of the same confidence bin has the weight
+
+    k_ij = exp(-d_ij / γ),
+
+and all other nodes have none. Here
+
+    d_ij   is ‖h_i - h_j‖² for the embedding h, or another distance: see `distances` and `GraphLocality`;
+    γ      is the bandwidth. It does not transfer between models, so it can be chosen for a mean ESS;
+    ESS_i  = (Σ_j k_ij)² / Σ_j k_ij² is the effective sample size: how many nodes the neighbourhood is worth.
+
+The queries are the nodes whose neighbourhoods are computed: all, or a sample. The work goes a few queries at a time,
+and never holds an n × n matrix.
+"""
 
 import math
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy.optimize import brentq
+from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
-from ..core.arrays import ArrayLike, as_matrix
+from ..core.arrays import ArrayLike, as_edges, as_matrix
 from ..core.binning import bin_of, cluster
-from ..core.errors import InputError, check_integer, check_number, check_positive
-from ..core.notes import CalibrationWarning
+from ..core.errors import InputError, check_choice, check_integer, check_number, check_positive
+from ..core.graph import adjacency, neighbour_mean, with_loops
+from ..core.notes import Note, warn
 from ..core.randomness import generator
 from ..core.sparse import pick_device
-from .dependence import Redraws, redraws_of
+from ..core.split import as_part
 from .fields import fields_for_rows
-from .locality import FAR, GraphLocality, distances
+from .graph_null import GraphNull, IndependentNull, fit_graph_null
 from .outcomes import GlobalCurve, Outcomes
 
-BLOCK = {"cpu": 2**18, "cuda": 2**25}  # pairs in a block
+FAR = 1e30  # the distance between nodes that no path joins
+DIFFUSION_WIDTH = 128
+BLOCK_PAIRS = {"cpu": 2**18, "cuda": 2**25}
 PROBE_PAIRS = 2**22  # distances kept while a bandwidth is searched for
 MIN_EXPONENT = -40  # smaller weights change nothing, and their squares would be slow denormals
 
+Null = GraphNull | IndependentNull
+DistancesInBin = Callable[[Tensor], Tensor]  # from some positions in a bin to their distances to all of it
 
-class Block(NamedTuple):
-    rows: slice  # among the queries
-    members: slice  # among all nodes, sorted by bin
-    own: Tensor  # where each query stands among the members
-    distance: Tensor
+
+class GraphLocality:
+    """Graph distance, to pass in place of `embedding` to the local metrics.
+
+    Args:
+        edge_index: (2, E) edges of the whole graph; paths may pass through nodes that are not scored.
+        nodes: the scored nodes, as a mask over all nodes or as indices in the order of the rows.
+        kind: `hops` (the default) along shortest paths, or the `diffusion` distance between lazy random walks,
+            estimated by a fixed random projection to 128 numbers.
+        steps: the length of those walks, 3 by default.
+
+    >>> near = gu.GraphLocality([[0, 2], [1, 3]], nodes=[0, 1, 2, 3])
+    >>> round(gu.lce([0.75] * 4, [1, 1, 1, 0], near, gamma=1e6).mean, 2)
+    0.25
+    """
+
+    def __init__(self, edge_index: ArrayLike, nodes: ArrayLike, kind: str = "hops", *, steps: int = 3) -> None:
+        check_choice("kind", kind, ("hops", "diffusion"))
+        given = as_part("nodes", nodes)
+        edges = as_edges(edge_index, math.inf)
+        self.nodes = (given.nonzero()[:, 0] if given.dtype == torch.bool else given).numpy()
+        last_node = max(self.nodes.max(initial=0), edges.numpy().max(initial=0))
+        self.matrix = adjacency(edges, 1 + last_node)
+        self.points: np.ndarray | None = None
+        if kind == "diffusion":
+            walk = neighbour_mean(with_loops(self.matrix))
+            projected = np.random.default_rng(0).standard_normal((walk.shape[0], DIFFUSION_WIDTH), dtype=np.float32)
+            for _ in range(check_integer("steps", steps, 1)):
+                projected = walk @ projected
+            self.points = projected[self.nodes] / DIFFUSION_WIDTH**0.5
+
+
+def distances(
+    embedding: ArrayLike, rows: int, kernel: str, device: torch.device
+) -> Callable[[np.ndarray], DistancesInBin]:
+    """A function from the rows of one bin to their distances d.
+
+    For the `gaussian` kernel, d is the squared Euclidean distance or the squared number of hops. For the `laplacian`
+    one, it is the mean absolute difference or the number of hops.
+    """
+    check_choice("kernel", kernel, ("gaussian", "laplacian"))
+    if embedding is None:
+        raise InputError("embedding is None; pass the nodes' hidden vectors, or a GraphLocality")
+    if isinstance(embedding, GraphLocality):
+        if len(embedding.nodes) != rows:
+            raise InputError(f"GraphLocality has {len(embedding.nodes)} nodes, but probs has {rows} rows")
+        if embedding.points is None:
+            return lambda members: _by_hops(embedding, members, kernel, device)
+    points = as_matrix("embedding", embedding.points if isinstance(embedding, GraphLocality) else embedding, rows)
+    return lambda members: _by_embedding(points[members], kernel, device)
+
+
+def _by_embedding(points: Tensor, kernel: str, device: torch.device) -> DistancesInBin:
+    # In float64 and centred, since small distances are differences of large products.
+    points = points.to(device, torch.float64)
+    points -= points.mean(0)
+    squared_norms = points.square().sum(1)
+
+    def squared_euclidean(own: Tensor) -> Tensor:
+        """‖x - y‖² = ‖y‖² - 2 x · y + ‖x‖²"""
+        distance = torch.addmm(squared_norms, points[own], points.T, alpha=-2).add_(squared_norms[own, None])
+        return distance.float().clamp_(0, FAR)
+
+    def mean_absolute(own: Tensor) -> Tensor:
+        return torch.cdist(points[own], points, p=1).div_(points.shape[1]).float()
+
+    return squared_euclidean if kernel == "gaussian" else mean_absolute
+
+
+def _by_hops(graph: GraphLocality, members: np.ndarray, kernel: str, device: torch.device) -> DistancesInBin:
+    nodes = graph.nodes[members]
+    power = 2 if kernel == "gaussian" else 1
+
+    def search(own: Tensor) -> Tensor:
+        sources = nodes[own.cpu().numpy()]
+        parts = np.array_split(sources, 1 + len(sources) * graph.matrix.shape[0] // 2**23)  # to bound the memory
+        hops = np.vstack([dijkstra(graph.matrix, indices=part, unweighted=True)[:, nodes] for part in parts])
+        return torch.as_tensor(np.minimum(hops**power, FAR), dtype=torch.float32, device=device)
+
+    return search
 
 
 def kernel_weights(distance: Tensor, gamma: float) -> Tensor:
@@ -38,11 +133,33 @@ def kernel_weights(distance: Tensor, gamma: float) -> Tensor:
 
 
 def _ess(weights: Tensor, total: Tensor) -> Tensor:
+    """Each row's ESS, given its `total` weight."""
     return (total / torch.linalg.vector_norm(weights, dim=1)).square_()
 
 
+def _mean_ess(blocks: Iterable[Tensor], log_gamma: float) -> float:
+    """The mean ESS of the queries whose distances are in `blocks`."""
+    kernels = (kernel_weights(distance, math.exp(log_gamma)) for distance in blocks)
+    return float(torch.cat([_ess(weights, weights.sum(1)) for weights in kernels]).mean())
+
+
+class PairBlock(NamedTuple):
+    """A few queries of one bin, against all nodes of that bin."""
+
+    queries: slice  # among the queries
+    members: slice  # among all nodes, sorted by bin
+    own: Tensor  # where each query stands among the members
+    values: Tensor  # (queries, members) distances or weights
+
+
 class Neighbourhoods:
-    """The scored nodes, sorted by confidence bin. `queries` are those whose neighbourhoods are computed."""
+    """The scored nodes, sorted by confidence bin. The arguments are those of `lce`.
+
+    Attributes:
+        order: the scored nodes' numbers, in that sorted order.
+        queries: the queries' positions in that order.
+        largest_ess: the mean ESS when every neighbourhood is its whole bin.
+    """
 
     def __init__(
         self,
@@ -58,71 +175,70 @@ class Neighbourhoods:
         self.embedding = embedding
         self.seed = seed
         self.device = pick_device(device)
-        self.within = distances(embedding, len(outcomes.known), kernel, self.device)
-        groups = bin_of(outcomes.confidence, bins)
-        self.order = np.argsort(groups, kind="stable")
-        self.sizes = np.unique(groups, return_counts=True)[1]
-        self.bounds: np.ndarray = np.r_[0, np.cumsum(self.sizes)]
-        self.queries = np.arange(len(groups))
-        if queries is not None and check_integer("queries", queries, 2) < len(groups):
-            self.queries = np.sort(generator(seed, 1).choice(len(groups), queries, replace=False))
+        self._distances_in = distances(embedding, len(outcomes.known), kernel, self.device)
+        node_bins = bin_of(outcomes.confidence, bins)
+        count = len(node_bins)
+        self.order = np.argsort(node_bins, kind="stable")
+        _, bin_sizes = np.unique(node_bins, return_counts=True)
+        self._bin_bounds = np.append(0, np.cumsum(bin_sizes))
+        self.largest_ess = float(bin_sizes @ bin_sizes / count)
+        self.queries = np.arange(count)
+        if queries is not None and check_integer("queries", queries, 2) < count:
+            self.queries = np.sort(generator(seed, 1).choice(count, queries, replace=False))
 
-    def blocks(self, queries: np.ndarray) -> Iterator[Block]:
-        """The distances from `queries` to the nodes of their bins, a few queries at a time."""
-        rows = np.flatnonzero(self.outcomes.known.numpy())[self.order]
-        cuts = queries.searchsorted(self.bounds)
-        on_device = torch.as_tensor(queries, device=self.device)
-        for start, stop, first, last in zip(self.bounds[:-1], self.bounds[1:], cuts[:-1], cuts[1:], strict=True):
-            measure = self.within(rows[start:stop])
-            step = max(32, BLOCK[self.device.type] // (stop - start))
+    def blocks(self, queries: np.ndarray) -> Iterator[PairBlock]:
+        """The distances from `queries` to the nodes of their bins."""
+        callers_rows = np.flatnonzero(self.outcomes.known.numpy())[self.order]
+        positions = torch.as_tensor(queries, device=self.device)
+        for start, stop in pairwise(self._bin_bounds):
+            distances_from = self._distances_in(callers_rows[start:stop])
+            first, last = queries.searchsorted([start, stop])  # this bin's queries
+            step = max(32, BLOCK_PAIRS[self.device.type] // (stop - start))
             for low in range(first, last, step):
-                span = slice(low, min(low + step, last))
-                own = on_device[span] - start
-                yield Block(span, slice(start, stop), own, measure(own).scatter_(1, own[:, None], 0))
+                some = slice(low, min(low + step, last))
+                own = positions[some] - start
+                distance = distances_from(own).scatter_(1, own[:, None], 0)  # exactly 0 to itself
+                yield PairBlock(some, slice(start, stop), own, distance)
 
-    def null(self, draws: int, edge_index: ArrayLike, nodes: ArrayLike) -> int | Redraws:
-        """What `columns` takes: the null that is fitted to the graph, or without edges the number of draws."""
+    def null(self, draws: int, edge_index: ArrayLike, nodes: ArrayLike) -> Null:
+        """The null that is fitted to the graph, with a trend over the embedding's clusters; or the independent one."""
         known = self.outcomes.known
         fields = fields_for_rows(edge_index, nodes, known, self.seed, draws)
         partitions = []
         if fields is not None and not isinstance(self.embedding, GraphLocality):
             points = as_matrix("embedding", self.embedding)[known].numpy()
             partitions.append(cluster(points, 12, self.seed % 2**32).predict(points))
-        return redraws_of(fields, self.outcomes, *partitions) or draws
+        return fit_graph_null(fields, self.outcomes, *partitions) or IndependentNull(draws, self.seed)
 
-    def columns(self, outcomes: Outcomes, draws: int | Redraws, curve: GlobalCurve | None = None) -> Tensor:
-        """Confidence minus correctness, as observed (column 0) and in each redraw.
+    def gaps(self, outcomes: Outcomes, null: Null | None = None, curve: GlobalCurve | None = None) -> Tensor:
+        """(nodes in `order`, 1 + draws): confidence minus correctness, as observed and then in each draw of `null`.
 
-        `draws` is a number of independent redraws, or a null that is fitted to the graph. With `curve`,
-        correctness is redrawn from it, and every column has its own refitted curve removed.
+        The draws are of a calibrated model. With `curve` they are of a model that has this global error, and each
+        column holds residuals: the gaps less a curve that is fitted to that column.
         """
         confidence = outcomes.confidence
         chance = confidence if curve is None else curve.accuracy
-        if isinstance(draws, Redraws):
-            count = draws.latent.shape[1]
-            chunks = (part.numpy() for part in draws.hits(chance).split(16, dim=1))
-        else:
-            count = draws
-            rng = generator(self.seed, 2)
-            widths = (min(16, count - first) for first in range(0, count, 16))
-            chunks = (rng.random((len(chance), width)) < chance[:, None] for width in widths)
-        columns = np.empty((len(confidence), 1 + count), dtype=np.float32)
+        columns = np.empty((len(confidence), 1 + (null.draws if null else 0)), dtype=np.float32)
         columns[:, 0] = (outcomes.gap if curve is None else curve.residual)[self.order]
-        for first, right in zip(range(1, 1 + count, 16), chunks, strict=True):
+        filled = 1
+        for right in null.batches(chance) if null else ():
             gaps = confidence[:, None] - right
-            columns[:, first : first + 16] = (gaps if curve is None else curve.remove(gaps))[self.order]
+            if curve is not None:
+                gaps = curve.remove(gaps)
+            columns[:, filled : filled + gaps.shape[1]] = gaps[self.order]
+            filled += gaps.shape[1]
         return torch.from_numpy(columns).to(self.device)
 
-    def smooth(self, columns: Tensor, gammas: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
-        """Kernel means (γ, query, column) with each node in its own neighbourhood, and ESS (γ, query)."""
+    def kernel_means(self, columns: Tensor, gammas: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+        """The means of `columns` around each query, itself included (γ, query, column), and the ESS (γ, query)."""
         means = columns.new_empty(len(gammas), len(self.queries), columns.shape[1])
         ess = columns.new_empty(means.shape[:2])
         for block in self.blocks(self.queries):
             for index, gamma in enumerate(gammas):
-                weights = kernel_weights(block.distance, gamma)
+                weights = kernel_weights(block.values, gamma)
                 total = weights.sum(1)
-                means[index, block.rows] = weights @ columns[block.members] / total[:, None]
-                ess[index, block.rows] = _ess(weights, total)
+                means[index, block.queries] = weights @ columns[block.members] / total[:, None]
+                ess[index, block.queries] = _ess(weights, total)
         return means.cpu().numpy(), ess.cpu().numpy()
 
     def per_row(self, values: np.ndarray) -> Tensor:
@@ -134,44 +250,43 @@ class Neighbourhoods:
     def sampling_error(self, values: np.ndarray) -> float:
         """The standard error that taking the mean over the queries alone adds."""
         left_out = 1 - len(self.queries) / len(self.order)
-        return float(values.std(ddof=1, dtype=np.float64) * (left_out / len(values)) ** 0.5) if left_out else 0.0
-
-    @property
-    def most_ess(self) -> float:
-        return float(self.sizes @ self.sizes / len(self.order))
+        if not left_out:
+            return 0.0
+        return float(values.std(ddof=1, dtype=np.float64) * (left_out / len(values)) ** 0.5)
 
     def bandwidth(self, gamma: float | None, ess: float | None) -> float:
         """`gamma` if given, else the one at which the queries' mean ESS is `ess` (by default 30)."""
+        if gamma is not None and ess is not None:
+            raise InputError("pass gamma or ess, not both")
         if gamma is not None:
-            if ess is not None:
-                raise InputError("pass gamma or ess, not both")
             return check_positive("gamma", gamma)
         target = 30.0 if ess is None else check_number("ess", ess, 1)
         if target > len(self.order):
             raise InputError(f"ess is {target:g}, but there are only {len(self.order)} nodes; lower ess, or pass gamma")
-        stride = min(int(len(self.queries) * self.most_ess / PROBE_PAIRS), len(self.queries) // 64)
+        return math.exp(self._log_gamma_for(target))
+
+    def _log_gamma_for(self, target: float) -> float:
+        """The mean ESS grows with γ, so this is a root search. It runs on probes: queries whose distances we keep."""
+        stride = min(int(len(self.queries) * self.largest_ess / PROBE_PAIRS), len(self.queries) // 64)
         probes = self.queries[:: max(1, stride)]
-        kept = [block.distance for block in self.blocks(probes)]
-
-        def mean_ess(log_gamma: float, blocks: Iterator[Tensor] | list[Tensor] = kept) -> float:
-            kernels = (kernel_weights(block, math.exp(log_gamma)) for block in blocks)
-            return float(torch.cat([_ess(weights, weights.sum(1)) for weights in kernels]).mean())
-
-        scale = torch.stack([block.masked_fill(block >= FAR, 0).mean() for block in kept]).mean()
-        low, high = (math.log(float(scale) or 1) + shift for shift in (-20, 10))
-        least = mean_ess(low)
-        most = mean_ess(high)
+        kept = [block.values for block in self.blocks(probes)]
+        typical_distance = float(torch.stack([values.masked_fill(values >= FAR, 0).mean() for values in kept]).mean())
+        low = math.log(typical_distance or 1) - 20
+        high = math.log(typical_distance or 1) + 10
+        least = _mean_ess(kept, low)
+        most = _mean_ess(kept, high)
+        if not 0.99 * least <= target <= 1.01 * most:
+            allowed = f"these nodes and bins allow {least:.3g} to {most:.3g}"
+            warn(Note("ess_out_of_reach", f"a mean ESS of {target:g} is out of reach: {allowed}"))
 
         def solve(aim: float) -> float:
             if not least < aim < most:
                 return low if aim <= least else high
-            return brentq(lambda log_gamma: math.log(mean_ess(log_gamma) / aim), low, high, xtol=1e-3)
+            return brentq(lambda log_gamma: math.log(_mean_ess(kept, log_gamma) / aim), low, high, xtol=1e-3)
 
         log_gamma = solve(target)
-        if len(probes) < len(self.queries):  # one pass over all queries corrects the probes' error
-            reached = mean_ess(log_gamma, (block.distance for block in self.blocks(self.queries)))
-            log_gamma = solve(target * mean_ess(log_gamma) / reached)
-        if not 0.99 * least <= target <= 1.01 * most:
-            span = f"these nodes and bins allow {least:.3g} to {most:.3g}"
-            warnings.warn(f"a mean ESS of {target:g} is out of reach: {span}", CalibrationWarning, stacklevel=3)
-        return math.exp(log_gamma)
+        if len(probes) == len(self.queries):
+            return log_gamma
+        # One pass over all queries corrects the probes' error.
+        reached = _mean_ess((block.values for block in self.blocks(self.queries)), log_gamma)
+        return solve(target * _mean_ess(kept, log_gamma) / reached)

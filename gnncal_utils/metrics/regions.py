@@ -1,15 +1,33 @@
-"""Named sets of nodes, in terms that are known without a node's label."""
+"""Where is the model miscalibrated, in words that a person can act on?
+
+A region is a named set of nodes, such as "predicted class 3" or "1 neighbour". None uses a node's true label, which
+would part right from wrong nodes in any model. Each region R faces two tests, and is
+
+    found           if the mean of c_i over R lies outside the interval of R's accuracy;
+    beyond global   if it is found, and also Σ_{i in R} r_i is too far from 0,
+
+where c_i is node i's confidence, and r_i its residual from the model's global curve (outcomes.py). Both tests allow
+for the number of regions, and for neighbours that err together.
+"""
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
+from scipy.stats import chi2
 
 from ..core.binning import cluster
-from ..core.errors import check_integer
+from ..core.errors import check_integer, check_number, check_positive
 from ..core.graph import degrees, hops_from
-from ..core.predictions import Predictions, indices
+from ..core.predictions import Predictions, check_predictions, indices
 from .factors import agreement
-from .trend import cells_of
+from .fields import fields_of
+from .graph_null import GraphNull, Trend
+from .outcomes import GlobalCurve, Outcomes
+from .significance import cell_sizes, cells_of, count_p_values, share_interval
 
+REGION_COLUMNS = ["factor", "region", "size", "confidence", "accuracy", "low", "high", "beyond_global", "nodes"]
+
+# For each factor, its regions' names with their lowest and highest value.
 BANDS: dict[str, dict[str, tuple[float, float]]] = {
     "degree": {
         "no neighbours": (0, 0),
@@ -46,36 +64,61 @@ BANDS: dict[str, dict[str, tuple[float, float]]] = {
 }
 
 
-def _banded(factor: str, values: np.ndarray) -> pd.Categorical:
-    codes = np.full(len(values), -1)
-    for code, (low, high) in enumerate(BANDS[factor].values()):
-        codes[(low <= values) & (values <= high)] = code
-    return pd.Categorical.from_codes(codes, list(BANDS[factor]))
+def worst_regions(
+    pred: Predictions, *, part: str = "test", alpha: float = 0.05, clusters: int = 12, min_size: int = 20, seed: int = 0
+) -> pd.DataFrame:
+    """The regions whose mean `confidence` lies outside the interval of their `accuracy`, worst first.
 
+    Regions are predicted classes, bands of degree, of distance to the training nodes and of the
+    neighbours' agreement, k-means clusters of the embedding, and the values of `pred.groups`. They overlap.
+    For pairs, the bands are of the sparser end's degree and of the number of common neighbours.
 
-def _clustered(pred: Predictions, nodes: np.ndarray, predicted: np.ndarray, count: int, seed: int) -> pd.Categorical:
-    """Clusters are fitted on the scored nodes. Every other node joins the nearest."""
-    assert pred.embedding is not None
-    points = pred.embedding.numpy()
-    model = cluster(points[nodes], count, seed)
-    codes = model.predict(points)
-    votes = np.zeros((model.n_clusters, len(pred.class_names)))
-    np.add.at(votes, (codes[nodes], predicted[nodes]), 1)
-    names = [
-        f"embedding cluster {code} (mostly predicted {pred.class_names[label]})"
-        for code, label in enumerate(votes.argmax(1))
-    ]
-    return pd.Categorical.from_codes(codes, names)
+    Args:
+        pred: `Predictions` with labels. If they have edges, the null lets linked nodes err together.
+        part: the nodes to score: `test` (the default), `val`, `calib` or `train`.
+        alpha: the most often that a calibrated model may yield any row, 0.05 by default. An audit spends less here.
+        clusters: how many clusters the embedding is cut into, 12 by default.
+        min_size: regions with fewer scored nodes are not tested; 20 by default.
+        seed: of the clusters and of the null on the graph, 0 by default.
+
+    Returns:
+        A row for each `region` found, with its `factor`, its `size` and its scored `nodes`. `low` to
+        `high` is a Clopper-Pearson interval, widened for the number of regions and for
+        errors that are correlated along `pred`'s edges. `beyond_global` says that the model's global
+        error does not explain the region's accuracy.
+
+    >>> labels = [1] * 90 + [0] * 10 + [1] * 50 + [0] * 50
+    >>> pred = gu.Predictions(probs=[0.9] * 200, labels=labels, groups={"site": ["a"] * 100 + ["b"] * 100})
+    >>> gu.worst_regions(pred)[["region", "accuracy", "beyond_global"]]
+                  region  accuracy  beyond_global
+    0           site = b       0.5           True
+    1  predicted class 1       0.7          False
+    """
+    check_predictions(pred)
+    check_positive("alpha", alpha)
+    check_number("alpha", alpha, 0, 1)
+    outcomes = Outcomes.of(*pred.scored(part))
+    regions = Regions(pred, part, clusters, min_size, seed)
+    fields = fields_of(pred, regions.nodes, seed)
+    null = None if fields is None else GraphNull.fit(fields, Trend(outcomes, regions.cells), outcomes)
+    table = region_table(regions, outcomes, null, alpha, alpha)
+    return table.loc[table["found"], REGION_COLUMNS]
 
 
 class Regions:
-    """The regions of an audit. They depend on no scored node's label.
+    """The regions of `pred`, which depend on no scored node's label.
 
-    `of_nodes` has a row for every node, scored or not, and names its region in each column: `class`,
-    `degree`, `distance`, `agreement`, `cluster`, and `group: NAME` for each of `pred.groups`. Pairs have
-    `lower degree` and `common neighbours` for the graph. A column is absent if its input is.
-    `too_small` counts, by column, the regions with too few scored nodes to test.
-    `like` are regions of the same nodes and embedding, whose clusters are kept.
+    The arguments are those of `worst_regions`. `like` are regions of the same nodes and embedding, whose clusters
+    are kept.
+
+    Attributes:
+        nodes: the scored nodes' rows in `pred`.
+        of_nodes: a row for every node, scored or not, that names its region in each column: `class`, `degree`,
+            `distance`, `agreement`, `cluster`, and `group: NAME` for each of `pred.groups`. Pairs have `lower degree`
+            and `common neighbours` for the graph. A column is absent if its input is.
+        names: a row for each `region` that is large enough to test, with its `factor` and its `column` of `of_nodes`.
+        cells: (those regions, scored nodes), 1 where a node lies in a region.
+        too_small: for each column that has any, the number of regions with too few scored nodes to test.
     """
 
     def __init__(
@@ -92,37 +135,148 @@ class Regions:
         check_integer("seed", seed, 0, 2**32 - 1)
         self.nodes = indices(pred.mask(part))
         predicted = pred.probs.argmax(1).numpy()
-        columns = {"class": pd.Categorical.from_codes(predicted, [f"predicted class {n}" for n in pred.class_names])}
-        matrix = pred.context.adjacency
-        if matrix is not None:
-            columns["degree"] = _banded("degree", degrees(matrix))
-            if pred.mask("train").any():
-                columns["distance"] = _banded("distance", hops_from(matrix, pred.mask("train")))
-            columns["agreement"] = _banded("agreement", agreement(matrix, predicted, predicted))
-        if pred.links is not None and pred.links.seen is not None:
-            columns["lower degree"] = _banded("lower degree", pred.links.lower_degree())
-            if not pred.links.bipartite:
-                columns["common neighbours"] = _banded("common neighbours", pred.links.common_neighbours())
+        class_regions = [f"predicted class {name}" for name in pred.class_names]
+        columns = {"class": pd.Categorical.from_codes(predicted, class_regions)}
+        for factor, values in _graph_factors(pred, predicted).items():
+            columns[factor] = _in_bands(values, BANDS[factor])
         if like is not None and "cluster" in like.of_nodes:
             columns["cluster"] = like.of_nodes["cluster"].array
         elif pred.embedding is not None:
-            columns["cluster"] = _clustered(pred, self.nodes, predicted, clusters, seed)
-        for name, values in pred.groups.items():
-            codes, distinct = pd.factorize(values, sort=True)
-            columns[f"group: {name}"] = pd.Categorical.from_codes(codes, [f"{name} = {value}" for value in distinct])
-        self.of_nodes: pd.DataFrame = pd.DataFrame(columns)
+            columns["cluster"] = _in_clusters(pred, self.nodes, predicted, clusters, seed)
+        groups = {f"group: {name}": _in_groups(name, values) for name, values in pred.groups.items()}
+        self.of_nodes: pd.DataFrame = pd.DataFrame(columns | groups)
 
         self.too_small: dict[str, int] = {}
         names = []
         partitions = []
-        for column, regions in columns.items():
+        for column, regions in (columns | groups).items():
             codes = regions.codes[self.nodes].astype(np.int64)
             sizes = np.bincount(codes[codes >= 0], minlength=len(regions.categories))
             large = sizes >= min_size
             if small := np.count_nonzero(sizes[~large]):
                 self.too_small[column] = int(small)
-            renumbered = np.where(large, np.cumsum(large) - 1, -1)
-            partitions.append(np.where(codes >= 0, renumbered[codes], -1))
-            names += [(column.partition(":")[0], region, column) for region in regions.categories[large]]
+            number_among_large = np.where(large, np.cumsum(large) - 1, -1)
+            partitions.append(np.where(codes >= 0, number_among_large[codes], -1))
+            factor = "group" if column in groups else column
+            names += [(factor, region, column) for region in regions.categories[large]]
         self.names = pd.DataFrame(names, columns=["factor", "region", "column"])
-        self.cells = cells_of(*partitions)  # (tested regions, scored nodes)
+        self.cells = cells_of(*partitions)
+
+
+def _graph_factors(pred: Predictions, predicted: np.ndarray) -> dict[str, np.ndarray]:
+    """Every row's value of each factor of `BANDS` that `pred` has the inputs for."""
+    factors = {}
+    matrix = pred.context.adjacency
+    if matrix is not None:
+        factors["degree"] = degrees(matrix)
+        if pred.mask("train").any():
+            factors["distance"] = hops_from(matrix, pred.mask("train"))
+        factors["agreement"] = agreement(matrix, predicted, predicted)
+    if pred.links is not None and pred.links.seen is not None:
+        factors["lower degree"] = pred.links.lower_degree()
+        if not pred.links.bipartite:
+            factors["common neighbours"] = pred.links.common_neighbours()
+    return factors
+
+
+def _in_bands(values: np.ndarray, bands: dict[str, tuple[float, float]]) -> pd.Categorical:
+    codes = np.full(len(values), -1)
+    for code, (low, high) in enumerate(bands.values()):
+        codes[(low <= values) & (values <= high)] = code
+    return pd.Categorical.from_codes(codes, list(bands))
+
+
+def _in_clusters(pred: Predictions, nodes: np.ndarray, predicted: np.ndarray, count: int, seed: int) -> pd.Categorical:
+    """Clusters are fitted on the scored nodes. Every other node joins the nearest."""
+    assert pred.embedding is not None
+    points = pred.embedding.numpy()
+    kmeans = cluster(points[nodes], count, seed)
+    codes = kmeans.predict(points)
+    votes = np.zeros((kmeans.n_clusters, len(pred.class_names)))
+    np.add.at(votes, (codes[nodes], predicted[nodes]), 1)
+    names = [
+        f"embedding cluster {code} (mostly predicted {pred.class_names[label]})"
+        for code, label in enumerate(votes.argmax(1))
+    ]
+    return pd.Categorical.from_codes(codes, names)
+
+
+def _in_groups(name: str, values: np.ndarray) -> pd.Categorical:
+    codes, distinct = pd.factorize(values, sort=True)
+    return pd.Categorical.from_codes(codes, [f"{name} = {value}" for value in distinct])
+
+
+def region_table(
+    regions: Regions, outcomes: Outcomes, null: GraphNull | None, alpha: float, alpha_beyond: float
+) -> pd.DataFrame:
+    """Every tested region, worst first: the columns of `worst_regions`, its `column`, and whether it is `found`.
+
+    A calibrated model has any region found at most `alpha` of the time. A model with only a global error has one
+    beyond it at most `alpha_beyond` of the time.
+    """
+    cells = regions.cells
+    size = cell_sizes(cells)
+    curve = GlobalCurve(outcomes)
+    p_beyond, drawn_z = _against_curve(cells, curve, null)
+
+    # Regions divide the level evenly (Bonferroni). That misses many clusters that are each a little off, so half of
+    # it goes to a joint test of the clusters. If that one rejects, a cluster no longer pays for the other regions.
+    is_cluster = (regions.names["column"] == "cluster").to_numpy()
+    joint_level = alpha / 2 if is_cluster.sum() > 1 else 0
+    level = np.full(len(size), alpha - joint_level) / len(size)
+    level_beyond = np.full(len(size), alpha_beyond - joint_level) / len(size)
+    if joint_level and _joint_p_value(is_cluster, p_beyond, drawn_z) <= joint_level:
+        level[is_cluster] = joint_level
+        level_beyond[is_cluster] = joint_level
+
+    right = cells @ outcomes.correct.astype(np.float64)
+    confidence = cells @ outcomes.confidence / size
+    inflation = np.ones(len(size)) if null is None else null.inflation(cells, curve.accuracy)
+    low, high = share_interval(right, size, inflation, level)
+    outside_by = np.maximum(low - confidence, confidence - high)
+    found = outside_by > 1e-9
+    members = np.split(regions.nodes[cells.indices], cells.indptr[1:])[:-1]
+    table = regions.names.assign(
+        size=size.astype(int),
+        confidence=confidence,
+        accuracy=right / size,
+        low=low,
+        high=high,
+        found=found,
+        beyond_global=found & (p_beyond <= level_beyond),
+        nodes=pd.Series(members, dtype=object),
+    )
+    worst_first = table.iloc[np.argsort(-outside_by, kind="stable")].reset_index(drop=True)
+    return worst_first[[*REGION_COLUMNS, "column", "found"]]
+
+
+def _against_curve(
+    cells: sp.csr_array, curve: GlobalCurve, null: GraphNull | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The p-value of each region's sum of residuals, and that sum's z-score in each of the null's draws."""
+    # The sum is (1ᵣ - B Bᵀ 1ᵣ) · correctness, for the region's indicator 1ᵣ and the curve's orthonormal basis B. With
+    # V for the nodes' variances, its variance is 1ᵣᵀ V 1ᵣ - 2 1ᵣᵀ V B Bᵀ 1ᵣ + 1ᵣᵀ B Bᵀ V B Bᵀ 1ᵣ.
+    node_variance = curve.accuracy * (1 - curve.accuracy)
+    projected = cells @ curve.basis  # 1ᵣᵀ B
+    weighted = node_variance[:, None] * curve.basis  # V B
+    variance = cells @ node_variance - 2 * (projected * (cells @ weighted)).sum(1)
+    variance += (projected @ (curve.basis.T @ weighted) * projected).sum(1)
+    drawn_z = None
+    if null is not None:
+        right = null.redraw(curve.accuracy).numpy()
+        sums = cells @ right - projected @ (curve.basis.T.astype(np.float32) @ right)
+        variance = np.maximum(variance, sums.var(1, ddof=1))
+        drawn_z = (sums - sums.mean(1, keepdims=True)) / np.sqrt(np.maximum(variance, 1e-9))[:, None]
+    excess_right = -(cells @ curve.residual)
+    return count_p_values(cells, curve.accuracy, excess_right, variance), drawn_z
+
+
+def _joint_p_value(chosen: np.ndarray, p_values: np.ndarray, drawn_z: np.ndarray | None) -> float:
+    """Are the `chosen` regions off together? The sum of their squared z-scores is taken for a scaled chi-square."""
+    count = int(chosen.sum())
+    observed = chi2.isf(p_values[chosen], 1).sum()
+    variance = 2 * count**2 / (count - 1)  # the curve takes one degree of freedom
+    if drawn_z is not None:
+        variance = max(variance, np.square(drawn_z[chosen]).sum(0).var(ddof=1))
+    scale = variance / (2 * count)
+    return float(chi2.sf(observed / scale, count / scale))

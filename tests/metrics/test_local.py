@@ -65,8 +65,8 @@ def test_equal_ess_removes_the_embeddings_scale(ess):
     assert (small.mean, small.gamma * 1e12) == pytest.approx((large.mean, large.gamma), rel=0.01)
 
 
-def test_impossible_bandwidths():
-    with pytest.warns(gu.CalibrationWarning, match="out of reach"):
+def test_impossible_bandwidths(warns):
+    with warns("ess_out_of_reach"):
         assert gu.lce(*case(0), ess=200).mean_ess < 200
     for options, message in [
         ({"ess": 301}, "only 300"),

@@ -112,8 +112,8 @@ def test_nodewise_error_is_the_distance_to_the_bins_accuracy():
     np.testing.assert_allclose(errors, [0.4, 0.3, 0.4, np.nan])
 
 
-def test_nll_of_a_zero_is_finite_and_follows_the_floor():
-    with pytest.warns(gu.CalibrationWarning, match="probability 0 in 1 of 1 rows"):
+def test_nll_of_a_zero_is_finite_and_follows_the_floor(warns):
+    with warns("zero_probability"):
         assert gu.nll([[1, 0]], [1]) == pytest.approx(87.3365, abs=1e-3)
     assert gu.nll([[1, 0]], [1], floor=0.005) == pytest.approx(-math.log(0.005))
 

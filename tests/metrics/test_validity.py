@@ -8,8 +8,8 @@ from scipy.stats import norm
 
 import gnncal_utils as gu
 from gnncal_utils.datasets.synthetic import synthetic_graph
-from gnncal_utils.metrics.checks import BUDGET, Checker, run_checks
 from gnncal_utils.metrics.classes import binary_scores
+from gnncal_utils.metrics.verdict import BUDGET, Checker, run_checks
 from reproduction.validity import CORA_RHO, Case, Worlds, simulate
 
 

@@ -1,0 +1,172 @@
+"""Is the model miscalibrated in any way? The four tests behind an audit's verdict.
+
+    overall   Is ECE above its floor? (ece.py)
+    classes   Does each class occur as often as its probabilities say? (classes.py)
+    local     Do nearby nodes share an error beyond the global one? (local_bias.py)
+    regions   Is some named set of nodes off? (regions.py)
+
+All four use one fitted null. Their levels add up to 5 %, so that together they fault a calibrated model at most that
+often (Bonferroni).
+"""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..core.binning import bin_of
+from ..core.predictions import Predictions, check_predictions
+from .classes import class_table
+from .ece import binned_test, independent_eces
+from .fields import Fields, fields_of
+from .graph_null import GraphNull, IndependentNull, Trend, correlation_of
+from .lce import lce_against_floor
+from .local_bias import LocalBias, estimate_bias, weights_of_others
+from .neighbourhoods import Neighbourhoods
+from .outcomes import Outcomes
+from .regions import REGION_COLUMNS, Regions, region_table
+from .significance import NullTest
+
+BUDGET = {"overall": 0.015, "classes": 0.005, "local": 0.015, "regions": 0.015}  # each test's level
+BEYOND_GLOBAL = 0.05 - BUDGET["local"]  # so that a global error is wrongly called local at most 5 % of the time
+LEAST_FOR_LOCAL = 200  # scored nodes
+KEPT_PAIRS = 2**25  # kernel weights that a `Checker` keeps between runs
+
+
+@dataclass(frozen=True)
+class Checks:
+    """What the verdict rests on.
+
+    Attributes:
+        overall: the top-label ECE against its null.
+        classes: the table of `class_test`, with a column `rejected`.
+        local: the local bias; None without an embedding, or with too few nodes.
+        all_regions: every tested region, with the columns of `worst_regions` and `found`.
+        edge_correlation: the result of `edge_correlation`; None if no edge joins two scored nodes.
+        redraws: the fitted null; None without edges, when the tests take nodes to be independent.
+        checker: what the tests prepared. Its `regions.of_nodes` names every node's regions.
+    """
+
+    overall: NullTest
+    classes: pd.DataFrame = field(repr=False)
+    local: LocalBias | None
+    all_regions: pd.DataFrame = field(repr=False)
+    edge_correlation: float | None
+    redraws: GraphNull | None = field(repr=False)
+    checker: "Checker" = field(repr=False)
+
+    @property
+    def regions(self) -> pd.DataFrame:
+        """The regions that were found, as `worst_regions` gives them."""
+        return self.all_regions.loc[self.all_regions["found"], REGION_COLUMNS]
+
+    @property
+    def rejected(self) -> dict[str, bool]:
+        """For each test of `BUDGET`, whether it found a fault."""
+        return {
+            "overall": self.overall.p_value <= BUDGET["overall"],
+            "classes": bool(self.classes["rejected"].any()),
+            "local": self.local is not None and self.local.test.p_value <= BUDGET["local"],
+            "regions": bool(self.all_regions["found"].any()),
+        }
+
+    @property
+    def miscalibrated(self) -> bool:
+        """Whether any test found a fault."""
+        return any(self.rejected.values())
+
+    @property
+    def locally_miscalibrated(self) -> bool:
+        """Whether neighbourhoods, or a named region, are off by more than the global error explains."""
+        return self.rejected["local"] or bool(self.all_regions["beyond_global"].any())
+
+
+class Checker:
+    """All that the tests need before they see the test labels. `run` takes those, as often as a simulation likes.
+
+    Args:
+        pred: the predictions, whose test nodes are scored.
+        bins: how many confidence bins.
+        ess: the mean effective sample size of a neighbourhood in the local test.
+        queries: how many nodes' neighbourhoods that test computes at most; None for all.
+        seed: of the clusters, the queries and the redraws.
+        device: where the local test runs.
+        like: the checker of predictions that differ from `pred` only in their scores. Its clusters and random
+            fields are used again.
+    """
+
+    def __init__(
+        self,
+        pred: Predictions,
+        *,
+        bins: int = 15,
+        ess: float = 30,
+        queries: int | None = 5000,
+        seed: int = 0,
+        device: str = "auto",
+        like: "Checker | None" = None,
+    ) -> None:
+        check_predictions(pred)
+        self.pred = pred
+        self.seed = seed
+        self.outcomes = Outcomes.of(*pred.scored())
+        confidence = self.outcomes.confidence
+        self.node_bins = bin_of(confidence, bins)
+        self.independent_eces = independent_eces(confidence, self.node_bins, 999, seed)
+        self.regions: Regions = Regions(pred, seed=seed, like=like.regions if like else None)
+        self.fields: Fields | None = like.fields if like else fields_of(pred, self.regions.nodes, seed)
+        if self.fields is not None:
+            self.trend = Trend(self.outcomes, self.regions.cells)
+        self.near = None
+        if pred.embedding is not None and len(confidence) >= max(LEAST_FOR_LOCAL, ess):
+            embedding = pred.embedding[pred.mask()]
+            self.near = Neighbourhoods(self.outcomes, embedding, bins, "gaussian", queries, seed, device)
+            self.gamma = self.near.bandwidth(None, ess)
+            pairs = len(self.near.queries) * self.near.largest_ess
+            self.kept_weights = list(weights_of_others(self.near, self.gamma)) if pairs <= KEPT_PAIRS else None
+
+    def run(self, labels: np.ndarray) -> Checks:
+        """The tests, for these labels of the scored nodes."""
+        outcomes = dataclasses.replace(self.outcomes, correct=self.outcomes.predicted == labels)
+        null = correlation = local = None
+        if self.fields is not None:
+            null = GraphNull.fit(self.fields, self.trend, outcomes)
+            correlation = correlation_of(self.pred, self.regions.nodes, outcomes)
+
+        overall = binned_test(outcomes, self.node_bins, self.independent_eces, null)
+
+        classes = class_table(outcomes.probs.numpy(), labels, self.pred.class_names, null)
+        classes["rejected"] = classes["p_value"] <= BUDGET["classes"]
+
+        if self.near is not None:
+            weights = self.kept_weights or weights_of_others(self.near, self.gamma)
+            local = estimate_bias(self.near, self.gamma, weights, outcomes, null or IndependentNull(199, self.seed))
+
+        regions = region_table(self.regions, outcomes, null, BUDGET["regions"], BEYOND_GLOBAL)
+        if overall.p_value > BUDGET["overall"]:  # no global error was found that could explain a region
+            regions["beyond_global"] = regions["found"]
+        # A class that is too likely throughout shows where it is predicted, too. That is one fault, and no local one.
+        class_regions = self.regions.of_nodes["class"].cat.categories
+        of_rejected_class = regions["region"].isin(class_regions[classes["rejected"]])
+        regions.loc[of_rejected_class, "beyond_global"] = False
+        return Checks(overall, classes, local, regions, correlation, null, self)
+
+    def lce(self, null: GraphNull | None) -> NullTest | None:
+        """The mean LCE beside its floor, at the local test's bandwidth. It is no part of the verdict."""
+        if self.near is None:
+            return None
+        return lce_against_floor(self.near, self.gamma, null or IndependentNull(79, self.seed))
+
+
+def run_checks(pred: Predictions, **options: Any) -> Checks:
+    """The four tests on `pred`'s own test labels. The `options` are those of `Checker`.
+
+    >>> checks = run_checks(gu.Predictions(probs=[0.75] * 400, labels=[1, 1, 1, 0] * 100))
+    >>> checks.miscalibrated
+    False
+    """
+    checker = Checker(pred, **options)
+    _, labels = pred.scored()
+    return checker.run(labels.numpy())
