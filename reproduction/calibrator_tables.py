@@ -71,10 +71,11 @@ def _by_pair(table: pd.DataFrame, methods: list[tuple[str, str]]) -> pd.DataFram
 
 
 def each_graph() -> str:
-    nll = _by_pair(change(GATS), [TS, *OURS]).map("{:+.1f}".format)
+    nll = _by_pair(change(GATS), [TS, *OURS[:3]]).map("{:+z.1f}".format)
     nll.insert(0, "runs", by_run("nll").groupby(PAIR).size())
     tables = {
         "NLL, as the percent change from GATS": nll,
+        "The same for `consensus_free`": _by_pair(change(GATS), OURS[3:]).map("{:+z.1f}".format),
         "ECE": _by_pair(by_run("ece"), [TS, GATS, *OURS[:3]]),
         "Accuracy": _by_pair(by_run("accuracy"), [("uncalibrated", "neither"), *OURS[3:]]),
     }

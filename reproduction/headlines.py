@@ -7,6 +7,7 @@ from .ferrini import FIVE, floor_shares
 from .hsu import compared, local_tests
 from .performance import times_faster
 from .sources import HELD_OUT, SEVEN, runs
+from .units import span
 
 
 def _noise() -> str:
@@ -25,7 +26,7 @@ def _local_error() -> str:
     shares = floor_shares()
     tests = local_tests()
     return (
-        "**Local error is overstated, though some exists.** Where we come closest to Ferrini's table of it, a "
+        "**LCE overstates local error, though some exists.** Where we come closest to Ferrini's LCE, a "
         f"calibrated model scores {shares.min():.0f} to {shares.max():.0f} % as much. A cautious test that removes "
         f"the noise finds local error in {tests['found'].sum()} of {len(tests)} runs on seven graphs."
     )
@@ -33,12 +34,13 @@ def _local_error() -> str:
 
 def _hsu_cells() -> str:
     written = compared()["near"]
+    counts = compared()["runs"]
     inferred = compared(inferred=True)["near"]
     return (
         f"**Hsu's tables mostly reproduce.** {written.sum()} of {len(written)} numbers lie within two published "
-        f"standard deviations, and {inferred.sum()} with a setting that we inferred from those same numbers. That "
-        "test is too coarse to tell calibrators apart. Their method, GATS, leads its closest rivals by only a tenth "
-        "of a point of ECE, but we did not run its best graph."
+        f"standard deviations ({span(counts)} runs each), and {inferred.sum()} with a setting that we inferred from "
+        "those same numbers. That test is too coarse to tell calibrators apart. Their method, GATS, leads its closest "
+        "rivals by only a tenth of a point of ECE, but we did not run its best graph."
     )
 
 
@@ -51,7 +53,7 @@ def _our_calibrator() -> str:
         f"({len(gains.loc[SEVEN])} runs of small GCNs and GATs). But it was designed on these seven graphs, and reads "
         f"node features and embeddings, which GATS does not. Without them it gains {seven['neither']:.0f} %. On three "
         f"held-out graphs it gained {held_out.min():z.0f} to {held_out.max():.0f} %, the last with a worse ECE on one "
-        f"model; the current code avoids that and gains {rerun_gain(held_out.idxmax()):.0f} % there."
+        f"model. The current code, changed to prevent that, gains {rerun_gain(held_out.idxmax()):.0f} % there."
     )
 
 
