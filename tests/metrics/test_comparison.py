@@ -46,6 +46,14 @@ def test_rows_are_matched_by_id_and_classes_by_name():
         gu.compare(a, gu.Predictions(**fields))
 
 
+def test_ids_and_classes_match_in_any_spelling_of_their_value():
+    a, b = pair(node_ids=range(300), class_names=[1, 2, 3])
+    as_floats = b.replace(node_ids=np.arange(300.0), class_names=["1.0", "2.0", " 3"])
+    assert gu.compare(a, as_floats).equals(gu.compare(a, b))
+    with pytest.raises(gu.InputError, match="200 in common"):  # a leading zero makes another id
+        gu.compare(a, b.replace(node_ids=[f"{row:03}" for row in range(300)]))
+
+
 def test_other_nodes_or_classes_are_refused():
     a, b = pair()
     with pytest.raises(gu.InputError, match="same nodes"):
@@ -66,6 +74,7 @@ def expected_scores(chance, predicted):
     return np.array([right.mean(), nll.mean(), brier.mean(), ece])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sharpness", "shift"), [(1.3, 0), (1, -1)])
 def test_intervals_cover_where_neighbours_share_their_label(sharpness, shift):
     """On a ring, against a calibrated model. Without the edges, the shifted model's intervals are far too narrow."""

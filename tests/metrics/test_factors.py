@@ -32,3 +32,14 @@ def test_homophily_separates_right_from_wrong_in_a_calibrated_model_too(pred, re
 def test_a_missing_input_is_named(pred, remake):
     with pytest.raises(gu.InputError, match="distance needs edge_index and training nodes"):
         gu.factor_curve(remake(pred, split=None), "distance")
+
+
+def test_factor_test_finds_an_error_planted_on_distance(pred, remake, draw_labels):
+    logits, far = 6 * pred.logits, torch.zeros(len(pred.labels), dtype=torch.bool)
+    far[gu.node_factors(pred).query("distance > 2").index.tolist()] = True
+    labels = torch.where(far, draw_labels(logits, 0, 10), draw_labels(logits, 0))
+    assert gu.factor_test(remake(pred, logits=logits, labels=labels), "distance").p_value <= 0.01
+
+
+def test_homophily_has_no_p_value(pred):
+    assert np.isnan(gu.factor_test(pred, "homophily", draws=3).p_value)

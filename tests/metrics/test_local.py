@@ -126,3 +126,8 @@ def test_piece_sees_an_error_that_follows_proximity():
         assert gu.ece(np.full(4000, 0.75), correct) < 0.02 < 0.12 < result.observed
         assert result.floor < 0.03
     assert gu.piece(np.full(4000, 0.75), correct, h, groups=1).observed < 0.02
+
+
+def test_a_table_of_tests_is_corrected(pred):
+    table = gu.lce_table(*pred.scored(), pred.embedding[pred.mask()], bins=[10], draws=19)
+    assert table["p_adjusted"].tolist() == gu.adjust_p_values(table["p_value"]).tolist()

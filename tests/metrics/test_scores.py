@@ -144,3 +144,8 @@ def test_reordering_nodes_and_classes_changes_nothing(seed, order):
 def test_finer_bins_never_lower_ece(seed, bins):
     probs, labels = random_case(seed)
     assert gu.ece(probs, labels, 1) <= gu.ece(probs, labels, bins) + 1e-12 <= gu.ece(probs, labels, 2 * bins) + 2e-12
+
+
+def test_the_floor_of_a_huge_bin_is_the_normal_one():
+    test = gu.ece_test(np.full(10**5, 0.75), np.arange(10**5) % 4 > 0)
+    assert test.floor == pytest.approx(np.sqrt(2 * 0.75 * 0.25 / np.pi / 10**5), rel=0.07)

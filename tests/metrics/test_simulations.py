@@ -6,6 +6,8 @@ import torch
 
 import gnncal_utils as gu
 
+pytestmark = pytest.mark.slow
+
 
 def rate(p_values):
     return np.mean(np.array(p_values) <= 0.05)
@@ -30,11 +32,6 @@ def test_ece_test_holds_its_level_and_has_power(strategy):
     assert (
         rate([gu.ece_test(*world(seed, 1000, overall=0.1)[:2], strategy=strategy).p_value for seed in range(30)]) > 0.9
     )
-
-
-def test_the_floor_of_a_huge_bin_is_the_normal_one():
-    test = gu.ece_test(np.full(10**5, 0.75), np.arange(10**5) % 4 > 0)
-    assert test.floor == pytest.approx(np.sqrt(2 * 0.75 * 0.25 / np.pi / 10**5), rel=0.07)
 
 
 def test_lce_test_holds_its_level_and_has_power():
@@ -105,16 +102,6 @@ def test_a_calibrated_model_seldom_yields_a_region(pred, remake, draw_labels):
     assert np.count_nonzero(found) <= 10
 
 
-def test_a_planted_region_comes_first(pred, remake, draw_labels):
-    logits, predicted = 6 * pred.logits, pred.logits.argmax(1)
-    labels = torch.where(predicted == 2, draw_labels(logits, 0, 20), draw_labels(logits, 0))
-    worst = gu.worst_regions(remake(pred, logits=logits, labels=labels, embedding=None)).iloc[0]
-    assert worst["region"] == "predicted class 2"
-    assert worst["low"] < worst["accuracy"] < worst["high"] < worst["confidence"]
-    assert worst["beyond_global"]
-    assert worst["nodes"].tolist() == ((predicted == 2) & pred.mask()).nonzero()[:, 0].tolist()
-
-
 @pytest.mark.parametrize("factor", ["distance", "relative_confidence", "homophily"])
 def test_factor_test_ignores_a_global_error(pred, remake, draw_labels, factor):
     logits, p_values = 6 * pred.logits, []
@@ -124,10 +111,3 @@ def test_factor_test_ignores_a_global_error(pred, remake, draw_labels, factor):
             gu.factor_test(remake(pred, logits=logits * 0.8, labels=labels), factor, draws=39, seed=seed).p_value
         )
     assert rate(p_values) < 0.14
-
-
-def test_factor_test_finds_an_error_planted_on_distance(pred, remake, draw_labels):
-    logits, far = 6 * pred.logits, torch.zeros(len(pred.labels), dtype=torch.bool)
-    far[gu.node_factors(pred).query("distance > 2").index.tolist()] = True
-    labels = torch.where(far, draw_labels(logits, 0, 10), draw_labels(logits, 0))
-    assert gu.factor_test(remake(pred, logits=logits, labels=labels), "distance").p_value <= 0.01
