@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 import gnncal_utils as gu
 
