@@ -15,11 +15,11 @@ from scipy.stats import rankdata
 
 from ..core.arrays import ArrayLike
 from ..core.errors import InputError
-from ..core.predictions import Predictions, check_predictions, indices
+from ..core.predictions import Predictions
 from .ece import reliability_table
 from .fields import fields_of
 from .graph_null import GraphNull, fit_graph_null
-from .outcomes import Outcomes, labelled
+from .outcomes import labelled, scored_nodes
 from .significance import Z, cell_sizes, cells_of, count_p_values
 
 BAND_EDGES = np.array([0, 0.05, 0.2, 0.5, 0.8, 0.95, 1])
@@ -46,10 +46,9 @@ def class_test(pred: Predictions, *, part: str = "test", seed: int = 0) -> pd.Da
     >>> float(row["probability"]), float(row["rate"]), bool(row["p_value"] < 0.001)
     (0.25, 0.05, True)
     """
-    check_predictions(pred)
+    rows, outcomes = scored_nodes(pred, part)
+    null = fit_graph_null(fields_of(pred, rows, seed), outcomes)
     probs, labels = pred.scored(part)
-    fields = fields_of(pred, indices(pred.mask(part)), seed)
-    null = fit_graph_null(fields, Outcomes.of(probs, labels))
     return class_table(probs.numpy(), labels.numpy(), pred.class_names, null)
 
 

@@ -21,12 +21,12 @@ import torch
 
 from ..core.errors import InputError, check_choice, check_integer
 from ..core.graph import degrees, hops_from, neighbour_mean
-from ..core.predictions import Predictions, check_predictions, graph_of, indices
+from ..core.predictions import Predictions, graph_of, indices
 from ..core.randomness import generator
 from .ece import distance_to_bin_accuracy
 from .fields import fields_of
 from .graph_null import GraphNull, fit_graph_null
-from .outcomes import GlobalCurve, Outcomes
+from .outcomes import GlobalCurve, scored_nodes
 from .significance import NullTest
 
 # For each factor, the step between its levels, and its last level, which larger values join.
@@ -52,13 +52,10 @@ def node_factors(pred: Predictions, *, part: str = "test", bins: int = 15) -> pd
     >>> gu.node_factors(pred)["agreement"].tolist()
     [1.0, 0.5, 0.0]
     """
-    check_predictions(pred)
-    nodes = indices(pred.mask(part))
-    probs, labels = pred.scored(part)
-    outcomes = Outcomes.of(probs, labels)
+    nodes, outcomes = scored_nodes(pred, part)
     table = pd.DataFrame({"confidence": outcomes.confidence, "correct": outcomes.correct}, pd.Index(nodes, name="node"))
     table["error"] = distance_to_bin_accuracy(outcomes.confidence, outcomes.correct, bins)
-    table["entropy"] = torch.special.entr(probs).sum(1).numpy()
+    table["entropy"] = torch.special.entr(pred.probs[nodes]).sum(1).numpy()
     if pred.edge_index is None:
         return table
     matrix = graph_of(pred, "node_factors")
@@ -164,7 +161,7 @@ def factor_test(pred: Predictions, factor: str, *, draws: int = 99, seed: int = 
     1.0
     """
     table = node_factors(pred)
-    outcomes = Outcomes.of(*pred.scored())
+    _, outcomes = scored_nodes(pred)
     curve = GlobalCurve(outcomes)
 
     def statistic_in(levels: np.ndarray, correct: np.ndarray) -> float:
@@ -204,11 +201,11 @@ def _worlds(
     if factor == "homophily":
         yield from _relabelled_worlds(pred, chance, draws, seed)
         return
-    nodes = table.index.to_numpy()
+    nodes, outcomes = scored_nodes(pred)
     chance = chance[nodes].astype(np.float64)
     if null is None:
         level_of_node, _ = pd.factorize(levels)
-        null = fit_graph_null(fields_of(pred, nodes, seed, draws), Outcomes.of(*pred.scored()), level_of_node)
+        null = fit_graph_null(fields_of(pred, nodes, seed, draws), outcomes, level_of_node)
     if null is None:  # there are no edges
         rng = generator(seed, 3)
         for _ in range(draws):

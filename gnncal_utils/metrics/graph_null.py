@@ -29,11 +29,11 @@ from scipy.stats import norm
 from torch import Tensor
 
 from ..core.graph import degrees
-from ..core.predictions import Predictions, check_predictions, graph_of, indices
+from ..core.predictions import Predictions, graph_of
 from ..core.randomness import generator
 from ..core.sparse import Operator
 from .fields import Fields
-from .outcomes import GlobalCurve, Outcomes
+from .outcomes import GlobalCurve, Outcomes, scored_nodes
 from .significance import cell_sizes, cells_of
 
 MOST_CELLS = 200  # in a trend
@@ -61,8 +61,8 @@ def edge_correlation(pred: Predictions, *, part: str = "test") -> float | None:
     >>> round(edge_correlation(pred), 2)
     1.0
     """
-    check_predictions(pred)
-    return correlation_of(pred, indices(pred.mask(part)), Outcomes.of(*pred.scored(part)))
+    rows, outcomes = scored_nodes(pred, part)
+    return correlation_of(pred, rows, outcomes)
 
 
 def correlation_of(pred: Predictions, rows: np.ndarray, outcomes: Outcomes) -> float | None:

@@ -14,7 +14,7 @@ For a large γ the mean LCE is the ECE. For a small one, each node is left alone
 large even in a calibrated model. `lce_test` gives that floor.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -177,8 +177,8 @@ def lce_table(
     probs: ArrayLike,
     labels: ArrayLike,
     embedding: ArrayLike,
-    gammas: Sequence[float] = GAMMAS,
-    bins: Sequence[int] = (10, 15, 20),
+    gammas: Iterable[float] | float = GAMMAS,
+    bins: Iterable[int] | int = (10, 15, 20),
     *,
     queries: int | None = None,
     draws: int = 0,
@@ -193,8 +193,8 @@ def lce_table(
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
         embedding: (N, D) vectors h, or a `GraphLocality`.
-        gammas: the Gaussian kernel's bandwidths; by default 0.1, 0.5, 0.7, 1, 2 and 5.
-        bins: the numbers of confidence bins; by default 10, 15 and 20.
+        gammas: one or more bandwidths of the Gaussian kernel; by default 0.1, 0.5, 0.7, 1, 2 and 5.
+        bins: one or more numbers of confidence bins; by default 10, 15 and 20.
         queries: compute only so many sampled nodes; by default all. All nodes still count as neighbours.
         draws: how often correctness is redrawn to test each row against a calibrated model. The default, 0, makes no
             test. The null on a graph has 59 to 199 draws.
@@ -214,11 +214,12 @@ def lce_table(
     0    1.0    10  0.25  2.0
     """
     outcomes = Outcomes.of(probs, labels)
-    gammas = [check_positive("gamma", gamma) for gamma in gammas]
+    gammas = [check_positive("gamma", gamma) for gamma in (gammas if isinstance(gammas, Iterable) else [gammas])]
+    bin_counts = bins if isinstance(bins, Iterable) else [bins]
     check_integer("draws", draws)
     null = None
     rows = []
-    for bin_count in bins:
+    for bin_count in bin_counts:
         near = Neighbourhoods(outcomes, embedding, bin_count, "gaussian", queries, seed, device)
         if draws and null is None:  # it does not depend on the bins
             null = near.null(draws, edge_index, nodes)

@@ -173,7 +173,7 @@ class Neighbourhoods:
     ) -> None:
         self.outcomes = outcomes
         self.embedding = embedding
-        self.seed = seed
+        self.seed = check_integer("seed", seed)
         self.device = pick_device(device)
         self._distances_in = distances(embedding, len(outcomes.known), kernel, self.device)
         node_bins = bin_of(outcomes.confidence, bins)

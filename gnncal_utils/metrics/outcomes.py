@@ -21,6 +21,7 @@ from torch import Tensor
 
 from ..core.arrays import UNLABELLED, ArrayLike, as_scores
 from ..core.errors import InputError
+from ..core.predictions import Predictions, check_predictions, indices
 
 
 def labelled(probs: ArrayLike, labels: ArrayLike) -> tuple[Tensor, Tensor, Tensor]:
@@ -62,6 +63,15 @@ class Outcomes:
         result = torch.full(self.known.shape, torch.nan, dtype=torch.float64)
         result[self.known] = torch.from_numpy(values).double()
         return result
+
+
+def scored_nodes(pred: Predictions, part: str = "test") -> tuple[np.ndarray, Outcomes]:
+    """The row numbers of the labelled nodes of `part`, and how the model did on them."""
+    check_predictions(pred)
+    rows = indices(pred.mask(part))
+    if not len(rows):
+        raise InputError(f"the predictions have no labelled {part} rows, so there is nothing to score")
+    return rows, Outcomes.of(*pred.scored(part))
 
 
 class GlobalCurve:

@@ -18,11 +18,11 @@ from scipy.stats import chi2
 from ..core.binning import cluster
 from ..core.errors import check_integer, check_number, check_positive
 from ..core.graph import degrees, hops_from
-from ..core.predictions import Predictions, check_predictions, indices
+from ..core.predictions import Predictions, indices
 from .factors import agreement
 from .fields import fields_of
 from .graph_null import GraphNull, Trend
-from .outcomes import GlobalCurve, Outcomes
+from .outcomes import GlobalCurve, Outcomes, scored_nodes
 from .significance import cell_sizes, cells_of, count_p_values, share_interval
 
 REGION_COLUMNS = ["factor", "region", "size", "confidence", "accuracy", "low", "high", "beyond_global", "nodes"]
@@ -94,12 +94,11 @@ def worst_regions(
     0           site = b       0.5           True
     1  predicted class 1       0.7          False
     """
-    check_predictions(pred)
     check_positive("alpha", alpha)
     check_number("alpha", alpha, 0, 1)
-    outcomes = Outcomes.of(*pred.scored(part))
+    rows, outcomes = scored_nodes(pred, part)
     regions = Regions(pred, part, clusters, min_size, seed)
-    fields = fields_of(pred, regions.nodes, seed)
+    fields = fields_of(pred, rows, seed)
     null = None if fields is None else GraphNull.fit(fields, Trend(outcomes, regions.cells), outcomes)
     table = region_table(regions, outcomes, null, alpha, alpha)
     return table.loc[table["found"], REGION_COLUMNS]

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.binning import bin_of
-from ..core.predictions import Predictions, check_predictions
+from ..core.predictions import Predictions
 from .classes import class_table
 from .ece import binned_test, independent_eces
 from .fields import Fields, fields_of
@@ -25,7 +25,7 @@ from .graph_null import GraphNull, IndependentNull, Trend, correlation_of
 from .lce import lce_against_floor
 from .local_bias import LocalBias, estimate_bias, weights_of_others
 from .neighbourhoods import Neighbourhoods
-from .outcomes import Outcomes
+from .outcomes import scored_nodes
 from .regions import REGION_COLUMNS, Regions, region_table
 from .significance import NullTest
 
@@ -108,20 +108,19 @@ class Checker:
         device: str = "auto",
         like: "Checker | None" = None,
     ) -> None:
-        check_predictions(pred)
         self.pred = pred
         self.seed = seed
-        self.outcomes = Outcomes.of(*pred.scored())
+        rows, self.outcomes = scored_nodes(pred)
         confidence = self.outcomes.confidence
         self.node_bins = bin_of(confidence, bins)
         self.independent_eces = independent_eces(confidence, self.node_bins, 999, seed)
         self.regions: Regions = Regions(pred, seed=seed, like=like.regions if like else None)
-        self.fields: Fields | None = like.fields if like else fields_of(pred, self.regions.nodes, seed)
+        self.fields: Fields | None = like.fields if like else fields_of(pred, rows, seed)
         if self.fields is not None:
             self.trend = Trend(self.outcomes, self.regions.cells)
         self.near = None
         if pred.embedding is not None and len(confidence) >= max(LEAST_FOR_LOCAL, ess):
-            embedding = pred.embedding[pred.mask()]
+            embedding = pred.embedding[rows]
             self.near = Neighbourhoods(self.outcomes, embedding, bins, "gaussian", queries, seed, device)
             self.gamma = self.near.bandwidth(None, ess)
             pairs = len(self.near.queries) * self.near.largest_ess

@@ -42,6 +42,10 @@ def test_table_equals_its_cells():
         assert (cell.lce, cell.ess, cell.floor) == pytest.approx((alone.mean, alone.mean_ess, test.floor), rel=1e-5)
 
 
+def test_a_table_takes_single_values_too():
+    assert gu.lce_table(*case(1), gammas=2, bins=15).equals(gu.lce_table(*case(1), gammas=[2], bins=[15]))
+
+
 def test_no_square_matrix_even_when_all_nodes_share_a_bin():
     sizes = []
 
@@ -72,6 +76,7 @@ def test_impossible_bandwidths(warns):
         ({"ess": 301}, "only 300"),
         ({"ess": 5, "gamma": 1}, "not both"),
         ({"gamma": 0}, "above 0"),
+        ({"seed": -1}, "seed"),
     ]:
         with pytest.raises(gu.InputError, match=message):
             gu.lce(*case(0), **options)

@@ -9,6 +9,12 @@ from gnncal_utils.metrics.classes import binary_scores
 from gnncal_utils.metrics.verdict import BUDGET, run_checks
 
 
+@pytest.mark.parametrize("metric", [gu.class_test, gu.worst_regions, gu.node_factors, gu.edge_correlation])
+def test_a_part_without_labels_is_named(pred, metric):
+    with pytest.raises(gu.InputError, match="no labelled calib rows"):
+        metric(pred, part="calib")
+
+
 def test_the_budget_is_five_percent():
     assert sum(BUDGET.values()) == pytest.approx(0.05)
 
