@@ -38,6 +38,7 @@ def test_deterministic_calibrators(reference, name, method, metric):
     assert getattr(gu, metric)(*result.scored()) == pytest.approx(theirs[method][metric], abs=0.003)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["cagcn", "gats", "dirichlet", "oi"])
 def test_random_calibrators_in_the_mean_of_five(reference, method):
     pred, theirs = reference("cora")

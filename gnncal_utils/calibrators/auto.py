@@ -56,7 +56,7 @@ def _place_of(candidate: Calibrator) -> int:
     return CANDIDATES.index(type(candidate))
 
 
-class _Prepared:
+class _Preparations:
     """The inputs, and what each candidate has prepared from them so far."""
 
     def __init__(self, inputs: Inputs) -> None:
@@ -70,13 +70,13 @@ class _Prepared:
         return self.by_name[candidate.name]
 
 
-def _fit_candidate(candidate: Calibrator, prepared: _Prepared, val: Labelled) -> Calibrator:
+def _fit_candidate(candidate: Calibrator, prepared: _Preparations, val: Labelled) -> Calibrator:
     candidate.state = candidate._learn(prepared.inputs.only(candidate.uses))
     candidate.state = candidate.state | candidate._fit(prepared.of(candidate), val)
     return candidate
 
 
-def _cross_validated_nll(candidate: Calibrator, prepared: _Prepared, val: Labelled) -> Tensor:
+def _cross_validated_nll(candidate: Calibrator, prepared: _Preparations, val: Labelled) -> Tensor:
     """The mean NLL of the validation nodes, each under a fit that left out its fold."""
     inputs = prepared.inputs
     own = prepared.of(candidate)
@@ -120,10 +120,10 @@ class Auto(Calibrator):
         scores = self.state.get("scores", torch.empty(0)).tolist()
         return {_kind_at(place).name: score for place, score in enumerate(scores) if np.isfinite(score)}
 
-    def _prepare(self, inputs: Inputs, state: State) -> _Prepared:
-        return _Prepared(inputs)
+    def _prepare(self, inputs: Inputs, state: State) -> _Preparations:
+        return _Preparations(inputs)
 
-    def _fit(self, prepared: _Prepared, val: Labelled) -> State:
+    def _fit(self, prepared: _Preparations, val: Labelled) -> State:
         """The winner's state and its place as `choice`. `reserves` lists those that may have to stand in for it."""
         kinds = (_Unchanged, TemperatureScaling, Consensus)
         unchanged, scaled, consensus = (_fit_candidate(kind(seed=self.seed), prepared, val) for kind in kinds)
@@ -171,7 +171,7 @@ class Auto(Calibrator):
         text = f"These predictions lack {in_words(lacking)}, so auto left out {winner.name}, and {outcome}."
         return [Note("input_lacking", text)]
 
-    def _logits(self, prepared: _Prepared, state: State, nodes: np.ndarray) -> Tensor:
+    def _logits(self, prepared: _Preparations, state: State, nodes: np.ndarray) -> Tensor:
         candidate = self._candidate_for(state, prepared.inputs.given)
         return candidate._logits(prepared.of(candidate), candidate.state, nodes)
 

@@ -18,7 +18,7 @@ from ..core.notes import Note, listed, warn
 from ..core.predictions import NOUNS, Predictions, changed, check_predictions, graph_of
 from ..core.sparse import compact, pick_device
 from . import custom
-from .inputs import OPTIONAL, Inputs, Labelled, needed, offered, usual_lead
+from .inputs import OPTIONAL, Inputs, Labelled, how_to_give, needed, offered, usual_lead
 from .matching import ClassOrder, check_inputs, in_words, match_features
 from .options import check_options, saved_options, whole
 from .shift import summarise, warn_if_moved
@@ -143,7 +143,7 @@ class Calibrator:
             graph_of(pred, self.name)  # refuses, and says that pairs and whole graphs have no neighbours
         for name in self.needs:
             if name not in given:
-                raise InputError(f"{self.name} needs {OPTIONAL[name][0]}; {OPTIONAL[name][1]}")
+                raise InputError(f"{self.name} needs {OPTIONAL[name]}; {how_to_give(name)}")
         if pred.calibrated_by:
             text = f"these predictions are already calibrated, by {pred.calibrated_by}, and are now calibrated again"
             warn(Note("already_calibrated", text))

@@ -10,17 +10,13 @@ import torch
 from torch import Tensor
 
 from ..core.gcn import Matrix
+from ..core.notes import option
 from ..core.predictions import Predictions, indices
 from ..core.randomness import generator
 from ..core.sparse import compact
 
-# The optional inputs, each with its name in a message and the way to give it.
-OPTIONAL = {
-    "edges": ("the graph", "pass edge_index= (on the command line, --edges FILE)"),
-    "features": ("node features", "pass features= (on the command line, --features FILE)"),
-    "embedding": ("an embedding", "pass embedding= (in a table, columns emb_0, emb_1, ...)"),
-    "train": ("training labels", "mark labelled training nodes in the split"),
-}
+# The optional inputs, each with its name in a message.
+OPTIONAL = {"edges": "the graph", "features": "node features", "embedding": "an embedding", "train": "training labels"}
 Value = TypeVar("Value")
 FOLDS = 5  # of a cross-validation
 
@@ -63,6 +59,16 @@ def needed(value: Value | None) -> Value:
     if value is None:
         raise TypeError("a calibrator reads an input that its `needs` does not list")
     return value
+
+
+def how_to_give(name: str) -> str:
+    """What a user does to give that optional input."""
+    return {
+        "edges": f"pass {option('edge_index', flag='edges')}",
+        "features": f"pass {option('features')}",
+        "embedding": "pass embedding= (in a table, columns emb_0, emb_1, ...)",
+        "train": "mark labelled training nodes in the split",
+    }[name]
 
 
 def offered(pred: Predictions) -> dict[str, int]:

@@ -12,7 +12,7 @@ from ..core.errors import InputError
 from ..core.notes import listed
 from ..core.predictions import Predictions, changed
 from ..core.values import canonical
-from .inputs import OPTIONAL
+from .inputs import OPTIONAL, how_to_give
 
 ABSENT = -1
 Columns = TypeVar("Columns", np.ndarray, Tensor)
@@ -81,16 +81,16 @@ def match_features(name: str, fitted: list[str], given: list[str]) -> list[int]:
 def check_inputs(name: str, wanted: Collection[str], fitted: Mapping[str, int], given: Mapping[str, int]) -> None:
     """Refuse predictions that lack a `wanted` input, or have it with another width than the fit had."""
     for each in sorted(wanted):
-        what, how = OPTIONAL[each]
+        what = OPTIONAL[each]
         width = fitted.get(each)
         described = f"{what} of {width:,} columns" if width else what
         if each not in given:
-            raise InputError(f"{name} was fitted with {described}, which these predictions lack; {how}")
+            raise InputError(f"{name} was fitted with {described}, which these predictions lack; {how_to_give(each)}")
         if width and given[each] != width:
             raise InputError(f"{name} was fitted with {described}, but these predictions have {given[each]:,} columns")
 
 
 def in_words(names: Collection[str]) -> str:
     """Optional inputs, as a message names them."""
-    words = [OPTIONAL[name][0] for name in OPTIONAL if name in names]
+    words = [what for name, what in OPTIONAL.items() if name in names]
     return words[0] if len(words) == 1 else f"{', '.join(words[:-1])} and {words[-1]}"

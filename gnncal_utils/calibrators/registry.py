@@ -1,6 +1,7 @@
 """Calibrators by name."""
 
 from collections import ChainMap
+from collections.abc import Iterator
 from dataclasses import fields
 from types import MappingProxyType
 from typing import Any, TypeVar
@@ -12,16 +13,12 @@ from .base import Calibrator, from_legacy, with_fit
 from .consensus.calibrator import Consensus, FreeConsensus
 from .custom import REGISTERED, check_constructor, make_dataclass
 from .options import restored_options
-from .published.cagcn import CaGCN
-from .published.curves import Isotonic, Spline
+from .published.curves import Isotonic, LoRe, Spline
 from .published.gats import GATS
 from .published.gets import GETS
 from .published.grouped import RatioBinned, SimiMailbox
-from .published.linear import Dirichlet, VectorScaling
-from .published.lore import LoRe
-from .published.order_invariant import OrderInvariant
-from .published.scaling import EnsembleScaling, TemperatureScaling
-from .published.wats import WATS
+from .published.nodewise import WATS, CaGCN
+from .published.scaling import Dirichlet, EnsembleScaling, OrderInvariant, TemperatureScaling, VectorScaling
 from .state import Fit, within
 
 
@@ -32,11 +29,19 @@ class _Classes(ChainMap[str, Any]):
         kind = super().__getitem__(name)
         return from_legacy(kind) if isinstance(kind, str) else kind
 
-    def __repr__(self) -> str:
-        return repr(dict(self))
+    # The rest of what a read-only view of a dict offers.
 
     def copy(self) -> Any:
         return dict(self)
+
+    def __or__(self, other: Any) -> Any:
+        return dict(self) | other
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(list(self))
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
 
 
 _PUBLISHED: tuple[type[Calibrator], ...] = (

@@ -181,8 +181,6 @@ class Estimate:
             notes=[note for note in result.notes if note.code != "no_training_labels"],  # they were hidden just now
         )
 
-    view = apply  # moved
-
     def pack(self) -> tuple[dict[str, Any], State]:
         """Plain values and arrays, for a file."""
         meta = {name: getattr(self, name) for name in ("class_names", "lead", "calibrated_by", "summary")}

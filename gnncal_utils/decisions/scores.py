@@ -11,7 +11,7 @@ import torch
 
 from ..calibrators.columns import columns_in_use, narrowed
 from ..calibrators.consensus.evidence import row_hashes, scrambled
-from ..calibrators.inputs import OPTIONAL, needed, offered
+from ..calibrators.inputs import how_to_give, needed, offered
 from ..calibrators.matching import check_inputs, match_features
 from ..core import storage
 from ..core.errors import InputError
@@ -89,9 +89,9 @@ def _among_similar(pred: Predictions, rows: np.ndarray, own: np.ndarray, state: 
     A node must not find itself, so nodes with the very same features do not count. One that shares no feature with
     any other keeps its `own` score.
     """
-    asking = _features_like(pred, state)[rows]
-    own_sizes = torch.from_numpy(degrees(asking))[:, None]  # with any features that no node of the fit has
-    asking = narrowed(asking, state.get("columns"))
+    own_features = _features_like(pred, state)[rows]
+    own_sizes = torch.from_numpy(np.diff(own_features.indptr))[:, None]  # with any that no node of the fit has
+    asking = sp.csr_array(narrowed(own_features, state.get("columns")))
     known = storage.unpack_csr("features", state)
     dense = known.nnz > DENSE * known.shape[0] * known.shape[1]
     times = torch.from_numpy(known.toarray()).matmul if dense else Operator(known).times
@@ -121,7 +121,7 @@ def learn(score: str, estimated: Estimated, seed: int) -> storage.Arrays:
     pred = estimated.pred
     nodes = graph_of(pred, score).shape[0]
     if pred.features is None:
-        raise InputError(f"snaps needs node features; {OPTIONAL['features'][1]}, or use daps or auto")
+        raise InputError(f"snaps needs node features; {how_to_give('features')}, or use daps or auto")
     if nodes > SNAPS_MOST_NODES:
         raise InputError(
             f"this graph is too large for snaps, which compares all pairs of nodes: it has {nodes:,} nodes, "

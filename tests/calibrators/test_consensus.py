@@ -146,6 +146,7 @@ def test_auto_takes_the_simplest_explanation_that_suffices():
     assert [gu.make_calibrator("auto").fit(pred).chosen for pred in cases.values()] == list(cases)
 
 
+@pytest.mark.slow
 def test_with_25_labels_auto_harms_a_calibrated_model_far_less_than_ts_does(draw_labels):
     logits = torch.from_numpy(np.random.default_rng(0).normal(0, 2, (300, 4)))
     truth = logits.softmax(1)

@@ -93,13 +93,13 @@ def test_a_fit_that_cannot_succeed_warns_and_keeps_the_class(make, pred, remake,
 
 @pytest.mark.parametrize("scale", [0.5, 35])
 @pytest.mark.parametrize("name", sorted(set(gu.CALIBRATORS) - {"gets", "wats", "simi_mailbox"}))
-def test_defaults_mend_under_and_over_confidence(name, scale, pred, remake):
+def test_defaults_correct_under_and_over_confidence(name, scale, pred, remake):
     bad = remake(pred, logits=pred.logits * scale)
     assert gu.nll(*short(name).fit(bad).transform(bad).scored()) < 0.9 * gu.nll(*bad.scored())
 
 
 @pytest.mark.parametrize("name", ["gets", "wats", "simi_mailbox"])
-def test_those_stopped_on_training_nodes_mend_under_confidence(name, pred):
+def test_those_stopped_on_training_nodes_correct_under_confidence(name, pred):
     assert gu.ece(*short(name, max_epochs=100, lr=0.02).fit(pred).transform(pred).scored()) < 0.7 * gu.ece(
         *pred.scored()
     )
@@ -113,11 +113,16 @@ def test_saved_calibrators_give_the_same_output_in_a_new_process(pred, tmp_path)
         calibrator.save(tmp_path / f"{number}.npz")
         assert dict(np.load(tmp_path / f"{number}.npz", allow_pickle=False))
         expected.append(calibrator.transform(pred).probs)
-    script = (
-        "import gnncal_utils as gu, numpy as np; pred = gu.load_predictions('pred.npz');"
-        f"loaded = [gu.load_calibrator(f'{{n}}.npz', device='cpu') for n in range({len(CASES)})];"
-        "np.save('out.npy', [calibrator.transform(pred).probs.numpy() for calibrator in loaded])"
-    )
+    auto = [name for name, _ in CASES].index("auto")
+    script = f"""
+import sys, gnncal_utils as gu, numpy as np
+pred = gu.load_predictions("pred.npz")
+gu.load_calibrator("{auto}.npz").transform(pred)
+assert "support_ts" in list(gu.CALIBRATORS)
+assert "gnncal_utils.legacy.calibrators" not in sys.modules, "only an old name or file imports it"
+loaded = [gu.load_calibrator(f"{{n}}.npz", device="cpu") for n in range({len(CASES)})]
+np.save("out.npy", [calibrator.transform(pred).probs.numpy() for calibrator in loaded])
+"""
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     np.testing.assert_allclose(np.load(tmp_path / "out.npy"), torch.stack(expected), atol=1e-6)
 
@@ -232,6 +237,14 @@ def test_seed_stop_patience_and_each_ablation_change_gats(pred):
         gu.nll(*short("gats", max_epochs=60, lr=0.1, **change).fit(pred).transform(pred).scored()) for change in changes
     ]
     assert len(set(losses)) == len(changes)
+
+
+def test_the_table_of_calibrators_acts_as_a_read_only_dict():
+    table = dict(gu.CALIBRATORS)
+    assert [kind.name for kind in table.values()] == list(table) == list(reversed(gu.CALIBRATORS))[::-1]
+    assert gu.CALIBRATORS | {} == gu.CALIBRATORS.copy() == table
+    with pytest.raises(TypeError):
+        gu.CALIBRATORS["mine"] = table["ts"]
 
 
 def test_misuse_is_named(pred, remake):

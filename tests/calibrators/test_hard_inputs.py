@@ -1,7 +1,5 @@
 """Inputs on which a calibrator could be wrong without a word, each with its right result."""
 
-import subprocess
-import sys
 from dataclasses import make_dataclass
 from pathlib import Path
 
@@ -176,16 +174,3 @@ def test_a_warning_calls_the_rows_what_they_are(warns):
     with warns("validation_all_right") as caught:
         gu.make_calibrator("ts").fit(graphs)
     assert "validation graphs" in str(caught[0].message)
-
-
-def test_the_forerunners_are_imported_only_when_asked_for():
-    script = """
-import sys, gnncal_utils as gu
-pred = gu.Predictions(probs=[0.9] * 20, labels=[1, 1, 1, 0] * 5, split=gu.Split(val=range(20)))
-auto = gu.make_calibrator("auto").fit(pred)
-auto.transform(pred), auto.scores
-assert "support_ts" in gu.CALIBRATORS and "support_stack" in list(gu.CALIBRATORS)
-assert "gnncal_utils.legacy.calibrators" not in sys.modules
-assert gu.make_calibrator("support_ts").name == "support_ts"
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)

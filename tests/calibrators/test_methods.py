@@ -80,9 +80,13 @@ def test_support_uses_dense_features_that_the_model_ignored():
     )
 
 
-def test_auto_improves_a_bad_model_and_mostly_leaves_a_good_one(pred, remake, draw_labels):
+def test_auto_improves_a_bad_model(pred):
     auto = gu.make_calibrator("auto").fit(pred)
     assert auto.scores[auto.chosen] < auto.scores["none"]
+
+
+@pytest.mark.slow
+def test_auto_mostly_leaves_a_good_model(pred, remake, draw_labels):
     good = [remake(pred, logits=6 * pred.logits, labels=draw_labels(6 * pred.logits, seed)) for seed in range(10)]
     fits = [(gu.make_calibrator("auto").fit(each), each) for each in good]
     unchanged = [torch.equal(fit.transform(each).probs, each.probs) for fit, each in fits if fit.chosen == "none"]

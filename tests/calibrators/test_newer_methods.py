@@ -9,7 +9,7 @@ from scipy.optimize import minimize_scalar
 from torch_geometric.nn import GCNConv
 
 import gnncal_utils as gu
-from gnncal_utils.calibrators.published.wats import heat_wavelets
+from gnncal_utils.calibrators.published.nodewise import heat_wavelets
 
 
 @pytest.fixture(scope="module")

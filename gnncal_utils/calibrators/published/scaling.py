@@ -1,9 +1,10 @@
-"""Temperature scaling, alone and in a mixture. Neither looks at the graph."""
+"""Maps of a node's own logits: temperature scaling and its extensions. None looks at the graph."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from scipy.optimize import minimize
 from torch import Tensor
 
@@ -15,7 +16,7 @@ from ..base import Calibrator
 from ..inputs import Inputs, Labelled
 from ..state import State
 from ..temperature import fit_temperature
-from .learned import Learned, Network
+from .learned import Learned, Loss, Network, WarmStarted, perceptron
 
 LEAST_TEMPERATURE = 1e-3  # for one that Adam fits
 
@@ -96,3 +97,90 @@ class EnsembleScaling(TemperatureScaling):
         mixture += original.mul_(shares[1])
         mixture += uniform.mul_(shares[2])
         return mixture.clamp_(min=TINY).log_()
+
+
+@dataclass(kw_only=True)
+class VectorScaling(WarmStarted):
+    """w ⊙ z + b (Guo et al. 2017). The code of Hsu et al. never trains b."""
+
+    name = "vs"
+    summary = "scales and shifts each class's logit, which can make a class more or less likely everywhere"
+    preserves_class = False
+    _usual_stop = "val"
+
+    @property
+    def moves_intercept(self) -> bool:
+        return self.recipe != "hsu"
+
+    def _initial(self, inputs: Inputs, noise: Noise) -> Weights:
+        return {"scale": self.tensor(np.ones(inputs.classes)), "bias": self.tensor(np.zeros(inputs.classes))}
+
+    def _network(self, inputs: Inputs, nodes: np.ndarray) -> Network:
+        logits = self.tensor(inputs.logits[nodes])
+        if self.recipe == "hsu":
+            return lambda weights, _: logits * weights["scale"]
+        return lambda weights, _: logits * weights["scale"] + weights["bias"]
+
+
+@dataclass(kw_only=True)
+class Dirichlet(WarmStarted):
+    """W log p + b, with `penalty` on the off-diagonal and on b (ODIR; Kull et al. 2019)."""
+
+    name = "dirichlet"
+    summary = "maps the log-probabilities of all classes linearly to new ones"
+    preserves_class = False
+    _usual_stop = "val"
+    penalty: float = options.number(10.0)
+
+    @property
+    def moves_intercept(self) -> bool:
+        return self.recipe != "hsu"
+
+    def _initial(self, inputs: Inputs, noise: Noise) -> Weights:
+        classes = inputs.classes
+        if self.recipe == "hsu":
+            return noise.linear("map", classes, classes)
+        return {"map_weight": self.tensor(np.eye(classes)), "map_bias": self.tensor(np.zeros(classes))}
+
+    def _network(self, inputs: Inputs, nodes: np.ndarray) -> Network:
+        # A class that is ruled out gets 0, and so adds nothing to the others.
+        log_probs = self.tensor(inputs.exact(nodes).log_softmax(1).nan_to_num(neginf=0))
+        return lambda weights, _: torch.addmm(weights["map_bias"], log_probs, weights["map_weight"])
+
+    def _loss(self, inputs: Inputs, part: Labelled) -> Loss:
+        nll = self._nll(inputs, part)
+        classes = inputs.classes
+        off_diagonal = self.tensor((1 - np.eye(classes)) / (classes * (classes - 1)))
+
+        def size(weights: Weights) -> Tensor:
+            return (weights["map_weight"].square() * off_diagonal).sum() + weights["map_bias"].square().mean()
+
+        return lambda weights, noise: nll(weights, noise) + self.penalty * size(weights)
+
+
+@dataclass(kw_only=True)
+class OrderInvariant(WarmStarted):
+    """A small network stretches each gap between the sorted logits, and keeps their order (Rahimi et al. 2020)."""
+
+    name = "oi"
+    summary = "stretches the gaps between a node's sorted logits"
+    preserves_class = True
+    _usual_stop = "holdout"
+    weight_decay: float = options.number(0.01)
+
+    def _initial(self, inputs: Inputs, noise: Noise) -> Weights:
+        classes = inputs.classes
+        return noise.linear("hidden", classes, classes) | noise.linear("output", classes, classes)
+
+    def _network(self, inputs: Inputs, nodes: np.ndarray) -> Network:
+        rising, order = self.tensor(inputs.logits[nodes]).sort(1)
+        falling = rising.flip(1)
+        gaps = rising.diff()
+        ranks = order.argsort(1)
+
+        def network(weights: Weights, _: Noise | None) -> Tensor:
+            stretch = F.softplus(perceptron(falling, weights)[:, 1:])
+            rebuilt = F.pad((gaps * stretch).cumsum(1), (1, 0))  # the lowest logit becomes 0
+            return rebuilt.gather(1, ranks)
+
+        return network
