@@ -9,7 +9,7 @@ from torch import Tensor
 from torchmetrics.functional.classification import multiclass_calibration_error
 
 import gnncal_utils as gu
-from gnncal_utils.metrics.local import GAMMAS
+from gnncal_utils.metrics.lce import GAMMAS
 
 from .baselines import dense_lce
 from .timing import Row, in_new_process, peak_bytes, row, seconds

@@ -11,7 +11,7 @@ from scipy.special import ndtri
 import gnncal_utils as gu
 from gnncal_utils.core import storage
 from gnncal_utils.core.graph import adjacency, propagation
-from gnncal_utils.metrics.checks import Checker
+from gnncal_utils.metrics.verdict import Checker
 
 from .sources import ROOT, markdown
 

@@ -13,7 +13,7 @@ from sklearn.cluster import KMeans
 
 import gnncal_utils as gu
 from gnncal_utils.core import storage
-from gnncal_utils.metrics.checks import BUDGET, Checker
+from gnncal_utils.metrics.verdict import BUDGET, Checker
 
 from .sources import ROOT, markdown
 

@@ -10,7 +10,7 @@ from ..core.predictions import indices
 from ..core.randomness import generator
 from ..core.split import ALL_PARTS
 from ..files.row_kinds import ENDS
-from ..metrics.bias import local_bias
+from ..metrics.local_bias import local_bias
 from .section import Results
 from .subject import Subject
 

@@ -9,7 +9,7 @@ from ..core.notes import Note
 from ..core.predictions import NOUNS, Predictions, changed, check_predictions
 from ..core.sparse import pick_device
 from ..core.split import Split
-from ..metrics.checks import Checker, Checks, run_checks
+from ..metrics.verdict import Checker, Checks, run_checks
 from .sanity import suspect_labels
 
 

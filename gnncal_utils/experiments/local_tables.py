@@ -4,7 +4,7 @@ from typing import Any
 
 from ..core.errors import check_choice
 from ..core.predictions import Predictions
-from ..metrics.local import GAMMAS, lce, lce_table, lce_test
+from ..metrics.lce import GAMMAS, lce, lce_table, lce_test
 from .measures import LOCAL_DRAWS, ON_GRAPH, Rows, bias_columns, scored_with_vectors
 
 EMBEDDINGS = ("hidden", "logits")

@@ -11,11 +11,10 @@ from torch import Tensor
 
 from ..core.notes import CalibrationWarning
 from ..core.predictions import Predictions
-from ..metrics.bias import local_bias
+from ..metrics.ece import classwise_ece, ece, ece_test, kde_ece
 from ..metrics.factors import LEVELS, factor_test
-from ..metrics.kde import kde_ece
-from ..metrics.nulls import ece_test
-from ..metrics.scores import accuracy, brier, classwise_ece, ece, nll
+from ..metrics.local_bias import local_bias
+from ..metrics.scores import accuracy, brier, nll
 from .fits import fitted
 
 Rows = list[dict[str, Any]]

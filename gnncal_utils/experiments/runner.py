@@ -13,8 +13,7 @@ from ..core.predictions import Predictions
 from ..core.sparse import pick_device
 from ..datasets.graph_file import from_arrays, to_arrays
 from ..training.config import TrainConfig
-from ..training.task import Run
-from ..training.trainer import trained
+from ..training.trainer import Run, trained
 from .drift import check_same_model
 from .ledger import Ledger, Origin
 from .measures import Rows

@@ -17,7 +17,7 @@ from ..datasets.graph_file import MASKS, to_arrays
 from ..training import trainer
 from ..training.backbones import model_digest
 from ..training.config import TrainConfig
-from ..training.task import Run, class_count
+from ..training.trainer import Run, class_count
 
 
 def graph_digest(arrays: storage.Arrays) -> str:

@@ -19,10 +19,6 @@ from torch import Tensor
 from ..core.arrays import TINY, ArrayLike
 from ..core.errors import check_number
 from ..core.notes import Note, warn
-from .ece import classwise_ece as classwise_ece  # moved
-from .ece import ece as ece  # moved
-from .ece import nodewise_error as nodewise_error  # moved
-from .ece import reliability as reliability  # moved
 from .outcomes import Outcomes, labelled
 
 

@@ -19,14 +19,13 @@ import torch
 from typer.testing import CliRunner
 
 import gnncal_utils as gu
-from gnncal_utils.calibrators.published.linear import VectorScaling
+from gnncal_utils.calibrators.published.scaling import VectorScaling
 from gnncal_utils.cli import app
 from gnncal_utils.datasets.graph_file import write_graph
 from gnncal_utils.datasets.synthetic import synthetic_graph
 from gnncal_utils.experiments import cluster, workers
 from gnncal_utils.experiments import sweep as sweeps
-from gnncal_utils.training.modules import ModuleTrainer
-from gnncal_utils.training.trainer import Trainer
+from gnncal_utils.training.trainer import ModuleTrainer, Trainer
 
 BIN = Path(sys.executable).parent
 PLUGIN = str(Path(__file__).with_name("a_plugin.py"))

@@ -14,8 +14,8 @@ from sklearn.decomposition import PCA
 from ... import plots
 from ...core.notes import Note
 from ...core.predictions import indices
-from ...metrics.checks import LEAST_FOR_LOCAL
 from ...metrics.factors import factor_curve
+from ...metrics.verdict import LEAST_FOR_LOCAL
 from ..page import Aside, Block, Cell, Heading, PageTable, Paragraph, Picture, SideBySide
 from ..section import Need, Results, Section
 from ..subject import Subject

@@ -8,11 +8,11 @@ import pandas as pd
 from ... import plots
 from ...core.notes import Note
 from ...core.predictions import Predictions
-from ...metrics.checks import BUDGET, Checks
 from ...metrics.classes import binary_scores, positive_reliability
+from ...metrics.ece import ece, reliability
 from ...metrics.fields import MOST_PAIRS
-from ...metrics.nulls import expected_scores
-from ...metrics.scores import accuracy, brier, ece, nll, reliability
+from ...metrics.scores import accuracy, brier, expected_scores, nll
+from ...metrics.verdict import BUDGET, Checks
 from ..page import Block, Cell, Heading, PageTable, Paragraph, Picture, SideBySide
 from ..section import Need, Results, Section
 from ..subject import Subject

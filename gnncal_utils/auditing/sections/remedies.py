@@ -6,9 +6,9 @@ from ...calibrators.registry import CALIBRATORS
 from ...core.base_rate import other_rate
 from ...core.predictions import Predictions
 from ...decisions.acceptance import acceptance_levels
-from ...metrics.checks import Checks
 from ...metrics.classes import binary_scores
 from ...metrics.comparison import compare
+from ...metrics.verdict import Checks
 from ..choice import choose
 from ..page import Aside, Block, Cell, Heading, PageTable
 from ..section import Need, Results, Section

@@ -1,1 +1,0 @@
-from .audit import Report as Report  # moved

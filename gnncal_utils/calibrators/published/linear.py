@@ -1,1 +1,0 @@
-from .scaling import VectorScaling as VectorScaling  # moved

@@ -1,1 +1,0 @@
-from .acceptance import risk_coverage as risk_coverage  # moved

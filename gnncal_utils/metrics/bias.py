@@ -1,1 +1,0 @@
-from .local_bias import local_bias as local_bias  # moved

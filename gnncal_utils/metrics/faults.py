@@ -1,1 +1,0 @@
-from .regions import worst_regions as worst_regions  # moved

@@ -1,1 +1,0 @@
-from .ece import kde_ece as kde_ece  # moved

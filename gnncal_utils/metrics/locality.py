@@ -1,1 +1,0 @@
-from .neighbourhoods import GraphLocality as GraphLocality  # moved

@@ -1,1 +1,0 @@
-from .significance import adjust_p_values as adjust_p_values  # moved
