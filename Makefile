@@ -8,15 +8,22 @@ FURTHER := $(BIN)/python -m reproduction.further_runs
 PLANETOID := cora citeseer pubmed
 LARGER := cs pubmed photo physics computers
 
-.PHONY: run test test-lowest lab bench docs notebooks reproduce
+.PHONY: run lint check test test-lowest lab bench docs notebooks reproduce
 
 run: .venv/base
 	$(BIN)/gnncal run $(ARGS)
 
-test: .venv/test
+lint: .venv/test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
+
+# For daily work: all tests but the notebooks, simulations and clusters.
+check: lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
+
+test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 test-lowest:
@@ -38,7 +45,7 @@ docs: .venv/base
 notebooks: .venv/base
 	$(BIN)/python -m reproduction.notebooks
 
-# Adds whatever results/ lacks, and may be stopped and run again. docs/reproduction.md counts what is missing.
+# Adds whatever results/ lacks, and may be stopped and run again. docs/results/tables.md counts what is missing.
 reproduce: .venv/base
 	$(SWEEP) --protocol ferrini $(PLANETOID:%=--dataset %)
 	$(SWEEP) --protocol ferrini --dataset cora --recipe inferred

@@ -8,6 +8,7 @@ dependencies:
   - pytorch-cpu>=2.6
   - pytorch_geometric>=2.6
   # - pyg-lib  # only for PyG's NeighborLoader
+  - chardet>=7.4.3
   - filelock>=3.4
   - ipykernel>=6.17
   - ipywidgets>=7.7
@@ -24,7 +25,7 @@ dependencies:
   - papermill>=2.6
   - platformdirs>=2.5
   - pyarrow>=16
-  - requests>=2.28
+  - requests>=2.33
   - scikit-learn>=1.5
   - scipy>=1.13
   - seaborn-base>=0.13.2
