@@ -68,6 +68,12 @@ def warn(note: Note, category: type[CalibrationWarning] = CalibrationWarning) ->
     warnings.warn(category(note), stacklevel=level)
 
 
+def warn_and_keep(note: Note, notes: list[Note]) -> None:
+    """Warn now, and keep the note for whoever sees the result later."""
+    notes.append(note)
+    warn(note)
+
+
 @contextmanager
 def caught_notes() -> Iterator[list[Note]]:
     """Collect the package's warnings, each once, in place of giving them. The list is filled when the block ends.
