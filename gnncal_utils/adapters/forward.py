@@ -131,7 +131,8 @@ def _precisions(device: torch.device) -> set[torch.dtype]:
     try:
         setting = torch.get_float32_matmul_precision()
     except RuntimeError:  # it has no answer once a backend's own `fp32_precision` is set
-        setting = "medium" if torch.backends.mkldnn.matmul.fp32_precision == "bf16" else "high"
+        mkldnn: Any = torch.backends.mkldnn
+        setting = "medium" if mkldnn.matmul.fp32_precision == "bf16" else "high"
     dtypes = {MATMUL_PRECISION[setting]}
     if device.type == "cuda":
         dtypes.add(MATMUL_PRECISION["high"])  # cuDNN uses TF32 by default

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -66,23 +67,21 @@ def _whole_graph(loaders: Mapping[str, Any], data: Any, node_type: str | None) -
     return whole
 
 
+@dataclass
 class Collector:
     """Runs the model on batch after batch, and keeps their rows.
 
     The first batch shows whether they are `sampled`, and of which node type. Only then can the `whole` graph be read.
     """
 
-    def __init__(
-        self, runner: ModelRunner, loaders: dict[str, Loader], args: Callable | None, data: Any, node_type: str | None
-    ) -> None:
-        self.runner = runner
-        self.loaders = loaders
-        self.args = args
-        self.data = data
-        self.node_type = node_type
-        self.sampled = False
-        self.whole: WholeGraph | None = None
-        self.batches: list[BatchRows] = []
+    runner: ModelRunner
+    loaders: dict[str, Loader]
+    args: Callable[[Any], Sequence[Any]] | None
+    data: Any
+    node_type: str | None
+    sampled: bool = False
+    whole: WholeGraph | None = None
+    batches: list[BatchRows] = field(default_factory=list)
 
     def add(self, part: str, loader: Loader) -> None:
         before = len(self.batches)

@@ -103,10 +103,10 @@ class ModelRunner:
             self.call = given_call(self.model, data, args, self.kwargs)
             result = self._run(self.call)
 
-        if result.random and not self._agrees(result, self._attempt(self.call, redraw=True)):
-            self.warnings.append(RANDOM_SCORES)
-        elif not result.random:
+        if not result.random:
             self._note_dropout(result)
+        elif not self._agrees(result, self._attempt(self.call, redraw=True)):
+            self.warnings.append(RANDOM_SCORES)
         if filled_caches(self.model) and not self._agrees(result, self._attempt(self.call, cached=True)):
             self.warnings.append(STALE_CACHE)
         place, scores = self._scores(result)
