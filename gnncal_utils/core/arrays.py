@@ -93,6 +93,22 @@ def rounding_step(probs: Tensor) -> float:
     return 0.0
 
 
+def implied_floor(probs: Tensor) -> float:
+    """Half the step to which (N, K) probabilities were rounded, even if `as_probs` has renormalised them. Else TINY.
+
+    A rounded row is whole numbers divided by their sum, which is near 100, 1,000 or 10,000.
+    """
+    rows = probs[probs.amax(1) < 1][:100].double()  # rows of 0 and 1 show no step
+    leeway = min(probs.shape[1] // 2, 25)
+    for total in (100, 1000, 10_000):
+        sums = torch.arange(total - leeway, total + leeway + 1)
+        counts = rows[:, None, :] * sums[:, None]
+        whole = (counts - counts.round()).abs() < 1e-6 * total
+        if len(rows) and whole.all(2).any(1).all():
+            return 0.5 / total
+    return TINY
+
+
 def as_probs(value: ArrayLike) -> Tensor:
     """Probabilities of shape (N, K). A single column is P(class 1). Rounded rows are renormalised."""
     probs = as_matrix("probs", value)

@@ -24,7 +24,17 @@ KIND_WORDS = {"mask", "masks", "idx", "idxs", "ind", "inds", "index", "indexes",
 KIND_WORDS |= {"node", "nodes", "set", "split", "is"} | ID_WORDS
 # These hold all the parts: as a dict, like OGB's, or as one word for each node.
 WHOLE_SPLITS = ("split", "splits", "split_idx", "idx_split", "split_dict", "split_masks", "masks")
-SEVERAL = "say which one was used with split=public_split(data, index), or keep only that one"
+
+
+class SeveralSplits(InputError):
+    """Masks hold several splits, and none was chosen. `problem` is the message without its remedy."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem)
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.problem}; say which one was used with split=public_split(data, index), or keep only that one"
 
 
 def attributes(holder: Any) -> dict[str, Any]:
@@ -154,7 +164,10 @@ def split_from(mapping: Any, nodes: int, index: int | None = None) -> Split | No
         return None
     count = max(mask.shape[1] for mask in masks.values())
     if index is None and count > 1:
-        raise InputError(f"{', '.join(split_names(mapping))} hold several splits ({count}); {SEVERAL}")
+        raise SeveralSplits(f"{', '.join(split_names(mapping))} hold several splits ({count})")
     column = check_integer("index", index or 0, 0, count - 1)
     # A part with one column, such as WikiCS's test nodes, is shared by all splits.
     return Split(**{part: mask[:, column % mask.shape[1]].clone() for part, mask in masks.items()}, num_nodes=nodes)
+
+
+SEVERAL = "say which one was used with split=public_split(data, index), or keep only that one"  # moved

@@ -10,6 +10,7 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 import scipy.sparse as sp
 import torch
+from scipy.stats import binomtest
 from torch import Tensor
 
 from . import storage
@@ -28,10 +29,10 @@ from .arrays import (
     as_texts,
     rounding_step,
 )
-from .errors import InputError, check_choice, check_number
+from .errors import InputError, check_choice, check_number, check_share
 from .graph import adjacency
 from .links import Links
-from .notes import Note, as_note
+from .notes import Note, as_note, codes_of
 from .sparse import compact
 from .split import ALL_PARTS, Split, parts_of, sized
 
@@ -285,7 +286,7 @@ def checked_context(old: Context | None, fields: Fields, nodes: int, copy: bool)
 
 
 Value = TypeVar("Value")
-REMARKS = ("name", "notes", "reading", "calibrated_by")
+REMARKS = ("name", "notes", "reading", "calibrated_by", "base_rate")
 
 
 class _Attribute(Generic[Value]):
@@ -329,6 +330,8 @@ class Predictions:
         reading: how the input was read, as short texts by topic. A report repeats them.
         calibrated_by: the calibrator that made these scores, if one did.
         copy: False saves memory by sharing the caller's arrays, which must then stay unchanged.
+        base_rate: the share of positives that `with_base_rate` has moved two classes' probabilities to. It stays
+            with new scores, and goes with a new `calibrated_by`.
 
     >>> pred = gu.Predictions(probs=[[0.75, 0.25], [0.5, 0.5]], labels=[0, -1])
     >>> pred.scored()
@@ -374,12 +377,14 @@ class Predictions:
         reading: Mapping[str, str] | None = None,
         calibrated_by: str | None = None,
         copy: bool = True,
+        base_rate: float | None = None,
     ) -> None:
         fields = {"logits": logits, "probs": probs, "floor": floor, "labels": labels, "split": split}
         fields |= {"embedding": embedding, "node_ids": node_ids, "class_names": class_names, "groups": groups}
         fields |= {"edge_index": edge_index, "features": features, "feature_names": feature_names}
         fields |= {"about": about, "links": links}
         fields |= {"name": name, "notes": notes, "reading": reading, "calibrated_by": calibrated_by}
+        fields["base_rate"] = base_rate
         self._assign(fields, copy=copy)
 
     @torch.inference_mode(False)  # tensors that are made in that mode do not count their changes
@@ -390,8 +395,16 @@ class Predictions:
         rows, found = checked_rows(getattr(self, "rows", None), fields, copy)
         if from_user and "labels" in fields:
             found += check_signs(rows)
+        rate = getattr(self, "base_rate", None)
+        if rate is not None and fields.get("calibrated_by", self.calibrated_by) != self.calibrated_by:
+            rate = None
+        if (rate := fields.get("base_rate", rate)) is not None:
+            rate = check_share("base_rate", rate)
+            if len(rows.class_names) != 2:
+                raise InputError("base_rate is the share of one class among two; with more classes, make it None")
         self.context = checked_context(getattr(self, "context", None), fields, len(rows.labels), copy)
         self.rows = rows
+        self.base_rate = rate
 
         remarks = vars(self) | fields
         notes = [remarks["notes"]] if isinstance(remarks["notes"], str) else remarks["notes"] or ()
@@ -405,6 +418,16 @@ class Predictions:
             for field, topic in (("edge_index", "edges"), ("split", "parts"), ("features", "features")):
                 if field in fields:
                     self.reading.pop(topic, None)
+
+    @property
+    def score_kind(self) -> str:
+        """Which of `logits` and `probs` was given. The other follows from it."""
+        return self.rows.scores.kind
+
+    @property
+    def adjacency(self) -> sp.csr_array | None:
+        """(N, N): the symmetric 0/1 matrix of the edges, without loops. It is shared, so do not change it."""
+        return self.context.adjacency
 
     @property
     def pairs(self) -> Tensor | None:
@@ -438,15 +461,14 @@ class Predictions:
     def scored(self, part: str = "test") -> tuple[Tensor, Tensor]:
         """`(probs, labels)` of that part, as the metrics take them: `ece(*pred.scored())`."""
         mask = self.mask(part)
-        probs = self.probs[mask]
-        vars(probs)["nll_floor"] = self.floor  # so that `nll` gives what a report gives
-        return probs, self.labels[mask]
+        return self.probs[mask], self.labels[mask]
 
     def save(self, path: storage.PathLike) -> None:
         """Write everything to an `.npz` file, which `load_predictions` reads."""
         if Path(path).suffix.lower() != ".npz":
             raise InputError(f"{path}: save() writes .npz; for a table use write_csv(pred, path)")
         meta = {name: getattr(self, name) for name in ("class_names", "feature_names", "floor", *REMARKS)}
+        meta["note_codes"] = codes_of(self.notes)
         meta["groups"] = list(self.groups)
         arrays = {name: getattr(self, name) for name in (self.rows.scores.kind, "labels", "edge_index", "embedding")}
         arrays |= {f"group_{place}": values.astype(str) for place, values in enumerate(self.groups.values())}
@@ -483,6 +505,31 @@ def changed(pred: Predictions, **fields: Any) -> Predictions:
     result = copying.copy(pred)
     result._assign(fields, copy=False, from_user=False)
     return result
+
+
+def saved_fields(meta: Mapping[str, Any]) -> Fields:
+    """The arguments of `Predictions` that a saved file holds in its metadata."""
+    fields = {name: meta[name] for name in ("feature_names", "class_names", "floor", *REMARKS) if name in meta}
+    if "notes" in meta:
+        fields["notes"] = storage.saved_notes(meta)
+    if meta.get("calibrated_by") and "base_rate" not in meta:
+        from ..legacy.predictions import base_rate_in
+
+        fields["base_rate"] = base_rate_in(str(meta["calibrated_by"]))
+    return fields
+
+
+def other_rate(pred: Predictions, part: str) -> float | None:
+    """The share of positives among the labelled rows of `part`, if it is clearly not `pred.base_rate`. Else None."""
+    stated = pred.base_rate
+    labels = pred.labels[pred.mask(part)]
+    if stated is None or not len(labels):
+        return None
+    positives = int((labels == 1).sum())
+    rate = positives / len(labels)
+    odds = (rate * (1 - stated), stated * (1 - rate))
+    clear = max(odds) > 1.5 * min(odds) and binomtest(positives, len(labels), stated).pvalue < 0.001
+    return rate if clear else None
 
 
 def graph_of(pred: Predictions, user: str) -> sp.csr_array:

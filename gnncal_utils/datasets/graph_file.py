@@ -16,7 +16,7 @@ from ..core.arrays import as_edges, as_features, as_labels, as_tensor, as_texts
 from ..core.errors import InputError
 from ..core.graph import adjacency, edge_list
 from ..core.named_split import attributes, named_masks
-from ..core.notes import CalibrationWarning
+from ..core.notes import CalibrationWarning, codes_of
 from ..core.sparse import scipy_csr, sparse_tensor
 from ..core.split import ALL_PARTS
 from ..files.graph_features import NO_FEATURES, check_dense_size, dense_features, leak_remark, stand_in_features
@@ -120,7 +120,8 @@ def write_graph(graph: Any, path: storage.PathLike) -> None:
     """Write a graph that needs no checks."""
     held = attributes(graph)
     names = {key: np.array(held[key], dtype=str) for key in NAMES if key in held}
-    storage.save(path, "graph", {key: held[key] for key in REMARKS if key in held}, to_arrays(graph) | names)
+    meta = {key: held[key] for key in REMARKS if key in held} | {"note_codes": codes_of(held.get("notes", []))}
+    storage.save(path, "graph", meta, to_arrays(graph) | names)
 
 
 def save_graph(data: Any, path: storage.PathLike) -> None:

@@ -58,6 +58,7 @@ def read_graph_file(path: storage.PathLike, name: str) -> "Data":
     meta, arrays = storage.load(path, "graph")
     ours = "adj_data" in arrays and "attr_data" in arrays
     graph = from_arrays(arrays, name) if ours else _other_layout(arrays, name)
+    meta["notes"] = storage.saved_notes(meta)
     graph.update({key: meta[key] for key in REMARKS if meta.get(key)})
     for key in set(NAMES) & set(arrays):
         try:

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.arrays import TINY, ArrayLike
+from ..core.arrays import TINY, ArrayLike, implied_floor
 from ..core.errors import check_number
 from ..core.notes import Note, warn
 from .outcomes import Outcomes, labelled
@@ -41,22 +41,20 @@ def nll(probs: ArrayLike, labels: ArrayLike, *, floor: float | None = None) -> f
     Args:
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
-        floor: smaller probabilities are raised to it. By default it is `pred.floor` for the result of
-            `pred.scored()`, and else the least normal float32.
+        floor: smaller probabilities are raised to it. By default it is the least normal float32. But if a label has
+            probability 0 and `probs` is rounded to 2, 3 or 4 decimals, it is half a step, as in a report.
 
     >>> round(gu.nll([[0.5, 0.5]], [0]), 3)
     0.693
     """
-    if floor is None:
-        floor = getattr(probs, "nll_floor", None)
     probs, labels, _ = labelled(probs, labels)
     if floor is None:
         floor = TINY
         if zeros := int((probs.gather(1, labels[:, None]) == 0).sum()):
+            floor = implied_floor(probs)
             text = (
-                f"the label has probability 0 in {zeros:,} of {len(labels):,} rows, and each counts "
-                f"{-math.log(TINY):.1f} in the NLL. If the probabilities were rounded, pass floor= half a step, "
-                "as a report does"
+                f"the label has probability 0 in {zeros:,} of {len(labels):,} rows, and each counts as {floor:.2g}, "
+                f"or {-math.log(floor):.1f} in the NLL. Pass floor= to choose that value, as in floor=pred.floor"
             )
             warn(Note("zero_probability", text))
     return float(nll_by_node(probs, labels, check_number("floor", floor, 0, 1)).mean())

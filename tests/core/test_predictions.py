@@ -8,6 +8,8 @@ import torch
 
 import gnncal_utils as gu
 from gnncal_utils.core import storage
+from gnncal_utils.core.notes import Note, caught_notes, codes_of
+from gnncal_utils.core.predictions import saved_fields
 
 
 def test_an_unlabelled_node_is_in_the_graph_and_in_no_metric():
@@ -146,9 +148,37 @@ def test_labels_of_minus_one_and_one_are_refused():
         gu.Predictions(logits=np.linspace(-2, 2, 40), labels=[-1, 1] * 20)
 
 
-def test_rounded_probabilities_have_one_nll():
-    pred = gu.Predictions(probs=[[1.0, 0.0], [0.67, 0.33]], labels=[1, 0])
-    assert gu.nll(*pred.scored()) == gu.audit(pred).to_dict()["nll"] == pytest.approx(-np.log(0.005 * 0.67) / 2)
+@pytest.mark.parametrize("classes", [2, 7, 40])
+@pytest.mark.parametrize("decimals", [2, 3, 4])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rounded_probabilities_have_one_nll(classes, decimals, dtype):
+    rng = np.random.default_rng(0)
+    rounded = rng.dirichlet(np.full(classes, 0.1), 300).round(decimals).astype(dtype)
+    labels = rng.integers(classes, size=300)
+    pred = gu.Predictions(probs=rounded, labels=labels)
+    assert pred.floor == pytest.approx(0.5 / 10**decimals)
+    with caught_notes() as warned:
+        found = [gu.nll(probs, labels) for probs in (pred.scored()[0], pred.scored()[0].clone(), rounded)]
+    assert found == pytest.approx([gu.nll(*pred.scored(), floor=pred.floor)] * 3)
+    assert codes_of(warned) == ["zero_probability"]
+
+
+def test_the_base_rate_stays_with_new_scores_and_goes_with_a_new_calibrator(tmp_path):
+    pred = gu.Predictions(logits=[1.0, -1], calibrated_by="vs", base_rate=0.01)
+    assert pred.replace(logits=[2.0, -2]).base_rate == pred.replace(calibrated_by="vs").base_rate == 0.01
+    assert pred.replace(calibrated_by="ts").base_rate is None
+    assert pred.replace(calibrated_by="ts", base_rate=0.2).base_rate == 0.2
+    for fields in ({"base_rate": 5}, {"logits": np.zeros((2, 3))}):
+        with pytest.raises(gu.InputError, match="base_rate"):
+            pred.replace(**fields)
+
+
+def test_a_files_metadata_gives_the_base_rate_and_the_codes_of_notes(tmp_path):
+    gu.Predictions(logits=[1.0], base_rate=0.01, notes=[Note("mine", "a note")]).save(tmp_path / "p.npz")
+    fields = saved_fields(storage.load(tmp_path / "p.npz", "predictions")[0])
+    assert (fields["base_rate"], codes_of(fields["notes"])) == (0.01, ["mine"])
+    released = saved_fields({"calibrated_by": "vs, then with_base_rate(1e-05)", "notes": ["a note"]})
+    assert (released["base_rate"], codes_of(released["notes"])) == (1e-5, ["other"])
 
 
 def test_a_saved_file_whose_only_known_labels_are_one_opens(tmp_path):
