@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import gnncal_utils as gu
-from gnncal_utils.calibrators import registry
-from gnncal_utils.training import backbones
+from gnncal_utils.calibrators.custom import REGISTERED
+from gnncal_utils.training.config import BUILDERS
 
 
 @pytest.fixture(autouse=True)
@@ -29,9 +29,8 @@ def own_registry():
     """Forgets the methods that a test or an example has registered: when it ends, and when it calls this."""
 
     def forget():
-        for known, built_in in ((registry._BY_NAME, registry.BUILT_IN), (backbones.BUILDERS, backbones.BUILT_IN)):
-            for name in set(known) - set(built_in):
-                del known[name]
+        REGISTERED.clear()
+        BUILDERS.clear()
 
     yield forget
     forget()

@@ -1,4 +1,4 @@
-"""The runs behind docs/backbones.md, into results/backbones/runs.csv. Runs that are there already are skipped.
+"""The runs behind docs/results/backbones.md, into results/backbones/runs.csv. Runs that are there already are skipped.
 
 Usage: python -m reproduction.backbone_runs FOLDER. FOLDER holds NAME.npz for the graphs that are neither in the
 catalogue nor in GNNCAL_DATA.
@@ -16,7 +16,7 @@ import pandas as pd
 import gnncal_utils as gu
 from gnncal_utils.core import storage
 from gnncal_utils.experiments import hsu_config, stored_train, tuned_options
-from gnncal_utils.experiments.hsu import SPLITS
+from gnncal_utils.experiments.protocols.hsu import SPLITS
 
 from .rivals import calibrated
 from .sources import ROOT

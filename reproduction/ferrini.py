@@ -3,7 +3,7 @@
 import pandas as pd
 
 import gnncal_utils as gu
-from gnncal_utils.experiments.ferrini import SETTINGS
+from gnncal_utils.experiments.protocols.ferrini import SETTINGS
 
 from .sources import PLANETOID, cells, markdown, runs, spread
 

@@ -16,12 +16,21 @@ import numpy as np
 import pandas as pd
 
 import gnncal_utils as gu
-from gnncal_utils.experiments import ferrini, hsu, tuned_options
-from gnncal_utils.experiments.ledger import Ledger
-from gnncal_utils.experiments.measures import FERRINI_BINS, Rows, bias_columns, fitted, scored_with_vectors, scores
-from gnncal_utils.experiments.profiles import PROFILES
-from gnncal_utils.experiments.runner import Job, Measure, Runner
-from gnncal_utils.experiments.workers import Workers
+from gnncal_utils.experiments import tuned_options
+from gnncal_utils.experiments.protocols import ferrini, hsu
+from gnncal_utils.experiments.protocols.measures import (
+    FERRINI_BINS,
+    Rows,
+    bias_columns,
+    fitted,
+    scored_with_vectors,
+    scores,
+)
+from gnncal_utils.experiments.protocols.profiles import PROFILES
+from gnncal_utils.experiments.protocols.runner import Job, Measure, Runner
+from gnncal_utils.experiments.sweep.ledger import Ledger
+from gnncal_utils.experiments.sweep.runner import SweepRunner
+from gnncal_utils.experiments.sweep.workers import Workers
 
 from .sources import ROOT
 
@@ -82,7 +91,7 @@ def factor_shapes(pred: gu.Predictions, seed: int, device: str) -> Rows:
 
 
 def _on_hsu_runs(runner: Runner, table: str, backbone: str, runs: int, measures: Sequence[Measure]) -> None:
-    jobs = [replace(hsu.hsu_job(runner, PAPER, backbone, seed), measures=measures) for seed in range(runs)]
+    jobs = [hsu.hsu_job(runner, PAPER, backbone, seed, measures) for seed in range(runs)]
     runner.rows(f"{table}-{backbone}", jobs)
 
 
@@ -129,7 +138,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     failures: list[str] = []
     with closing(Workers(options.jobs)) as workers:
         for dataset in options.datasets:
-            runner = Runner(gu.load_graph(dataset), "cpu", workers, Ledger(options.out, PAPER.name), failures)
+            runner = SweepRunner(gu.load_graph(dataset), "cpu", workers, Ledger(options.out, PAPER.name), failures)
             if options.study == "ferrini":
                 ferrini_more(runner)
                 continue

@@ -3,7 +3,7 @@
 import pandas as pd
 
 import gnncal_utils as gu
-from gnncal_utils.experiments.settings import HSU_CALIBRATORS
+from gnncal_utils.experiments.protocols.settings import HSU_CALIBRATORS
 
 from .sources import SEVEN, above_published, cells, is_near, markdown, runs
 from .units import PAIR, by_graph, by_split, interval, margin, p_value

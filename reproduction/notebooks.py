@@ -1,4 +1,4 @@
-"""Execute the committed notebooks on Cora in place, and photograph the last one's report for the README.
+"""Execute the committed notebooks on Cora in place, and photograph the report of notebook 7 for the README.
 
 `python -m reproduction.notebooks 3 5` executes only those two.
 """
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import nbformat
 
-from gnncal_utils.experiments.notebooks import execute, notebook_files
+from gnncal_utils.experiments.notebooks.execution import execute, notebook_files
 
 from .browser import open_page
 from .sources import ROOT

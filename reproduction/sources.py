@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 import gnncal_utils as gu
-from gnncal_utils.experiments.summary import read_runs, summarise
+from gnncal_utils.experiments.sweep.summary import read_runs, summarise
 
 ROOT = Path(__file__).parents[1]
 PLANETOID = ["cora", "citeseer", "pubmed"]

@@ -3,8 +3,8 @@
 import pandas as pd
 from scipy import stats
 
-from gnncal_utils.experiments.hsu import SPLITS
-from gnncal_utils.experiments.paired import PAIR, margin
+from gnncal_utils.experiments.protocols.hsu import SPLITS
+from gnncal_utils.experiments.protocols.tables import PAIR, margin
 
 
 def by_split(values: pd.Series) -> pd.Series:

@@ -21,8 +21,8 @@ def run(
     device: Device = "auto",
 ) -> None:
     """Run the notebooks, and keep their figures and tables."""
-    from ..experiments.job import run_notebooks
-    from ..experiments.notebooks import NotebookFailed
+    from ..experiments.notebooks.execution import NotebookFailed
+    from ..experiments.notebooks.run import run_notebooks
 
     with plain_errors():
         try:
@@ -67,10 +67,10 @@ def sweep(
     ] = None,
 ) -> None:
     """Run a paper's protocol many times, to tables. Run it again to continue."""
-    from ..experiments import sweep as sweeps
+    from ..experiments.sweep.run import sweep as run_sweep
 
     with plain_errors():
-        failures = sweeps.sweep(
+        failures = run_sweep(
             protocol,
             dataset or ["cora"],
             out,

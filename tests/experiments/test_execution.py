@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 import gnncal_utils as gu
 from gnncal_utils.cli import app
 from gnncal_utils.core import threads
-from gnncal_utils.experiments import job, lanes
-from gnncal_utils.experiments.notebooks import COMMON_KERNEL, NotebookFailed, execute, notebook_files
+from gnncal_utils.experiments.notebooks import execution, run
+from gnncal_utils.experiments.notebooks.execution import COMMON_KERNEL, NotebookFailed, execute, notebook_files
 
 DEFAULTS = "dataset = 'cora'\nprofile = 'quick'\nmy_own = 1"
 
@@ -39,7 +39,7 @@ def test_a_run_ends_with_one_line_and_the_notebook_so_far(
     ending, status, message, tmp_path, monkeypatch, caplog, capfd
 ):
     source = write_notebook(tmp_path / "01_{tiny}.ipynb", "import os, time; print(output_dir)", ending, "print(2)")
-    monkeypatch.setattr(job, "notebook_files", lambda: [source])
+    monkeypatch.setattr(run, "notebook_files", lambda: [source])
     out = tmp_path / "{out} {0} }"
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
     result = CliRunner().invoke(app, ["run", "--dataset", "synthetic", "--profile", "smoke", "--out", str(out)])
@@ -55,8 +55,8 @@ def test_a_run_ends_with_one_line_and_the_notebook_so_far(
 
 
 @pytest.mark.parametrize("failing", ["main", "side"])
-def test_a_failure_in_either_lane_ends_both(failing, tmp_path):
-    """The main lane waits until the side lane's kernel runs, so the two do run at once."""
+def test_a_failure_in_either_process_ends_both(failing, tmp_path):
+    """The first notebook waits until the second one's kernel runs, so the two do run at once."""
     marker = tmp_path / "pid"
     start = f"import os, pathlib, time; marker = pathlib.Path({str(marker)!r})"
     wait = "for _ in range(600):\n    if marker.exists(): break\n    time.sleep(0.1)\nassert marker.exists()"
@@ -64,7 +64,7 @@ def test_a_failure_in_either_lane_ends_both(failing, tmp_path):
     main = write_notebook(tmp_path / "main.ipynb", start, wait, endings[0])
     side = write_notebook(tmp_path / "side.ipynb", start, "marker.write_text(str(os.getpid()))", endings[1])
     with pytest.raises(NotebookFailed, match=f"{failing}.ipynb stopped: ZeroDivisionError"):
-        lanes.execute_all([main, side], [side], tmp_path / "out", {})
+        execution.execute_all([main, side], [side], tmp_path / "out", {})
     kernels = [process for process in psutil.process_iter() if process.pid == int(marker.read_text())]
     _, alive = psutil.wait_procs(kernels, timeout=10)
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
@@ -74,13 +74,15 @@ def test_a_failure_in_either_lane_ends_both(failing, tmp_path):
     ("cores", "edges", "device", "numbers"),
     [(2, 10**4, "cpu", [5, 6, 8]), (1, 10**4, "cpu", []), (2, 10**7, "cpu", []), (2, 10**4, "cuda", [])],
 )
-def test_a_second_lane_needs_a_second_core_and_a_small_graph(cores, edges, device, numbers, monkeypatch):
-    monkeypatch.setattr(lanes.joblib, "cpu_count", lambda: cores)
-    assert [int(path.name[:2]) for path in lanes.side_lane(notebook_files(), edges, device)] == numbers
+def test_a_second_process_needs_a_second_core_and_a_small_graph(cores, edges, device, numbers, monkeypatch):
+    monkeypatch.setattr(execution.joblib, "cpu_count", lambda: cores)
+    assert [int(path.name[:2]) for path in execution.to_run_aside(notebook_files(), edges, device)] == numbers
 
 
 def test_under_papermill_a_misspelt_name_stops_the_notebook(tmp_path):
-    check = "from gnncal_utils.experiments import parameters\nparameters.refuse_unknown(['dataset', 'profile'])"
+    check = (
+        "from gnncal_utils.experiments.notebooks import parameters\nparameters.refuse_unknown(['dataset', 'profile'])"
+    )
     with pytest.raises(gu.InputError, match="got 'datset'"):
         execute(write_notebook(tmp_path / "in.ipynb", check), tmp_path / "out.ipynb", {"datset": "synthetic"})
 
@@ -106,14 +108,15 @@ def test_a_study_refuses_a_misspelt_name(study_after, name):
 
 
 @pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
-def test_a_users_own_cell_of_parameters_is_left_alone(study_after):
+def test_a_users_own_cell_of_parameters_is_left_alone(study_after, warns):
     own = "# Parameters\nseed = 0\nlr = 0.1\n"
     assert study_after(DEFAULTS, own, attended=True).name == "synthetic"
+    assert study_after(DEFAULTS, "seed = 0").name == "synthetic"
     assert study_after(own, DEFAULTS).name == "synthetic"
     assert study_after(DEFAULTS, "import torch", own).name == "synthetic"
     assert study_after(DEFAULTS, "# Parameters\ndataset = 'pubmed'\nmy_own = 2\n", own).name == "synthetic"
     assert study_after(DEFAULTS, "# Parameters\nnot Python at all").name == "synthetic"
-    with pytest.warns(UserWarning, match="lr is not among"):
+    with warns("unknown_parameter"):
         study_after(DEFAULTS, "# Parameters\nlr = 0.1\n")
 
 

@@ -8,9 +8,9 @@ import torch
 import gnncal_utils as gu
 from benchmarks.baselines import dense_lce
 from gnncal_utils.datasets.graph_file import write_graph
-from gnncal_utils.experiments.local_tables import local_scores
-from gnncal_utils.experiments.summary import KEYS, summarise
-from gnncal_utils.experiments.sweep import sweep
+from gnncal_utils.experiments.protocols.measures import local_scores
+from gnncal_utils.experiments.sweep.run import sweep
+from gnncal_utils.experiments.sweep.summary import KEYS, summarise
 from reproduction import further_runs
 
 SMOKE = {"profile": "smoke", "jobs": 1, "device": "cpu"}

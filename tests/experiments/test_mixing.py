@@ -10,11 +10,13 @@ import torch
 
 import gnncal_utils as gu
 from gnncal_utils.datasets.graph_file import write_graph
-from gnncal_utils.experiments import ferrini, hsu, runner
-from gnncal_utils.experiments import sweep as sweeps
-from gnncal_utils.experiments.ledger import Ledger, Origin
-from gnncal_utils.experiments.profiles import PROFILES
-from gnncal_utils.experiments.summary import summarise
+from gnncal_utils.experiments.protocols import ferrini, hsu, runner
+from gnncal_utils.experiments.protocols.profiles import PROFILES
+from gnncal_utils.experiments.sweep import run as sweeps
+from gnncal_utils.experiments.sweep.ledger import Ledger, Origin
+from gnncal_utils.experiments.sweep.runner import SweepRunner
+from gnncal_utils.experiments.sweep.summary import summarise
+from gnncal_utils.experiments.sweep.workers import Workers
 from gnncal_utils.training.trainer import Trainer, trained
 
 ROOT = Path(__file__).parents[2]
@@ -87,7 +89,7 @@ def test_an_edited_graph_is_refused_whichever_table_it_would_join(version, reque
 def test_other_masks_are_refused_by_the_protocol_that_uses_them(old, tmp_path):
     def tune(path):
         ledger = Ledger(tmp_path / "new", "smoke")
-        ferrini.tune(runner.Runner(gu.load_graph(path), "cpu", ledger=ledger), PROFILES["smoke"], [0])
+        ferrini.tune(SweepRunner(gu.load_graph(path), "cpu", Workers(), ledger, []), PROFILES["smoke"], [0])
 
     tune(TINY)
     with pytest.raises(gu.InputError, match="its split"):

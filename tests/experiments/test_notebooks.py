@@ -20,9 +20,9 @@ from torch_geometric.data import Data
 from torch_geometric.datasets import Planetoid
 
 import gnncal_utils as gu
-from gnncal_utils.experiments import job
-from gnncal_utils.experiments.notebooks import execute, notebook_files
-from gnncal_utils.experiments.parameters import as_flag, as_number, as_seeds
+from gnncal_utils.experiments.notebooks import run
+from gnncal_utils.experiments.notebooks.execution import execute, notebook_files
+from gnncal_utils.experiments.notebooks.parameters import as_flag, as_number, as_seeds
 from reproduction.notebooks import is_stale
 
 ROOT = Path(__file__).parents[2]
@@ -136,7 +136,7 @@ def test_only_names_that_the_api_page_lists_are_used(notebook):
     source = "\n".join(cell.source for cell in code_cells(notebook))
     assert set(re.findall(r"\bgu\.(\w+)", source)) <= set(gu.__all__)
     assert not re.search(r"\._[a-z]|from gnncal_utils", source)
-    listed = re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs/api.md").read_text())))
+    listed = re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs/reference/api.md").read_text())))
     used = re.findall(r"\b(?:gu\.plots|gu\.experiments|gu|study\.tuning|study|report|pred)\.(\w+)", source)
     assert set(used) - set(listed) == set()
 
@@ -210,7 +210,7 @@ def test_an_installed_wheel_runs_notebooks_with_a_foreign_python3_kernel(pred, t
     (next(home.glob("lib/*/site-packages")) / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
     installed = sorted(home.glob("lib/*/site-packages/gnncal_utils/notebooks/*.ipynb"))
     assert [path.name for path in installed] == [path.name for path in NOTEBOOKS]
-    kept = ["03_global_calibration.ipynb", "08_decisions.ipynb"]  # one for each lane; all are run by other tests
+    kept = ["03_global_calibration.ipynb", "08_decisions.ipynb"]  # one for each process; all are run by other tests
     for path in installed:
         if path.name not in kept:
             path.unlink()
@@ -238,17 +238,17 @@ def test_only_the_unnamed_default_falls_back(tmp_path, monkeypatch):
     def record(notebooks, aside, folder, parameters):
         raise LookupError(parameters["dataset"])
 
-    monkeypatch.setattr(job, "execute_all", record)
+    monkeypatch.setattr(run, "execute_all", record)
     with socket.socket() as closed:  # bound and not listening, so it refuses at once
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setattr(Planetoid, "url", f"http://127.0.0.1:{closed.getsockname()[1]}")
-        texts = job.run_notebooks([], "smoke", tmp_path, "cpu")
+        texts = run.run_notebooks([], "smoke", tmp_path, "cpu")
         assert "Cora is not available" in next(texts)
         assert "Running on `synthetic`" in next(texts)
         with pytest.raises(LookupError, match="synthetic"):
             list(texts)
         with pytest.raises(gu.InputError, match="Could not download cora"):
-            next(job.run_notebooks(["cora"], "smoke", tmp_path, "cpu"))
+            next(run.run_notebooks(["cora"], "smoke", tmp_path, "cpu"))
 
 
 def test_parameters_as_text_are_converted_or_refused():

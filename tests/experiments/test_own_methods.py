@@ -11,14 +11,14 @@ import pytest
 from scipy import stats
 
 import gnncal_utils as gu
-from gnncal_utils.experiments import plugins
+from gnncal_utils.experiments.sweep import plugins
 
 PLUGIN = Path(__file__).with_name("a_plugin.py")
 
 
 def test_the_examples_of_the_docs_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    page = (Path(__file__).parents[2] / "docs/your-method.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/guide/your-method.md").read_text(encoding="utf-8")
     notebook = {"__name__": __name__}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), notebook)
     assert gu.nll(*notebook["better"].scored()) < gu.nll(*notebook["pred"].scored())

@@ -11,8 +11,8 @@ import pytest
 import torch
 
 import gnncal_utils as gu
-from gnncal_utils.experiments.notebooks import notebook_files
-from gnncal_utils.experiments.parameters import as_names
+from gnncal_utils.experiments.notebooks.execution import notebook_files
+from gnncal_utils.experiments.notebooks.parameters import as_names
 
 TINY = Path(__file__).parents[1] / "stored/sweep_v1/tiny.npz"
 NO_VALIDATION = "pred = pred.replace(split=gu.Split(pred.split.train, None, pred.split.test))"

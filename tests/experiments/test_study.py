@@ -11,8 +11,9 @@ from torch_geometric.data import Data
 import gnncal_utils as gu
 from gnncal_utils.calibrators.published.gats import GATS
 from gnncal_utils.datasets.synthetic import synthetic_graph
-from gnncal_utils.experiments import cost, job, profiles
-from gnncal_utils.experiments.study import Study
+from gnncal_utils.experiments import Study
+from gnncal_utils.experiments.notebooks import run as notebooks
+from gnncal_utils.experiments.protocols import cost, profiles
 
 
 @pytest.fixture(autouse=True)
@@ -99,12 +100,13 @@ def test_homophily_leaves_out_unlabelled_nodes():
 
 
 def test_an_estimate_follows_the_time_of_an_epoch_and_the_amount_of_work(graph, monkeypatch):
-    def estimate(epoch, runs, workers=1):
+    def estimate(epoch, runs):
         monkeypatch.setattr(cost, "_epoch_seconds", lambda run: epoch)
-        return cost.sweep_estimate(graph, profiles.PROFILES["paper"], "cpu", "hsu", runs, ["gcn"], workers)
+        costs = cost.Costs(graph, profiles.PROFILES["paper"], "cpu")
+        return costs.in_words(costs.hsu(runs, ["gcn"]))
 
     assert estimate(0.001, 1) is None
-    assert estimate(0.1, 1) == estimate(0.01, 10) == estimate(0.1, 4, workers=4)
+    assert estimate(0.1, 1) == estimate(0.01, 10)
     assert "8 to 30 minutes" in estimate(0.1, 1)  # 13 trainings and fits of 700 epochs
     assert "9 to 38 hours" in estimate(0.1, 75)
 
@@ -117,15 +119,15 @@ def test_the_set_up_is_no_part_of_an_epoch(monkeypatch):
 
 def test_a_run_says_what_to_expect_before_it_starts(graph, monkeypatch):
     monkeypatch.setattr(profiles, "MANY_EDGES", 1000)
-    monkeypatch.setattr(job, "execute_all", None)
+    monkeypatch.setattr(notebooks, "execute_all", None)
     monkeypatch.setattr(cost, "_epoch_seconds", lambda run: 0.1)  # a fast machine would have nothing to announce
     gu.save_graph(graph.clone().update({"notes": ["A guess."]}), "mine.npz")
-    texts = list(itertools.islice(job.run_notebooks(["mine.npz"], "quick", Path("out"), "cpu"), 3))
+    texts = list(itertools.islice(notebooks.run_notebooks(["mine.npz"], "quick", Path("out"), "cpu"), 3))
     assert texts[0] == "mine: A guess."
     assert "the quick profile is reduced" in texts[1]
     assert "mine: expect roughly" in texts[2]
 
     gu.save_graph(synthetic_graph(8, 10, 2, 2).update({"x": np.ones((8, 1))}), "tiny.npz")
     with pytest.raises(gu.InputError, match=r"tiny\.npz: the graph has too few labelled nodes"):
-        next(job.run_notebooks(["mine.npz", "tiny.npz"], "smoke", Path("out"), "cpu"))
+        next(notebooks.run_notebooks(["mine.npz", "tiny.npz"], "smoke", Path("out"), "cpu"))
     assert not Path("out").exists()

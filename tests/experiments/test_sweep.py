@@ -23,8 +23,9 @@ from gnncal_utils.calibrators.published.scaling import VectorScaling
 from gnncal_utils.cli import app
 from gnncal_utils.datasets.graph_file import write_graph
 from gnncal_utils.datasets.synthetic import synthetic_graph
-from gnncal_utils.experiments import cluster, workers
-from gnncal_utils.experiments import sweep as sweeps
+from gnncal_utils.experiments.protocols.cost import Costs
+from gnncal_utils.experiments.sweep import run as sweeps
+from gnncal_utils.experiments.sweep import workers
 from gnncal_utils.training.trainer import ModuleTrainer, Trainer
 
 BIN = Path(sys.executable).parent
@@ -159,8 +160,8 @@ def test_dask_from_no_workers_to_a_dead_scheduler(start, dataset, expected, tmp_
     with Client(scheduler_file=str(tmp_path / "scheduler.json"), timeout=120, set_as_default=False) as client:
         address = client.scheduler.address
     monkeypatch.setattr(sweeps, "pick_device", lambda device: torch.device("cuda"))
-    sent, submit = [], cluster.Cluster.submit
-    monkeypatch.setattr(cluster.Cluster, "submit", lambda *args: (sent.append(args), submit(*args))[1])
+    sent, submit = [], workers.Cluster.submit
+    monkeypatch.setattr(workers.Cluster, "submit", lambda *args: (sent.append(args), submit(*args))[1])
 
     def run(out, meanwhile):
         with ThreadPoolExecutor() as threads:
@@ -191,7 +192,7 @@ def test_dask_from_no_workers_to_a_dead_scheduler(start, dataset, expected, tmp_
         wait_until(lambda: list(tmp_path.glob("cut/runs/*.csv")))
         scheduler.kill()
 
-    monkeypatch.setattr(cluster, "PATIENCE", 5)
+    monkeypatch.setattr(workers, "PATIENCE", 5)
     logged = []
     monkeypatch.setattr(logging.getLogger("distributed.client"), "handle", logged.append)
     result = run("cut", kill_the_scheduler)
@@ -206,15 +207,15 @@ def test_dask_from_no_workers_to_a_dead_scheduler(start, dataset, expected, tmp_
 def test_a_call_that_kills_its_worker_is_tried_twice_and_fails_alone():
     calls = []
 
-    def submit(place, alone, item, plugins):
+    def submit(worker, item, plugins, shared):
         calls.append(item)
         future = Future()
         future.set_result(item) if item else future.set_exception(BrokenExecutor())
         return future
 
     pool = workers.Workers()
-    pool.pool = SimpleNamespace(places=lambda: Counter("ab"), submit=submit, share=None)
-    results = dict(pool.map([1, 0, 2], lambda item: item))
+    pool.pool = SimpleNamespace(capacity=lambda: Counter("ab"), submit=submit)
+    results = dict(pool.map([1, 0, 2], lambda item: item, None))
     assert (results[1], results[2], sorted(calls)) == (1, 2, [0, 0, 1, 2])
     assert isinstance(results[0], BrokenExecutor)
 
@@ -241,9 +242,7 @@ def test_one_worker_a_gpu(gpus, visible, options, seen, tmp_path, monkeypatch):
 
     (done := Future()).set_result(None)
     monkeypatch.setattr(workers, "ProcessPoolExecutor", process)
-    monkeypatch.setattr(sweeps, "Runner", lambda graph, device, pool, *_: list(pool.map(range(9), lambda _: int)))
-    monkeypatch.setattr(sweeps.Work, "run", lambda *_: None)
-    monkeypatch.setattr(sweeps, "check_unrecorded_tables", lambda *_: None)
+    monkeypatch.setattr(sweeps.Plan, "run", lambda plan, runner: list(runner.results(range(9), lambda _: len)))
     monkeypatch.setattr(sweeps, "write_tables", lambda *_: [])
     assert sweeps.sweep("hsu", ["synthetic"], tmp_path, profile="smoke", **options) == []
     assert started == seen
@@ -309,14 +308,16 @@ def test_a_new_calibrator_reuses_backbones_and_rows_need_no_store(dataset, expec
 
 
 def test_an_estimate_covers_the_runs_that_are_missing(dataset, expected, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(sweeps.Work, "run", lambda *_: None)
-    monkeypatch.setattr(sweeps, "check_unrecorded_tables", lambda *_: None)
-    monkeypatch.setattr(sweeps, "sweep_estimate", lambda *args: f"{args[4]} runs of {args[5]}.")
+    monkeypatch.setattr(sweeps.Plan, "run", lambda *_: None)
+    monkeypatch.setattr(sweeps.SweepRunner, "check_unrecorded_tables", lambda *_: None)
+    asked = []
+    monkeypatch.setattr(Costs, "hsu", lambda costs, *work: asked.append(work) or 7200)
     (tmp_path / "runs").mkdir()
     (tmp_path / "runs/hsu-gat-small.csv").write_text(expected["hsu-gat-small.csv"])
     for runs, backbones in ((2, ["gat"]), (5, ["gat"]), (2, ["gat", "sage"])):
         sweep(dataset, tmp_path, profile="quick", runs=runs, backbones=backbones, calibrators=[])
-    assert capsys.readouterr().err.splitlines() == ["3 runs of ['gat'].", "2 runs of ['sage']."]
+    assert asked == [(0, []), (3, ["gat"]), (2, ["sage"])]
+    assert "1 to 4 hours" in capsys.readouterr().err
 
 
 def test_ferrini_fills_its_tables(dataset, tmp_path):

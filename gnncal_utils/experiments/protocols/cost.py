@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from ..calibrators.registry import make_calibrator
-from ..core.split import Split
-from ..datasets.splits import kfold_split, public_split
-from ..training.config import TrainConfig
-from ..training.trainer import train
+from ...calibrators.registry import make_calibrator
+from ...core.split import Split
+from ...datasets.splits import kfold_split, public_split
+from ...training.config import TrainConfig
+from ...training.trainer import train
 from .ferrini import STAGES, effective
 from .profiles import Profile
 
@@ -31,7 +31,8 @@ def _epoch_seconds(run: Callable[[int], object]) -> float:
 
     def timed(epochs: int) -> float:
         start = time.perf_counter()
-        run(epochs)
+        with warnings.catch_warnings(action="ignore"):  # a few epochs make a poor fit
+            run(epochs)
         return time.perf_counter() - start
 
     set_up = timed(1)
@@ -44,8 +45,8 @@ def _epoch_seconds(run: Callable[[int], object]) -> float:
     return max(whole - set_up, whole / 10) / more
 
 
-class _Costs:
-    """Seconds for one usual training or fit on this graph and machine."""
+class Costs:
+    """The seconds that trainings, fits and whole protocols take on this graph and machine."""
 
     def __init__(self, graph: Any, profile: Profile, device: str) -> None:
         self.graph = graph
@@ -62,10 +63,13 @@ class _Costs:
     @cached_property
     def cell(self) -> float:
         """A middling cell of Ferrini's grid."""
-        return self._training(public_split(self.graph), TrainConfig(hidden=16, layers=3))
+        with warnings.catch_warnings(action="ignore"):  # the runs themselves say if a part of the split is drawn
+            split = public_split(self.graph)
+        return self._training(split, TrainConfig(hidden=16, layers=3))
 
     @cached_property
     def fit(self) -> float:
+        """One fit of GATS."""
         pred = train(self.graph, kfold_split(self.graph), TrainConfig(layers=1, max_epochs=20), device=self.device)
 
         def run(epochs: int) -> object:
@@ -82,40 +86,24 @@ class _Costs:
         trainings = cells * min(seeds, self.profile.grid_seeds) + FERRINI_TRAININGS * seeds
         return trainings * self.cell + FERRINI_FITS * seeds * self.fit
 
-    def notebooks(self) -> float:
+    def hsu(self, runs: int, backbones: Sequence[str]) -> float:
+        """So many runs of each backbone, with every calibrator."""
+        return runs * sum(self.backbone(name) + ALL_FITS * self.fit for name in backbones)
+
+    def notebooks(self, count: int) -> float:
         runs = min(self.profile.hsu_runs, 15)
-        seconds = self.ferrini(self.profile.seeds) + OTHER_TRAININGS * runs * self.cell
+        seconds = NOTEBOOK_START * count + self.ferrini(self.profile.seeds) + OTHER_TRAININGS * runs * self.cell
         # The GCN is trained again under three other recipes, and with four shares of the labels.
         trainings = dict.fromkeys(self.profile.backbones, self.profile.hsu_runs)
         trainings["gcn"] += 3 * runs + 4 * min(runs, 2)
         seconds += sum(count * self.backbone(name) for name, count in trainings.items())
         return seconds + NOTEBOOK_FITS * self.profile.hsu_runs * len(trainings) * self.fit
 
-
-def _sentence(graph: Any, seconds: float) -> str | None:
-    if seconds < LONG:
-        return None
-    units = ((3 * 86_400, 86_400, "days"), (2 * 3600, 3600, "hours"), (0, 60, "minutes"))
-    size, unit = next((size, unit) for least, size, unit in units if seconds >= least)
-    low, high = (max(1, round(seconds * factor / size)) for factor in (0.5, 2))
-    return f"{graph.name}: expect roughly {low} to {high} {unit} on this machine, or less if runs are stored."
-
-
-def notebooks_estimate(graph: Any, profile: Profile, device: str, notebooks: int, lanes: int) -> str | None:
-    """A sentence on how long `gnncal run` will take on this graph, or None if that is under a minute."""
-    with warnings.catch_warnings(action="ignore"):  # a few epochs make a poor fit
-        seconds = NOTEBOOK_START * notebooks + _Costs(graph, profile, device).notebooks()
-    return _sentence(graph, seconds / lanes)
-
-
-def sweep_estimate(
-    graph: Any, profile: Profile, device: str, protocol: str, runs: int, backbones: Sequence[str] = (), workers: int = 1
-) -> str | None:
-    """The same for a sweep of so many `runs` with every calibrator. `backbones` are those of Hsu's protocol."""
-    costs = _Costs(graph, profile, device)
-    with warnings.catch_warnings(action="ignore"):
-        if protocol == "ferrini":
-            seconds = costs.ferrini(runs)
-        else:
-            seconds = runs * sum(costs.backbone(name) + ALL_FITS * costs.fit for name in backbones)
-    return _sentence(graph, seconds / workers)
+    def in_words(self, seconds: float) -> str | None:
+        """A sentence that gives the time within a factor of two, or None if it is short."""
+        if seconds < LONG:
+            return None
+        units = ((3 * 86_400, 86_400, "days"), (2 * 3600, 3600, "hours"), (0, 60, "minutes"))
+        size, unit = next((size, unit) for least, size, unit in units if seconds >= least)
+        low, high = (max(1, round(seconds * factor / size)) for factor in (0.5, 2))
+        return f"{self.graph.name}: expect roughly {low} to {high} {unit} on this machine, or less if runs are stored."

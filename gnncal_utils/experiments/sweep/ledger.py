@@ -12,8 +12,8 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock
 
-from ..core import storage
-from ..core.errors import InputError
+from ...core import storage
+from ...core.errors import InputError
 
 ELSEWHERE = "choose another --out, or give the graph's file another name"
 CODE = "digest of the code"  # among the options of a user's calibrator
@@ -53,7 +53,7 @@ class Origin:
 
 
 class Ledger:
-    """The tables `folder/runs/TABLE.csv`. A row is found by its `slot`, and holds for the backbone `run`.
+    """The tables `folder/runs/TABLE.csv`. A row's `slot` names its method and seed, and `run` is its backbone's key.
 
     Beside each, `TABLE.json` records the graph and the options of its rows. Format version 1 had no such record.
     """
@@ -67,9 +67,8 @@ class Ledger:
             self.lock = FileLock(self.folder / ".lock")
             with self.lock:
                 if not header.exists():
-                    storage.write_text(
-                        header, json.dumps({"format_version": storage.FORMAT_VERSION, "profile": profile}) + "\n"
-                    )
+                    fresh = {"format_version": storage.FORMAT_VERSION, "profile": profile}
+                    storage.write_text(header, json.dumps(fresh) + "\n")
             try:
                 found = json.loads(header.read_text(encoding="utf-8"))
                 storage.check_version(found["format_version"])

@@ -8,11 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from ..core.errors import InputError
-from ..datasets.splits import public_split
-from ..training.config import TrainConfig
-from .local_tables import check_reading, local_scores
-from .measures import FERRINI_BINS, grid_scores, scores
+from ...core.errors import InputError, check_choice
+from ...datasets.splits import public_split
+from ...training.config import TrainConfig
+from .measures import EMBEDDINGS, FERRINI_BINS, KERNELS, grid_scores, local_scores, scores
 from .profiles import Profile
 from .runner import Job, Measure, Runner
 from .settings import HSU_CALIBRATORS, au_ls_config, scar_config, tuned_options
@@ -34,6 +33,7 @@ RECIPES: dict[str, dict[str, object]] = {
     "cagcn": {"recipe": "hsu", "margin": 0.5, "stop": "val"},
     "gats": {"recipe": "hsu"},
 }
+MORE_CALIBRATORS = ("support_ts", "support_stack")  # stored sweeps hold their rows in Table 1
 # The paper prints exp(-d²/γ) on the last message-passing layer. Its tables fit this reading better.
 INFERRED: dict[str, Any] = {"embedding": "logits", "kernel": "d2/2gamma2"}
 
@@ -54,12 +54,7 @@ def effective(config: TrainConfig, profile: Profile) -> TrainConfig:
 
 
 def search(
-    runner: Runner,
-    profile: Profile,
-    stage: int,
-    configs: Sequence[TrainConfig],
-    seeds: Sequence[int],
-    table: str = "ferrini-grid",
+    runner: Runner, profile: Profile, stage: int, configs: Sequence[TrainConfig], seeds: Sequence[int], table: str
 ) -> tuple[pd.DataFrame, TrainConfig]:
     """Each configuration's means over the seeds, and the one with the lowest validation NLL."""
     split = public_split(runner.graph)
@@ -79,13 +74,17 @@ def tune(runner: Runner, profile: Profile, seeds: Sequence[int]) -> Tuning:
     """The paper's grid, then feature scaling and weight decay at its winner."""
     seeds = seeds[: profile.grid_seeds]
     configs, pairs = STAGES[profile.grid]
-    grid, winner = search(runner, profile, 1, configs, seeds)
-    second, choice = search(runner, profile, 2, [replace(winner, normalize=n, weight_decay=w) for n, w in pairs], seeds)
+    grid, winner = search(runner, profile, 1, configs, seeds, "ferrini-grid")
+    variants = [replace(winner, normalize=normalize, weight_decay=decay) for normalize, decay in pairs]
+    second, choice = search(runner, profile, 2, variants, seeds, "ferrini-grid")
     return Tuning(grid, second, effective(winner, profile), effective(choice, profile))
 
 
-def global_rows(runner: Runner, profile: Profile, seeds: Sequence[int], tuning: Tuning) -> pd.DataFrame:
-    """Table 1. The calibrators work on the standard GCN, which is the method `uncalibrated`."""
+def global_rows(
+    runner: Runner, profile: Profile, seeds: Sequence[int], tuning: Tuning, more: Sequence[str] = MORE_CALIBRATORS
+) -> pd.DataFrame:
+    """Table 1. Hsu's calibrators and `more` work on the standard GCN, which is the method `uncalibrated`."""
+    calibrators = list(dict.fromkeys([*HSU_CALIBRATORS, *more]))
     models = {
         "uncalibrated": TrainConfig(),
         "raw": TrainConfig(normalize=False),
@@ -96,10 +95,8 @@ def global_rows(runner: Runner, profile: Profile, seeds: Sequence[int], tuning: 
     }
 
     def measure(method: str) -> Measure:
-        labels = {
-            "method": method,
-            "recipe": "published" if method in ("tuned", "au_ls", "scar", *RECIPES) else "default",
-        }
+        recipe = "published" if method in ("tuned", "au_ls", "scar", *RECIPES) else "default"
+        labels = {"method": method, "recipe": recipe}
         if method in models:
             return Measure(partial(scores, bins=FERRINI_BINS), labels)
         options = tuned_options(method, runner.name) | RECIPES.get(method, {}) | profile.options(method)
@@ -108,7 +105,7 @@ def global_rows(runner: Runner, profile: Profile, seeds: Sequence[int], tuning: 
     split = public_split(runner.graph)
     jobs = []
     for (model, config), seed in product(models.items(), seeds):
-        methods = [model, *HSU_CALIBRATORS, "support_ts", "support_stack"] if model == "uncalibrated" else [model]
+        methods = [model, *calibrators] if model == "uncalibrated" else [model]
         jobs.append(Job(split, profile.config(config), seed, list(map(measure, methods))))
     return runner.rows("ferrini-global", jobs)
 
@@ -122,7 +119,8 @@ def local_rows(
     kernel: str = "d2/gamma",
 ) -> pd.DataFrame:
     """Tables 2 and 3, for the tuned GCN and for two layers on raw features."""
-    check_reading(embedding, kernel)
+    check_choice("embedding", embedding, EMBEDDINGS)
+    check_choice("kernel", kernel, KERNELS)
     models = [("tuned", "published", tuning.choice), ("raw", "default", profile.config(TrainConfig(normalize=False)))]
     split = public_split(runner.graph)
     function = partial(local_scores, queries=profile.queries, embedding=embedding, kernel=kernel)

@@ -5,14 +5,14 @@ import sys
 import threading
 import traceback
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
 
-from ..calibrators import registry
-from ..core.errors import InputError
-from ..core.fingerprint import fingerprint
-from ..training import backbones
+from ...calibrators import registry
+from ...core.errors import InputError
+from ...core.fingerprint import fingerprint
+from ...training import config
 
 _LOADING = threading.Lock()
 
@@ -32,12 +32,11 @@ _loaded: dict[str, Plugin] = {}  # in this process, by name
 
 
 def _own_methods() -> dict[str, object]:
-    found: dict[str, object] = {}
-    found |= {
-        f"calibrator {name}": kind for name, kind in registry.CALIBRATORS.items() if name not in registry.BUILT_IN
-    }
-    found |= {f"backbone {name}": build for name, build in backbones.BUILDERS.items() if name not in backbones.BUILT_IN}
-    return found
+    """All that users have registered, under names such as `calibrator mine`."""
+    calibrators = {name: registry.CALIBRATORS[name] for name in registry.CALIBRATORS if name not in registry.BUILT_IN}
+    builders = {name: build for name, build in config.BUILDERS.items()}
+    found: dict[str, object] = {f"calibrator {name}": kind for name, kind in calibrators.items()}
+    return found | {f"backbone {name}": build for name, build in builders.items()}
 
 
 def _located(given: str) -> Plugin:
@@ -74,7 +73,7 @@ def _load(plugin: Plugin) -> Plugin:
     methods = tuple((name, fingerprint(method)) for name, method in sorted(new.items()))
     if not methods and plugin.name in _loaded and plugin.source is None:  # Python imports a module only once
         methods = _loaded[plugin.name].methods
-    _loaded[plugin.name] = Plugin(plugin.name, plugin.folder, plugin.file, plugin.source, methods)
+    _loaded[plugin.name] = replace(plugin, methods=methods)
     return _loaded[plugin.name]
 
 

@@ -4,21 +4,15 @@ import ast
 import difflib
 import json
 import sys
-import warnings
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import pairwise
 
-from ..core.errors import InputError, check_choice, check_integer, check_number
+from ...core.errors import InputError, check_choice, check_integer, check_number
+from ...core.notes import Note, warn
 
-
-def _unattended_cells() -> list[str]:
-    """The cells that this kernel has run. There are none if a person runs it, since then papermill injected nothing."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    request = getattr(shell, "parent_header", None) or {}
-    if request.get("content", {}).get("allow_stdin", True):  # Jupyter can answer `input()`, and papermill cannot
-        return []
-    return shell.user_ns.get("In", []) if shell else []
+COMMON = ("dataset", "profile", "seeds", "device", "output_dir")  # every notebook declares these
+INJECTED = "# Parameters\n"  # papermill's mark on the cell that it adds after the defaults
 
 
 def _assigned(source: str) -> set[str]:
@@ -28,21 +22,24 @@ def _assigned(source: str) -> set[str]:
     return set()
 
 
-def refuse_unknown(known: Collection[str]) -> None:
-    """Stop at a misspelt name in the cell that papermill injects, and warn of any other that nothing declares.
+def _undeclared() -> set[str]:
+    """The parameters that papermill has passed, and for which the notebook has no default."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    request = getattr(shell, "parent_header", None) or {}
+    if shell is None or request.get("content", {}).get("allow_stdin", True):
+        return set()  # a person runs the notebook: Jupyter can answer `input()`, and papermill cannot
+    for defaults, cell in pairwise(shell.user_ns.get("In", [])):
+        if cell.startswith(INJECTED) and "dataset" in _assigned(defaults):
+            return {name for name in _assigned(cell) - _assigned(defaults) if not name.startswith("PAPERMILL_")}
+    return set()
 
-    That cell starts with `# Parameters` and follows the cell of defaults. A user's own cell may do both, which is why
-    a name unlike ours does not stop the notebook.
-    """
-    for defaults, cell in pairwise(_unattended_cells()):
-        if not cell.startswith("# Parameters\n") or "dataset" not in _assigned(defaults):
-            continue
-        for name in sorted(_assigned(cell) - _assigned(defaults) - set(known)):
-            if difflib.get_close_matches(name.lower(), known, cutoff=0.7):
-                check_choice("a parameter's name", name, known)
-            if not name.startswith("PAPERMILL_"):
-                warnings.warn(f"{name} is not among the study's parameters: {', '.join(known)}", stacklevel=3)
-        return
+
+def refuse_unknown(known: Collection[str]) -> None:
+    """Stop at a misspelt parameter. One that is unlike ours only gives a warning, since a user's cell may need it."""
+    for name in sorted(_undeclared() - set(known)):
+        if difflib.get_close_matches(name.lower(), known, cutoff=0.7):
+            check_choice("a parameter's name", name, known)
+        warn(Note("unknown_parameter", f"{name} is not among the study's parameters: {', '.join(known)}"))
 
 
 def _parsed(value: object) -> object:
@@ -86,3 +83,14 @@ def as_names(name: str, value: object) -> list[str]:
     if value is not None and not (isinstance(value, list | tuple) and all(isinstance(part, str) for part in value)):
         raise InputError(f"{name} must be a list of names, such as ['country']; got {value!r}")
     return list(value or [])
+
+
+# The parameters that only some notebooks have, each with its conversion
+EXTRAS = {
+    "predictions": as_path,
+    "edges": as_path,
+    "features": as_path,
+    "groups": as_names,
+    "normalize": as_flag,
+    "weight_decay": as_number,
+}

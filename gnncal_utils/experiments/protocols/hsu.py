@@ -3,12 +3,12 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
-from ..calibrators.registry import CALIBRATORS
-from ..core.errors import check_choice
-from ..datasets.splits import kfold_split
+from ...calibrators.registry import CALIBRATORS
+from ...datasets.splits import kfold_split
 from .measures import factor_scores, scores
 from .profiles import Profile
 from .runner import Job, Measure, Runner
@@ -21,10 +21,15 @@ LARGE = 5000  # from this many nodes, GETS and the local metrics run once a spli
 INFERRED_OUTPUT_HEADS = 8  # the authors' code has one; their published numbers fit eight
 
 
-def hsu_job(runner: Runner, profile: Profile, backbone: str, seed: int) -> Job:
-    """Run number `seed`. Runs 0 to 4 cover the splits, 0 to 14 their folds too, and 0 to 74 the whole protocol."""
+def hsu_job(
+    runner: Runner, profile: Profile, backbone: str, seed: int, measures: Sequence[Measure] = (), **changes: Any
+) -> Job:
+    """Run number `seed`, with `changes` to the authors' `TrainConfig`.
+
+    Runs 0 to 4 cover the splits, 0 to 14 their folds too, and 0 to 74 the whole protocol.
+    """
     split = kfold_split(runner.graph, seed % SPLITS, seed // SPLITS % FOLDS)
-    return Job(split, profile.config(hsu_config(runner.name, backbone)), seed)
+    return Job(split, replace(profile.config(hsu_config(runner.name, backbone)), **changes), seed, measures)
 
 
 def _measure(runner: Runner, profile: Profile, backbone: str, name: str, recipe: str, queries: int) -> Measure:
@@ -39,16 +44,9 @@ def _measure(runner: Runner, profile: Profile, backbone: str, name: str, recipe:
 
 
 def calibrator_rows(
-    runner: Runner,
-    profile: Profile,
-    backbone: str,
-    seeds: Sequence[int],
-    calibrators: Collection[str] = CALIBRATORS,
+    runner: Runner, profile: Profile, backbone: str, seeds: Sequence[int], calibrators: Collection[str]
 ) -> pd.DataFrame:
     """The paper's nine calibrators by its recipe on every run. Converged TS and the newer ones join on the first 15."""
-    calibrators = [calibrators] if isinstance(calibrators, str) else calibrators
-    for name in calibrators:
-        check_choice("each of calibrators", name, ["uncalibrated", *CALIBRATORS])
     newer = [name for name in CALIBRATORS if name not in HSU_CALIBRATORS]  # a user's own too
     jobs = []
     for number, seed in enumerate(seeds):
@@ -62,25 +60,20 @@ def calibrator_rows(
             for name, recipe in methods
             if name == "uncalibrated" or name in calibrators
         ]
-        jobs.append(replace(hsu_job(runner, profile, backbone, seed), measures=measures))
+        jobs.append(hsu_job(runner, profile, backbone, seed, measures))
     return runner.rows(f"hsu-{backbone}", jobs)
 
 
-def inferred_rows(
-    runner: Runner, profile: Profile, seeds: Sequence[int], calibrators: Collection[str] = HSU_CALIBRATORS
-) -> pd.DataFrame:
+def inferred_rows(runner: Runner, profile: Profile, seeds: Sequence[int], calibrators: Collection[str]) -> pd.DataFrame:
     """The paper's GAT cells again, with a last layer of eight averaged heads. All else is as published."""
     names = ["uncalibrated", *(name for name in HSU_CALIBRATORS if name in calibrators)]
     measures = [_measure(runner, profile, "gat", name, "inferred", queries=0) for name in names]
-    jobs = []
-    for seed in seeds:
-        job = hsu_job(runner, profile, "gat", seed)
-        jobs.append(replace(job, config=replace(job.config, output_heads=INFERRED_OUTPUT_HEADS), measures=measures))
+    jobs = [hsu_job(runner, profile, "gat", seed, measures, output_heads=INFERRED_OUTPUT_HEADS) for seed in seeds]
     return runner.rows("inferred-gat", jobs)
 
 
 def factor_rows(runner: Runner, profile: Profile, backbone: str, seeds: Sequence[int]) -> pd.DataFrame:
     """`factor_test` on the uncalibrated model, once a split."""
     measures = [Measure(factor_scores, {"method": "uncalibrated"})]
-    jobs = [replace(hsu_job(runner, profile, backbone, seed), measures=measures) for seed in seeds[:SPLITS]]
+    jobs = [hsu_job(runner, profile, backbone, seed, measures) for seed in seeds[:SPLITS]]
     return runner.rows(f"factors-{backbone}", jobs)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core.errors import check_choice
-from ..core.graph import adjacency, degrees
-from ..datasets.catalogue import CATALOGUE
-from ..datasets.graph_file import graph_parts
-from ..metrics.factors import same_neighbours
+from ...core.errors import check_choice
+from ...core.graph import adjacency, degrees
+from ...datasets.catalogue import CATALOGUE
+from ...datasets.graph_file import graph_parts
+from ...metrics.factors import same_neighbours
 
 FERRINI_EDGES = {"cora": 5429, "citeseer": 4732, "pubmed": 44338}  # their Table 4
 

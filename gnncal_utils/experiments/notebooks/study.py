@@ -1,6 +1,8 @@
 """What every notebook starts with: its checked parameters, its graph, and the protocols on that graph."""
 
+import hashlib
 import os
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -10,33 +12,63 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..calibrators.registry import CALIBRATORS, make_calibrator
-from ..core import storage
-from ..core.errors import check_choice
-from ..core.predictions import Predictions, check_predictions
-from ..core.sparse import pick_device
-from ..datasets.catalogue import CATALOGUE
-from ..datasets.graph_file import checked_graph
-from ..datasets.graphs import dataset_name, find_graph, load_graph
-from ..datasets.splits import public_split, split_remark
-from ..files.graph_features import NO_FEATURES
-from ..files.text_table import escape
-from ..training.config import TrainConfig
-from . import ferrini, hsu, parameters
-from .audit_folder import claim, fingerprint, folder_name
-from .fits import Fits, fitted, remembering
-from .profiles import REDUCED, REDUCTION, get_profile
-from .runner import Job, Runner
-from .settings import HSU_CALIBRATORS, tuned_options
+from ...calibrators.registry import CALIBRATORS, make_calibrator
+from ...core import storage
+from ...core.errors import check_choice
+from ...core.predictions import Predictions, check_predictions
+from ...core.sparse import pick_device
+from ...core.split import parts_of
+from ...datasets.catalogue import CATALOGUE
+from ...datasets.graph_file import checked_graph
+from ...datasets.graphs import dataset_name, find_graph, load_graph
+from ...datasets.splits import public_split, split_remark
+from ...files.graph_features import NO_FEATURES
+from ...files.text_table import escape
+from ...training.config import TrainConfig
+from ..protocols import ferrini, hsu
+from ..protocols.measures import Fits, fitted, remembering
+from ..protocols.profiles import REDUCED, REDUCTION, get_profile
+from ..protocols.runner import Job, Runner
+from ..protocols.settings import HSU_CALIBRATORS, tuned_options
+from .parameters import COMMON, EXTRAS, as_seeds, refuse_unknown
 
-EXTRAS = {
-    "predictions": parameters.as_path,
-    "edges": parameters.as_path,
-    "features": parameters.as_path,
-    "groups": parameters.as_names,
-    "normalize": parameters.as_flag,
-    "weight_decay": parameters.as_number,
-}
+AUDIT_SOURCE = "audit-source.txt"  # says whose audit a folder holds
+AUDIT_FILES = ("audit.html", "calibrated.npz", "calibrator.npz")
+
+
+def _checked_names(argument: str, names: Collection[str], choices: Collection[str]) -> list[str]:
+    names = [names] if isinstance(names, str) else list(names)
+    for name in names:
+        check_choice(f"each of {argument}", name, choices)
+    return names
+
+
+def _folder_name(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", name)[:60].strip("._") or "model"
+
+
+def _digest(pred: Predictions) -> str:
+    """Eight characters that stand for the scores, the labels and the split."""
+    digest = hashlib.sha256()
+    for values in (pred.logits, pred.labels, *map(pred.mask, parts_of(pred.split))):
+        digest.update(values.numpy().tobytes())
+    return digest.hexdigest()[:8]
+
+
+def _audit_folder(folder: Path, source: str, *, unmarked_is_ours: bool) -> Path:
+    """`folder`, unless it holds the audit of another `source`; then a folder inside it, named after the source.
+
+    `unmarked_is_ours` says whose audit it is in a folder that does not record its source.
+    """
+    with storage.naming(folder):
+        ours = unmarked_is_ours
+        if (folder / AUDIT_SOURCE).exists():
+            ours = (folder / AUDIT_SOURCE).read_text(encoding="utf-8", errors="replace").strip() == source.strip()
+        taken = not ours and any((folder / name).exists() for name in AUDIT_FILES)
+    if taken:
+        folder = folder / f"{_folder_name(source.split(' ')[0])}-{hashlib.sha256(source.encode()).hexdigest()[:8]}"
+    storage.write_text(folder / AUDIT_SOURCE, f"{source}\n")
+    return folder
 
 
 class Study:
@@ -71,7 +103,7 @@ class Study:
         output_dir: storage.PathLike | None = None,
         **extras: object,
     ) -> None:
-        parameters.refuse_unknown(["dataset", "profile", "seeds", "device", "output_dir", *extras])
+        refuse_unknown([*COMMON, *extras])
         for name in extras:
             check_choice("a parameter's name", name, EXTRAS)
         self.extras: dict[str, Any] = {name: EXTRAS[name](name, value) for name, value in extras.items()}
@@ -82,7 +114,7 @@ class Study:
         self.reduced = self._profile is REDUCED
         self.backbones = self._profile.backbones
         self.max_epochs = self._profile.config(TrainConfig()).max_epochs
-        given = parameters.as_seeds(seeds)
+        given = as_seeds(seeds)
         self.seeds = given or list(range(self._profile.seeds))
         self._hsu_seeds = given or list(range(self._profile.hsu_runs))
         self._fits: Fits = {}
@@ -93,7 +125,7 @@ class Study:
     def _open(self, dataset: Any) -> int:
         """Name the graph, refuse a mistyped one, and count its edges. That needs no download."""
         if not isinstance(dataset, str | os.PathLike | int):
-            self.name = folder_name(str(getattr(dataset, "name", None) or "graph"))
+            self.name = _folder_name(str(getattr(dataset, "name", None) or "graph"))
             self.graph = checked_graph(dataset, self.name)
             return self.graph.num_edges
         self._dataset = str(dataset)
@@ -155,10 +187,15 @@ class Study:
         job = Job(public_split(self.graph), self._profile.config(config), self.seeds[0])
         return self._runner.predictions([job])[0]
 
-    def global_table(self) -> pd.DataFrame:
-        """Ferrini's Table 1: a row for each `method` and `seed`, with the test nodes' metrics as fractions."""
+    def global_table(self, more: Collection[str] = ferrini.MORE_CALIBRATORS) -> pd.DataFrame:
+        """Ferrini's Table 1: a row for each `method` and `seed`, with the test nodes' metrics as fractions.
+
+        Args:
+            more: the names of calibrators to add to the nine of Hsu et al. By default, those of a sweep's table.
+        """
+        more = _checked_names("more", more, CALIBRATORS)
         with remembering(self._fits):
-            return ferrini.global_rows(self._runner, self._profile, self.seeds, self.tuning)
+            return ferrini.global_rows(self._runner, self._profile, self.seeds, self.tuning, more)
 
     def local_table(self, *, embedding: str = "hidden", kernel: str = "d2/gamma") -> pd.DataFrame:
         """Ferrini's Tables 2 and 3: a row for each model, seed, γ and bin count. Rows without `gamma` are at ESS 30.
@@ -186,8 +223,8 @@ class Study:
         >>> len(gu.experiments.Study("synthetic", "smoke", seeds=[0, 1]).hsu_runs(weight_decay=0))
         2
         """
-        jobs = [hsu.hsu_job(self._runner, self._profile, backbone, seed) for seed in self._hsu_seeds[:most]]
-        return self._runner.predictions([replace(job, config=replace(job.config, **changes)) for job in jobs])
+        jobs = [hsu.hsu_job(self._runner, self._profile, backbone, seed, **changes) for seed in self._hsu_seeds[:most]]
+        return self._runner.predictions(jobs)
 
     def hsu_table(
         self, backbone: str = "gcn", calibrators: Collection[str] = CALIBRATORS, *, local: bool = True
@@ -203,6 +240,7 @@ class Study:
         >>> table["method"].tolist()
         ['uncalibrated', 'vs']
         """
+        calibrators = _checked_names("calibrators", calibrators, ["uncalibrated", *CALIBRATORS])
         profile = self._profile if local else replace(self._profile, queries=0)
         with remembering(self._fits):
             return hsu.calibrator_rows(self._runner, profile, backbone, self._hsu_seeds, calibrators)
@@ -261,9 +299,9 @@ class Study:
         else:
             file = self.extras.get("predictions")
             self.label = Path(file).name if file else name
-            source = f"{self.label} {fingerprint(pred)}"
-            usual = folder_name(Path(file).stem if file else name)
-        self.output_dir = claim(self._chosen_dir or Path("output", usual), source, unmarked_is_ours=on_graph)
+            source = f"{self.label} {_digest(pred)}"
+            usual = _folder_name(Path(file).stem if file else name)
+        self.output_dir = _audit_folder(self._chosen_dir or Path("output", usual), source, unmarked_is_ours=on_graph)
         return pred.replace(name=self.label)
 
     def save_figure(self, figure: Figure, name: str, title: str) -> None:

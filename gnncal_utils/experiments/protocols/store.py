@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from ..core import storage
-from ..core.errors import InputError, check_integer
-from ..core.predictions import Predictions
-from ..core.sparse import pick_device
-from ..core.split import PARTS, Split, sized
-from ..datasets.graph_file import MASKS, to_arrays
-from ..training import trainer
-from ..training.backbones import model_digest
-from ..training.config import TrainConfig
-from ..training.trainer import Run, class_count
+from ...core import storage
+from ...core.errors import InputError, check_integer
+from ...core.predictions import Predictions
+from ...core.sparse import pick_device
+from ...core.split import PARTS, Split, sized
+from ...datasets.graph_file import MASKS, to_arrays
+from ...training import trainer
+from ...training.backbones import model_digest
+from ...training.config import TrainConfig
+from ...training.trainer import Run, class_count
 
 
 def graph_digest(arrays: storage.Arrays) -> str:
@@ -77,7 +77,11 @@ def stored_train(
     For a backbone of your own, the model's layers, initial weights and code count too.
 
     Args:
-        graph, split, config, seed, device: as in `train`.
+        graph: a PyG `Data` with features `x` (N, F), `edge_index` (2, E) and labels `y` (N,).
+        split: the training, validation and test nodes.
+        config: the backbone and its training; by default the standard GCN.
+        seed: decides the initial weights and the dropout.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
 
     Returns:
         `Predictions` for all nodes, equal to those of `train`.

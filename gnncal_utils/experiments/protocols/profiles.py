@@ -3,9 +3,9 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from ..calibrators.registry import CALIBRATORS
-from ..core.errors import check_choice
-from ..training.config import TrainConfig
+from ...calibrators.registry import CALIBRATORS
+from ...core.errors import check_choice
+from ...training.config import TrainConfig
 
 MANY_EDGES = 100_000  # counted in both directions; Pubmed has 88,648
 
@@ -13,7 +13,7 @@ MANY_EDGES = 100_000  # counted in both directions; Pubmed has 88,648
 @dataclass(frozen=True)
 class Profile:
     name: str
-    grid_seeds: int
+    grid_seeds: int  # for each cell of Ferrini's search
     seeds: int  # for Ferrini's tables
     hsu_runs: int
     queries: int = 3000  # the most nodes at which local metrics are computed

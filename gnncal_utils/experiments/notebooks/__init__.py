@@ -1,0 +1,1 @@
+"""What the notebooks share, and `gnncal run`, which executes them. The notebooks themselves lie in `notebooks/`."""

@@ -1,0 +1,161 @@
+"""Executing notebooks through papermill, in the environment that holds this package, one or two at a time."""
+
+import json
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import joblib
+import nbformat
+import papermill
+from ipykernel.kernelspec import get_kernel_dict
+from nbclient.exceptions import DeadKernelError
+
+from ...core import storage
+from ...core.errors import InputError
+
+KERNEL = "gnncal-own"
+COMMON_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+# These notebooks share the trainings of Hsu's protocol with each other, and none with the rest.
+ON_HSU_RUNS = ("05_gats_factor_analysis", "06_local_recalibration", "08_decisions")
+MOST_EDGES = 2_000_000  # a larger graph makes use of several cores, and two notebooks might not fit in memory
+
+
+class NotebookFailed(RuntimeError):
+    """A notebook stopped for another reason than bad input."""
+
+
+def notebook_files() -> list[Path]:
+    """From the installed package, or from the checkout that it is imported from."""
+    package = Path(__file__).parents[2]
+    folder = package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "notebooks"
+    return sorted(folder.glob("[0-9]*.ipynb"))
+
+
+@contextmanager
+def _own_kernel(threads: int | None) -> Iterator[None]:
+    """Inside, `KERNEL` is this interpreter, whichever one `python3` is. A user's own number of threads stands."""
+    spec = get_kernel_dict(["--IPKernelApp.log_level=CRITICAL", "--HistoryManager.enabled=False"])
+    spec["env"] = {
+        "MPLBACKEND": "module://matplotlib_inline.backend_inline",
+        "PYDEVD_DISABLE_FILE_VALIDATION": "1",  # or older kernels start with a notice about their debugger
+    }
+    if threads and "OMP_NUM_THREADS" not in os.environ:
+        spec["env"]["OMP_NUM_THREADS"] = str(threads)
+    before = os.environ.get("JUPYTER_PATH")
+    with tempfile.TemporaryDirectory() as folder:
+        storage.write_text(Path(folder, "kernels", KERNEL, "kernel.json"), json.dumps(spec))
+        os.environ["JUPYTER_PATH"] = folder
+        try:
+            yield
+        finally:
+            os.environ.pop("JUPYTER_PATH")
+            os.environ.update({} if before is None else {"JUPYTER_PATH": before})
+
+
+def _tidy(path: Path) -> None:
+    """Name the usual kernel, and drop the progress bars and papermill's record of paths and times."""
+    notebook = nbformat.read(path, 4)
+    notebook.metadata = {"kernelspec": COMMON_KERNEL, "language_info": {"name": "python"}}
+    for cell in notebook.cells:
+        cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}
+        if cell.cell_type == "code":
+            cell.outputs = [out for out in cell.outputs if out.get("name") != "stderr" or "Warning" in out.text]
+    storage.write_text(path, nbformat.writes(nbformat.from_dict(notebook)) + "\n")
+
+
+def _literal(path: Path) -> str:
+    """The path, written so that papermill takes it neither for a template nor for an address."""
+    return str(path.absolute()).replace("{", "{{").replace("}", "}}")
+
+
+def execute(
+    source: Path, target: Path, parameters: dict[str, Any], *, threads: int | None = None, progress: bool = True
+) -> None:
+    """Run one notebook. `target` is saved after each cell, so it holds what ran however the run ends."""
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)  # each error is told once, below
+    storage.check_writable(target)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    bar = progress and {"desc": source.stem, "unit": "cell", "file": sys.stderr, "mininterval": 1}
+    try:
+        with _own_kernel(threads):
+            paths = _literal(source), _literal(target)
+            papermill.execute_notebook(*paths, parameters, kernel_name=KERNEL, progress_bar=bar)
+    except papermill.PapermillExecutionError as error:
+        bad_input = [kind.__name__ for kind in (InputError, *InputError.__subclasses__())]
+        kind = InputError if error.ename in bad_input else NotebookFailed
+        raise kind(f"{target} stopped: {error.ename}: {error.evalue}") from None
+    except DeadKernelError:
+        raise NotebookFailed(f"{target} stopped: its kernel died, perhaps for lack of memory") from None
+    except RuntimeError as error:  # the kernel did not start
+        raise NotebookFailed(f"{target} stopped: {error}") from None
+    except KeyboardInterrupt:
+        logging.getLogger("asyncio").setLevel(logging.CRITICAL)  # it would list the tasks that were cut short
+        raise KeyboardInterrupt(f"{target} holds the cells that ran") from None
+    _tidy(target)
+
+
+def to_run_aside(notebooks: Sequence[Path], edges: int, device: str) -> list[Path]:
+    """The notebooks to run beside the others. On a small graph, one notebook keeps little more than a core busy."""
+    if device != "cpu" or joblib.cpu_count() < 2 or edges > MOST_EDGES:
+        return []
+    return [notebook for notebook in notebooks if notebook.stem in ON_HSU_RUNS]
+
+
+def _run_aside(notebooks: Sequence[Path], folder: Path, parameters: dict[str, Any], outcome: Connection) -> None:
+    """Runs in a process of its own, and sends None or what went wrong."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process answers Ctrl-C
+    try:
+        for notebook in notebooks:
+            execute(notebook, folder / notebook.name, parameters, threads=joblib.cpu_count() // 2, progress=False)
+    except (Exception, KeyboardInterrupt) as error:
+        outcome.send(error)
+    else:
+        outcome.send(None)
+
+
+def _wait_for(outcome: Connection, folder: Path) -> None:
+    """Wait until the second process ends, and raise its error."""
+    try:
+        error = outcome.recv()
+    except EOFError:
+        error = NotebookFailed(f"a process that ran notebooks into {folder} died, perhaps for lack of memory")
+    except KeyboardInterrupt:
+        error = KeyboardInterrupt(f"the notebooks in {folder} hold the cells that ran")
+    if error is not None:
+        raise error
+
+
+def execute_all(notebooks: Sequence[Path], aside: Sequence[Path], folder: Path, parameters: dict[str, Any]) -> None:
+    """Run the notebooks into `folder`, with those of `aside` in a second process. A failure ends both."""
+    if not aside:
+        for notebook in notebooks:
+            execute(notebook, folder / notebook.name, parameters)
+        return
+    context = multiprocessing.get_context("spawn")
+    outcome, sender = context.Pipe(duplex=False)
+    process = context.Process(target=_run_aside, args=(aside, folder, parameters, sender), daemon=True)
+    process.start()
+    sender.close()
+    ended = False
+    try:
+        for notebook in notebooks:
+            if notebook not in aside:
+                execute(notebook, folder / notebook.name, parameters, threads=joblib.cpu_count() // 2)
+            if not ended and outcome.poll():
+                _wait_for(outcome, folder)
+                ended = True
+        if not ended:
+            _wait_for(outcome, folder)
+        process.join()
+    finally:
+        process.kill()  # its kernel notices, and ends too
+        process.join()
