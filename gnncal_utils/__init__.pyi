@@ -24,9 +24,9 @@ from .decisions.acceptance import Acceptance as Acceptance
 from .decisions.acceptance import risk_coverage as risk_coverage
 from .decisions.loading import load_rule as load_rule
 from .decisions.sets import PredictionSets as PredictionSets
-from .files.own_graph import read_graph as read_graph
-from .files.prediction_files import load_predictions as load_predictions
-from .files.prediction_table import write_csv as write_csv
+from .files.graphs import read_graph as read_graph
+from .files.predictions import load_predictions as load_predictions
+from .files.writing import write_csv as write_csv
 from .metrics.classes import class_test as class_test
 from .metrics.comparison import compare as compare
 from .metrics.ece import classwise_ece as classwise_ece

@@ -2,9 +2,7 @@
 
 import typer
 
-from .decisions import decide
-from .files import audit, calibrate
-from .graphs import graph
+from .files import audit, calibrate, decide, graph
 from .runs import run, sweep
 
 app = typer.Typer(

@@ -1,16 +1,20 @@
-"""What all commands share: one line for each error, warning and note."""
+"""What all commands share: one line for each error, warning and note, and the checks on their outputs."""
 
 import io
+import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Option
 
 import gnncal_utils as gu
+
+from ..core.notes import command_line
 
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 
@@ -35,10 +39,40 @@ def plain_errors() -> Iterator[list[str]]:
             warned.append(str(message))
             tell("warning", message)
 
-    with warnings.catch_warnings():
+    with command_line(), warnings.catch_warnings():
         warnings.showwarning = show
         try:
             yield warned
         except (gu.InputError, OSError) as error:
             tell("error", error)
             raise typer.Exit(2) from None
+
+
+def tell_notes(notes: Iterable[str], warned: list[str]) -> None:
+    for note in dict.fromkeys(notes):
+        if note not in warned:
+            tell("note", note)
+
+
+def tell_reading(reading: Mapping[str, str]) -> None:
+    for topic, text in reading.items():
+        typer.echo(f"{topic.capitalize()}: {printable(text)}")
+
+
+def check_suffix(flag: str, path: Path | None, *suffixes: str) -> None:
+    if path and not path.name.lower().endswith(suffixes):
+        raise gu.InputError(f"{path}: {flag} must end in {' or '.join(suffixes)}")
+
+
+def check_outputs(inputs: list[Path | None], outputs: list[Path | None]) -> None:
+    """Each output can be written, and is no input and no other output."""
+    from ..core.storage import check_writable
+
+    taken = [path for path in inputs if path]
+    for output in filter(None, outputs):
+        check_writable(output)
+        for other in taken:
+            linked = output.exists() and os.path.exists(other) and output.samefile(other)
+            if linked or os.path.realpath(output) == os.path.realpath(other):
+                raise gu.InputError(f"{output}: writing it would overwrite {other}; choose another name")
+        taken.append(output)

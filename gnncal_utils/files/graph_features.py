@@ -12,13 +12,14 @@ from ..core import storage
 from ..core.arrays import UNLABELLED, as_features
 from ..core.errors import InputError
 from ..core.graph import degrees, scale_rows
-from ..core.notes import listed
+from ..core.notes import Note, codes_of, listed
 from ..core.sparse import scipy_csr
 
 COORDINATES = 32
-NO_FEATURES = (
+NO_FEATURES = Note(
+    "no_features",
     "The graph has no features, so numbers made from its edges stand in: each node's degree, and its place in a "
-    "spectral embedding, where well-connected nodes lie close. So the models know nothing but the edges."
+    "spectral embedding, where well-connected nodes lie close. So the models know nothing but the edges.",
 )
 
 
@@ -39,7 +40,6 @@ def stand_in_features(adjacency: sp.csr_array) -> Tensor:
 
 ENOUGH_NODES = 10  # on each side of a threshold, or it may separate the classes by chance
 NEAR_COPY = 0.8  # a copy of two balanced classes with 5 % of its values wrong still explains 0.81
-LEAK = "These features give the label away, or nearly"
 
 
 def telling_columns(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -66,17 +66,18 @@ def telling_columns(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.flatnonzero(telling)
 
 
-def leak_remark(x: np.ndarray, labels: np.ndarray, notes: list[str], titles: list[str] | None = None) -> str | None:
+def leak_remark(x: np.ndarray, labels: np.ndarray, notes: list[Note], titles: list[str] | None = None) -> Note | None:
     """What to tell the user about such columns, if there are any and the `notes` do not say so yet."""
-    if any(note.startswith(LEAK) for note in notes):
+    if "label_leak" in codes_of(notes):
         return None
     columns = telling_columns(x, labels)
     if not len(columns):
         return None
     names = listed(titles[column] if titles else f"x[:, {column}]" for column in columns)
-    return (
-        f"{LEAK}: {names}. They were kept. If they are made from the label, "
-        "or are not known when a prediction is needed, leave them out, or every result will be too good."
+    return Note(
+        "label_leak",
+        f"These features give the label away, or nearly: {names}. They were kept. If they are made from the label, "
+        "or are not known when a prediction is needed, leave them out, or every result will be too good.",
     )
 
 
@@ -89,7 +90,7 @@ def check_dense_size(features: sp.csr_array) -> None:
         raise InputError(f"too large: it claims {features.shape[1]:,} feature columns for {features.nnz:,} values")
 
 
-def dense_features(matrix: Any, nodes: int) -> Tensor:
+def dense_features(matrix: Any, nodes: int, notes: Any = None) -> Tensor:
     """A checked float32 copy."""
     x = as_features(matrix, nodes)
     if x.layout != torch.strided:

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gnncal_utils as gu
+from gnncal_utils.core.notes import codes_of
 
 N, K = 40, 12
 RNG = np.random.default_rng(0)
@@ -80,7 +81,8 @@ def assert_whole(pred, edges=True):
 
 
 def said(pred):
-    return " ".join(pred.notes)
+    """The notes by their codes."""
+    return dict(zip(codes_of(pred.notes), pred.notes, strict=True))
 
 
 def test_a_clean_file_has_no_notes_and_says_what_was_read():
@@ -97,7 +99,7 @@ def test_a_clean_file_has_no_notes_and_says_what_was_read():
 def test_shuffled_rows_are_matched_by_id(title):
     pred = load(SHUFFLED.rename(columns={"node": title}), PAIRS)
     assert_whole(pred)
-    assert "--id" in said(pred)
+    assert "ids_guessed" in said(pred)
     assert pred.node_ids.tolist() == list(map(str, ORDER))
 
 
@@ -110,18 +112,18 @@ def test_a_shuffled_index_gives_the_ids_without_edges_too():
 
 def test_ids_under_an_unknown_name():
     table = SHUFFLED.rename(columns={"node": "paper"})
-    with pytest.raises(gu.InputError, match="decide with --id, one of 'none', 'paper'"):
+    with pytest.raises(gu.InputError, match="id=, one of 'none', 'paper'"):
         load(table, PAIRS)
     assert_whole(load(table, PAIRS, id="paper"))
     assert load(table, PAIRS, id="none").edge_index.T.tolist() == EDGES.tolist()
     only_reading = load(table.assign(paper=ORDER + 500), PAIRS + 500)
     assert_whole(only_reading)
-    assert "matched by the ids in 'paper'" in said(only_reading)
+    assert "'paper'" in said(only_reading)["ids_guessed"]
 
 
 def test_two_id_columns():
     table = SHUFFLED.drop(columns="node")
-    with pytest.raises(gu.InputError, match="--id, one of 'id', 'node_id'"):
+    with pytest.raises(gu.InputError, match="id=, one of 'id', 'node_id'"):
         load(table.assign(id=range(N), node_id=ORDER), PAIRS)
     assert_whole(load(table.assign(id=range(900, 900 + N), node_id=ORDER), PAIRS))
     with pytest.raises(gu.InputError, match="'new_id' holds every node"):
@@ -133,7 +135,7 @@ def test_two_id_columns():
 def test_row_numbers_still_work_beside_unrelated_ids(ids):
     pred = load(TABLE.drop(columns="node").assign(id=ids), PAIRS)
     assert_whole(pred)
-    assert "matched by row number" in said(pred)
+    assert "matched_by_row_number" in said(pred)
 
 
 BARE = TABLE.drop(columns="split")
@@ -156,7 +158,7 @@ MASKS = {part: part == PARTS for part in ("train", "val", "test")}
 def test_a_split_under_another_name(columns):
     pred = load(BARE.assign(**columns))
     assert_whole(pred, edges=False)
-    assert next(iter(columns)) in said(pred)
+    assert next(iter(columns)) in said(pred)["split_guessed"]
 
 
 @pytest.mark.parametrize(
@@ -168,7 +170,7 @@ def test_a_split_under_another_name(columns):
     ],
 )
 def test_a_split_in_doubt_is_refused_until_it_is_named(columns, choice):
-    with pytest.raises(gu.InputError, match="--split"):
+    with pytest.raises(gu.InputError, match="split="):
         load(BARE.assign(**columns))
     assert_whole(load(BARE.assign(**columns), split=choice), edges=False)
     assert load(BARE.assign(**columns), split="none").split is None
@@ -179,12 +181,12 @@ def test_labels_under_another_name_or_none():
     assert_whole(load(table.assign(y_true=LABELS)), edges=False)
     assert_whole(load(TABLE.assign(label=0, topic=LABELS), label="topic"), edges=False)
     for columns in ({"y": LABELS, "target": LABELS[::-1]}, {"label": LOGITS.argmax(1), "y_true": LABELS}):
-        with pytest.raises(gu.InputError, match="--label"):
+        with pytest.raises(gu.InputError, match="label="):
             load(table.assign(**columns))
     for pred in (load(table), load({"logits": LOGITS})):
         assert pred.labels.tolist() == [-1] * N
-        assert "--label" in said(pred)
-    with pytest.raises(gu.InputError, match="--label kind: there is nothing of that name"):
+        assert "no_labels" in said(pred)
+    with pytest.raises(gu.InputError, match="label='kind'"):
         load(TABLE, label="kind")
 
 
@@ -201,11 +203,11 @@ def test_classes_counted_from_one(first):
 
 
 @pytest.mark.parametrize("decimals", [2, 12])
-def test_probabilities_called_logits_warn(decimals):
+def test_probabilities_called_logits_warn(decimals, warns):
     probs = torch.tensor(LOGITS).softmax(1).numpy().round(decimals)
     for content in (pd.DataFrame(probs).add_prefix("logit_"), {"logits": probs}):
-        with pytest.warns(gu.CalibrationWarning, match="look like probabilities"):
-            assert "look like probabilities" in said(load(content))
+        with warns("logits_like_probabilities"):
+            assert "logits_like_probabilities" in said(load(content))
 
 
 def test_signed_labels_and_ruled_out_classes():
@@ -288,7 +290,7 @@ def test_edge_layouts_in_doubt_are_refused(layout):
 
 
 def test_pandas_header_0_1():
-    assert "was read as an edge" in said(load(SHUFFLED, pd.DataFrame(EDGES)))
+    assert "first_row_read_as_edge" in said(load(SHUFFLED, pd.DataFrame(EDGES)))
     both = load(TABLE, pd.DataFrame(np.vstack([EDGES, EDGES[:, ::-1]])))
     assert both.edge_index.shape[1] == 2 * len(EDGES)
     assert_whole(load(SHUFFLED.assign(node=ORDER + 9), pd.DataFrame(EDGES + 9)))
@@ -302,7 +304,7 @@ def test_words_of_a_header_can_be_nodes():
 
 def test_floats_name_whole_ids_but_leading_zeros_differ():
     assert_whole(load(SHUFFLED.astype({"node": float}), PAIRS))
-    with pytest.raises(gu.InputError, match="unknown node '05'"):
+    with pytest.raises(gu.InputError, match="leading zeros.*'05'"):
         load(TABLE, "source,target\n05,7\n")
 
 
@@ -335,10 +337,10 @@ def test_feature_layouts(layout):
 
 
 def test_features_without_ids_say_how_they_were_matched():
-    assert "the node whose id is i" in said(load(SHUFFLED, features=FEATURES))
+    assert "features_by_id_number" in said(load(SHUFFLED, features=FEATURES))
     pred = load(SHUFFLED.assign(node=[f"u{node}" for node in ORDER]), features=FEATURES[ORDER])
     assert np.array_equal(pred.features, FEATURES[ORDER])
-    assert "in the order of the predictions" in said(pred)
+    assert "features_by_row_order" in said(pred)
 
 
 @pytest.mark.parametrize(
@@ -347,7 +349,7 @@ def test_features_without_ids_say_how_they_were_matched():
         (BACKWARDS.iloc[1:], "the node '39' has no rows"),
         (pd.concat([BACKWARDS, BACKWARDS.iloc[:1]]), "the node '39' has 2 rows"),
         (BACKWARDS.assign(b=[np.nan] + [1.0] * (N - 1)), "row 2: 'b' is empty"),
-        (BACKWARDS.assign(b="1,234.5"), "'b' holds '1,234.5'"),
+        (BACKWARDS.assign(b="1,23,456"), "'b' holds '1,23,456'"),
         (FEATURES[1:], "39 rows and no ids"),
         (np.array([{}] * N), "pickled"),
         (sp.csr_array((N, 10**11)), "too large"),
@@ -408,7 +410,7 @@ def test_arrays_under_other_names(arrays):
     pred = load(arrays | {"country": PARTS, "extra": LABELS}, groups=["country"])
     assert_whole(pred)
     assert pred.groups["country"].tolist() == PARTS.tolist()
-    assert said(pred).endswith("were not used: 'extra'.")
+    assert said(pred)["columns_unused"].endswith(": 'extra'.")
 
 
 @pytest.mark.parametrize("axis", [0, 1])
@@ -416,7 +418,7 @@ def test_several_splits_in_an_npz(axis):
     stacked = {
         f"{part}_mask": np.stack([np.roll(mask, i - 3) for i in range(10)], axis) for part, mask in MASKS.items()
     }
-    with pytest.raises(gu.InputError, match="--split 0"):
+    with pytest.raises(gu.InputError, match="split='0'"):
         load(ARRAYS | stacked)
     assert_whole(load(ARRAYS | stacked, split=3))
 
@@ -424,7 +426,7 @@ def test_several_splits_in_an_npz(axis):
 def test_single_numbers_in_an_npz_are_no_split_or_ids():
     pred = load(ARRAYS | {"split": 0, "fold": 2, "id": 7})
     assert (pred.split, pred.node_ids) == (None, None)
-    assert "were not used: 'split', 'fold', 'id'" in said(pred)
+    assert "'split', 'fold', 'id'" in said(pred)["columns_unused"]
 
 
 def test_a_tiny_npz_that_claims_a_huge_width():

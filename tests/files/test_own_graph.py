@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 
 import gnncal_utils as gu
 from gnncal_utils.cli import app
+from gnncal_utils.core.notes import codes_of
 from gnncal_utils.files.graph_features import telling_columns
 
 pytestmark = pytest.mark.filterwarnings("error::gnncal_utils.CalibrationWarning")
@@ -37,7 +38,8 @@ def pairs(graph):
 
 
 def said(graph):
-    return " ".join(graph.notes)
+    """The notes by their codes."""
+    return dict(zip(codes_of(graph.notes), graph.notes, strict=True))
 
 
 @pytest.mark.parametrize("kind", ["frame", "indexed frame", "csv", "german csv", "parquet", "xlsx"])
@@ -98,7 +100,7 @@ def test_a_column_that_only_looks_like_an_id_is_passed_over(order, title):
 def test_doubtful_ids_are_refused(nodes):
     numbers = np.arange(COUNT)
     for table, message in (
-        (nodes.assign(id=numbers[::-1], new_id=np.roll(numbers, 1)), "decide with --id, one of 'id', 'new_id'"),
+        (nodes.assign(id=numbers[::-1], new_id=np.roll(numbers, 1)), "id=, one of 'id', 'new_id'"),
         (nodes.assign(id=[*numbers[:-1], 3]), "row 60: the node id '3' is repeated"),
         (nodes.assign(id=[*numbers[:-1], 3], user_id=numbers + 500), "row 60: the node id '3' is repeated"),
         (nodes.assign(id=numbers + 5), "unknown node '0'"),
@@ -127,7 +129,7 @@ def test_a_column_without_classes_is_refused(nodes):
     edges = ring(nodes["id"])
     with pytest.raises(gu.InputError, match="too many for classes"):
         gu.read_graph(nodes, edges, label="age")
-    with pytest.raises(gu.InputError, match=r"--label; .* 'id', 'age', 'kind'"):
+    with pytest.raises(gu.InputError, match=r"label=; .* 'id', 'age', 'kind'"):
         gu.read_graph(nodes.rename(columns={"label": "kind"}), edges)
     with pytest.raises(gu.InputError, match="fewer than two"):
         gu.read_graph(nodes.assign(label="cat"), edges)
@@ -147,7 +149,7 @@ def test_features_in_every_form(nodes, tmp_path):
     wide = nodes.merge(table)
     assert np.array_equal(gu.read_graph(wide, edges, ["e", "a"]).x, x[:, [4, 0]])
     assert np.array_equal(gu.read_graph(wide, edges, "c").x, x[:, [2]])
-    assert "will drown" in said(gu.read_graph(wide.assign(a=1e6 * wide["a"]), edges))
+    assert "unequal_feature_scales" in said(gu.read_graph(wide.assign(a=1e6 * wide["a"]), edges))
     scaled = gu.read_graph(wide.assign(a=1e6 * wide["a"], b=7), edges, standardize=True).x
     assert scaled.std(0, correction=0).tolist() == pytest.approx([1, 1, 0, 1, 1, 1])
 
@@ -170,22 +172,22 @@ def test_bad_json_is_named(text, message, tmp_path):
         gu.read_graph(pd.DataFrame({"label": [0, 1, 1]}), [[0, 1]], tmp_path / "x.json")
 
 
-def test_a_matrix_whose_order_is_in_doubt_is_warned_of():
+def test_a_matrix_whose_order_is_in_doubt_is_warned_of(warns):
     table = pd.DataFrame({"id": [2, 0, 1], "label": [0, 1, 1], "age": [5, None, 7]})
-    with pytest.warns(gu.CalibrationWarning, match="node whose id is i"):
+    with warns("features_by_id_number"):
         assert gu.read_graph(table, [[0, 1]], np.array([10, 11, 12])).x[:, 0].tolist() == [12, 10, 11]
-    with pytest.raises(gu.InputError, match=r"row 2: 'age' is empty.*--column"):
+    with pytest.raises(gu.InputError, match=r"row 2: 'age' is empty.*features="):
         gu.read_graph(table, [[0, 1]])
 
 
-def test_the_label_never_becomes_a_feature_in_silence(nodes):
+def test_the_label_never_becomes_a_feature_in_silence(nodes, warns):
     edges = ring(nodes["id"])
     nodes = nodes.assign(kind=np.arange(COUNT) % 3).drop(columns="label")
     copies = nodes.assign(code=7 - nodes["kind"], is_first=nodes["kind"] == 0)
     for table, features in ((copies, None), (nodes, copies)):
         graph = gu.read_graph(table, edges, features, label="kind")
         assert graph.x.shape[1] == 1
-        assert "'code', 'is_first'" in said(graph)
+        assert "'code', 'is_first'" in said(graph)["columns_not_features"]
     # Too few rows to tell a copy by its values, so it goes by its title.
     assert gu.read_graph(nodes[:6], ring(nodes["id"][:6]), nodes[:6], label="kind").x.shape[1] == 1
     with pytest.raises(gu.InputError, match="labels cannot be a feature"):
@@ -193,12 +195,12 @@ def test_the_label_never_becomes_a_feature_in_silence(nodes):
 
     near = nodes["kind"].where(nodes.index > 1, 1)
     for table, features, column in (
-        (nodes, nodes[["age", "kind"]].to_numpy(), r"x\[:, 1\]"),
+        (nodes, nodes[["age", "kind"]].to_numpy(), "x[:, 1]"),
         (nodes.assign(guess=near), None, "guess"),
         (nodes.assign(kind=np.exp(5 * nodes["age"]) > 1, age=np.exp(5 * nodes["age"])), None, "age"),
     ):
-        with pytest.warns(gu.CalibrationWarning, match=f"give the label away.*{column}"):
-            gu.read_graph(table, edges, features, label="kind")
+        with warns("label_leak"):
+            assert column in said(gu.read_graph(table, edges, features, label="kind"))["label_leak"]
 
 
 @pytest.mark.parametrize("name", ["cora", "tolokers", "chameleon_filtered"])
@@ -220,14 +222,14 @@ def test_a_split_and_all_names_outlast_saving(nodes, tmp_path):
     assert (pred.node_ids.tolist(), pred.class_names) == (nodes["id"].tolist(), ["cat", "dog"])
 
 
-def test_without_features_the_edges_stand_in_and_can_be_learned_from(real_graph, tmp_path):
+def test_without_features_the_edges_stand_in_and_can_be_learned_from(real_graph, tmp_path, warns):
     cora = real_graph("cora")
-    with pytest.warns(gu.CalibrationWarning, match="made from its edges stand in"):
+    with warns("no_features"):
         gu.save_graph(Data(edge_index=cora.edge_index, y=cora.y), tmp_path / "bare.npz")
-    with pytest.warns(gu.CalibrationWarning, match="made from its edges stand in"):
+    with warns("no_features"):
         shuffled = gu.read_graph(pd.DataFrame({"label": cora.y.flip(0)}), cora.edge_index)
     graph = gu.load_graph(tmp_path / "bare.npz")
-    assert "stand in" in said(graph)
+    assert "no_features" in said(graph)
     assert torch.equal(graph.x, shuffled.x)  # no label enters them
     pred = gu.train(graph, gu.public_split(cora), gu.TrainConfig(hidden=16, max_epochs=100, normalize=False))
     assert gu.accuracy(*pred.scored()) > 0.55  # the largest class has 0.32

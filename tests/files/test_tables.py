@@ -66,6 +66,7 @@ def load(tmp_path):
     return loaded
 
 
+@pytest.mark.filterwarnings("ignore::gnncal_utils.CalibrationWarning")  # of Windows-1252
 @pytest.mark.parametrize(
     "variant", [pytest.param(CLEAN, id="clean"), *(pytest.param(v, id=k) for k, v in VARIANTS.items())]
 )
@@ -110,8 +111,8 @@ def test_numbers_as_class_names_win_over_indices(load):
         (CLEAN, "u,08\n007,08\n", "edges.csv: row 1: .*a header must say source and target"),
         (CLEAN.replace("node", "name"), "0,1\n3,4\n", "edges.csv: row 2: .*rows count from 0 to 3"),
         (CLEAN.replace("node", "id"), "0,1,2\n1,2,3\n2,3,0\n", "may be an index"),
-        (CLEAN.replace("emb_0", "logit_dog"), None, "row 1: there are both prob_ and logit_"),
-        (CLEAN.replace("emb_0", "PROB_dog"), None, "row 1: the column 'PROB_dog' appears twice"),
+        (CLEAN.replace("emb_0", "logit_dog"), None, "both prob_ and logit_"),
+        (CLEAN.replace("emb_0", "PROB_dog"), None, "'PROB_dog' appears twice"),
         (CLEAN.replace("val,", "train+val,"), None, "row 3: the split 'train\\+val'"),
         (CLEAN.replace("08,dog", "08,cat"), None, "row 3: the label 'cat' is neither"),
         (CLEAN.replace("08,dog", "08,2"), None, "row 3: the label '2' is neither"),
@@ -124,8 +125,9 @@ def test_numbers_as_class_names_win_over_indices(load):
         (CLEAN + "x,,,1,0,0\n" * 300 + "y,,,1,0,0,1,2,3\n", None, "row 306: it has more cells"),
         (CLEAN.replace("NA", '"NA'), None, "row 4: a quote is never closed"),
         (CLEAN.splitlines()[0], None, "no rows below the header"),
-        ("id,logit,label\n1,2,0\n", None, "row 1: it needs a column .* for one logit z"),
-        ("a,b\n1,2\n", None, "no header row"),
+        ("id,logit,label\n1,2,0\n", None, "'logit', 'label'.* logit="),
+        ("a,b\n1,2\n", None, "'a', 'b'.* prob="),
+        ("3,4\n1,2\n", None, "header is missing"),
         ("", None, "empty"),
         (b"PK\x03\x04", None, "save it as CSV"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-20], None, "truncated"),
@@ -143,7 +145,8 @@ def test_two_decimals_are_renormalised_with_a_stated_floor(load):
     report = gu.audit(pred).to_dict()
     assert pred.probs.sum(1).tolist() == pytest.approx([1, 1])
     assert report["nll"] == pytest.approx((np.log(3) - np.log(0.005)) / 2)
-    assert re.search(r"renormalised.*floor of 0\.005", report["notes"][0])
+    assert pred.floor == 0.005
+    assert "rounded_probabilities" in report["note_codes"]
 
 
 def test_bad_npz_files(tmp_path):

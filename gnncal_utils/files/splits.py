@@ -8,10 +8,12 @@ import pandas as pd
 
 from ..core.errors import InputError
 from ..core.named_split import KIND_WORDS, PART_OF_WORD, words_of
-from ..core.notes import listed
+from ..core.notes import option
 from ..core.split import ALL_PARTS, Split, parts_of
-from .table_columns import named_as_usual, named_by_user, plain
-from .text_table import TRUTHS, UNKNOWN, Table, whole_number
+from ..core.values import whole_number
+from .cells import MISSING, TRUTHS
+from .columns import named_as_usual, named_by_user, plain
+from .tables import Table
 
 SPLIT_NAMES: tuple[str, ...] = ("split", "splits", "set", "subset", "partition", "part", "fold", "stage", "phase")
 SPLIT_NAMES += ("mask", "role", "dataset", "datasplit", "splitname", "splittype", "setname", "usage")
@@ -20,10 +22,11 @@ NOT_A_PART = -2
 FEW_WORDS = 12  # a column with more different texts is no split
 
 
-class Found(NamedTuple):
-    """The columns that hold a split, and for each row its part's place in `ALL_PARTS`, or `NO_PART`."""
+class SplitColumns(NamedTuple):
+    """The columns that hold a split, and their titles. A row's role is a place in `ALL_PARTS`, or `NO_PART`."""
 
     columns: list[int]
+    titles: str
     roles: np.ndarray
 
     def split(self) -> Split:
@@ -51,24 +54,24 @@ def _role(text: str) -> int:
     part, rest = _part_and_rest(text.lower())
     if part and not rest:
         return ALL_PARTS.index(part)
-    return NO_PART if text.strip().lower() in (*UNKNOWN, "unused", "unlabelled", "unlabeled") else NOT_A_PART
+    return NO_PART if text.strip().lower() in (*MISSING, "unused", "unlabelled", "unlabeled") else NOT_A_PART
 
 
-def _from_words(table: Table, column: int) -> Found:
+def _from_words(table: Table, column: int) -> SplitColumns:
     codes, texts = pd.factorize(table.texts(column))
     roles = np.array([_role(text) for text in texts])[codes]
     if (roles == NOT_A_PART).any():
         position = int(roles.argmin())
         problem = f"the split {texts[codes[position]][:40]!r} is not one of train, val, calib, test or empty"
         raise table.fault(
-            position, f"{problem}. If {table.title(column)!r} is not the split, say which is with --split"
+            position, f"{problem}. If {table.titles[column]!r} is not the split, say which is with {option('split')}"
         )
-    return Found([column], roles)
+    return SplitColumns([column], table.listed([column]), roles)
 
 
 def _looks_like_words(table: Table, column: int) -> bool:
     """Two parts are named in it, or its title suggests a split and its values do not deny that."""
-    if len(set(table.head().texts(column))) > FEW_WORDS:
+    if len(set(table.sample.texts(column))) > FEW_WORDS:
         return False
     texts = pd.unique(table.texts(column))
     if len(texts) > FEW_WORDS:
@@ -83,26 +86,26 @@ def _looks_like_words(table: Table, column: int) -> bool:
 def _truth(text: str) -> int | None:
     text = text.strip().lower()
     truth = (TRUTHS | {"t": 1, "f": 0, "y": 1, "n": 0, "x": 1}).get(text, whole_number(text))
-    if text in UNKNOWN:
+    if text in MISSING:
         return 0
     return truth if truth in (0, 1) else None
 
 
-def _from_masks(table: Table, columns: list[int]) -> Found:
-    roles = np.full(len(table.cells), NO_PART)
+def _from_masks(table: Table, columns: list[int]) -> SplitColumns:
+    roles = np.full(len(table), NO_PART)
     for column in columns:
         role = ALL_PARTS.index(str(_part_and_rest(table.header[column])[0]))
         codes, texts = pd.factorize(table.texts(column))
         truths = [_truth(text) for text in texts]
         if None in truths:
             code = truths.index(None)
-            problem = f"{table.title(column)!r} holds {texts[code][:40]!r}, which is not true, false, 1 or 0"
-            raise table.fault(int(np.argmax(codes == code)), f"{problem}. If it is not the split, give --split")
+            problem = f"{table.titles[column]!r} holds {texts[code][:40]!r}, which is not true, false, 1 or 0"
+            raise table.fault(int(np.argmax(codes == code)), f"{problem}. If it is no split, see {option('split')}")
         mask = np.array(truths, dtype=bool)[codes]
         if (twice := mask & (roles != NO_PART) & (roles != role)).any():
             raise table.fault(int(twice.argmax()), "the node is in two parts of the split, which must not overlap")
         roles[mask] = role
-    return Found(columns, roles)
+    return SplitColumns(columns, table.listed(columns), roles)
 
 
 def mask_columns(header: list[str], taken: Collection[int] = ()) -> list[list[int]]:
@@ -124,13 +127,13 @@ def mask_columns(header: list[str], taken: Collection[int] = ()) -> list[list[in
     return [places for places in families.values() if is_split(places)]
 
 
-def find_split(table: Table, name: str | None, taken: Collection[int], notes: list[str]) -> Found | None:
+def find_split(table: Table, name: str | None, taken: Collection[int]) -> SplitColumns | None:
     """The split in the column `name`, or in the column `split`, or else in the only columns that can hold one."""
     if name is not None:
-        column = named_by_user([table.title(place) for place in range(len(table.header))], name, "--split")
+        column = named_by_user(table.titles, name, "split")
         if column is None:
             return None
-        families = [places for places in mask_columns(table.header, taken) if column in places]
+        families = [places for places in mask_columns(table.header) if column in places]
         if families and not _looks_like_words(table, column):
             return _from_masks(table, families[0])
         return _from_words(table, column)
@@ -142,7 +145,8 @@ def find_split(table: Table, name: str | None, taken: Collection[int], notes: li
     if not found:
         return None
     if any(not np.array_equal(one.roles, found[0].roles) for one in found):
-        titles = listed(table.title(one.columns[0]) for one in found)
-        raise InputError(f"the columns {titles} hold different splits; say which the model used with --split")
-    notes.append(f"The split was taken from {listed(map(table.title, found[0].columns))}; --split names another.")
+        titles = table.listed(one.columns[0] for one in found)
+        raise InputError(f"the columns {titles} hold different splits; say which the model used with {option('split')}")
+    note = f"The split was taken from {found[0].titles}; {option('split')} names another."
+    table.source.note("split_guessed", note)
     return found[0]
