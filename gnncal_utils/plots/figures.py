@@ -38,6 +38,8 @@ STYLE: dict[Any, Any] = {
     "figure.dpi": 96,
     "savefig.dpi": 150,
 }
+CURVE: dict[str, Any] = {"color": BLUE, "marker": "o", "markersize": 3.5}
+DOTS: dict[str, Any] = {"color": BLUE, "fmt": "o", "markersize": 4.5}
 
 TALLEST_BAR = 18  # of a reliability diagram's counts, in points of accuracy
 MOST_ON_MAP = 5000  # dots
@@ -72,9 +74,8 @@ def reliability(table: pd.DataFrame, ax: Axes, *, positive: bool = False) -> Axe
 
     Args:
         table: the result of `gnncal_utils.reliability`.
-        ax: the axes to draw on, which are returned.
-        positive: whether the table is that of P(positive), `Report.binary["reliability"]`. Its curve starts
-            near 0, so the bars get a strip of their own.
+        ax: the axes to draw on.
+        positive: whether the table is that of P(positive), `Report.binary["reliability"]`. The bars then lie below 0.
 
     >>> from matplotlib.figure import Figure
     >>> table = gu.reliability([0.55, 0.95, 0.95], [1, 1, 0])
@@ -85,16 +86,7 @@ def reliability(table: pd.DataFrame, ax: Axes, *, positive: bool = False) -> Axe
     _count_bars(table, ax, -strip if positive else 0)
     filled = 100 * table[table["count"] > 0]
     whiskers = [filled["accuracy"] - filled["low"], filled["high"] - filled["accuracy"]]
-    ax.errorbar(
-        filled["confidence"],
-        filled["accuracy"],
-        whiskers,
-        color=BLUE,
-        marker="o",
-        markersize=3.5,
-        elinewidth=0.8,
-        label="95 % interval",
-    )
+    ax.errorbar(filled["confidence"], filled["accuracy"], whiskers, elinewidth=0.8, label="95 % interval", **CURVE)
     _reliability_frame(ax)
     if positive:
         ax.axhline(0, color=GREY, linewidth=0.5)
@@ -107,7 +99,7 @@ def reliability_runs(tables: Sequence[pd.DataFrame], ax: Axes) -> Axes:
 
     Args:
         tables: a result of `gnncal_utils.reliability` for each run, all with the same bins.
-        ax: the axes to draw on, which are returned.
+        ax: the axes to draw on.
 
     >>> from matplotlib.figure import Figure
     >>> runs = [gu.reliability([0.6, 0.9], labels) for labels in ([1, 1], [0, 1])]
@@ -119,7 +111,7 @@ def reliability_runs(tables: Sequence[pd.DataFrame], ax: Axes) -> Axes:
     bins = (100 * pd.concat(tables)[["confidence", "accuracy"]]).groupby(level=0)
     mean = bins.mean()
     spread = bins.std(ddof=0)["accuracy"]
-    ax.errorbar(mean["confidence"], mean["accuracy"], spread, color=BLUE, marker="o", markersize=3.5, elinewidth=0.8)
+    ax.errorbar(mean["confidence"], mean["accuracy"], spread, elinewidth=0.8, **CURVE)
     return _reliability_frame(ax)
 
 
@@ -127,13 +119,12 @@ def against_floor(table: pd.DataFrame, ax: Axes, *, label: str = "ECE (%)") -> A
     """Draw each error as a dot on the band that a calibrated model would score in.
 
     Args:
-        table: a row for each dot, named by the index. The columns are fractions: `observed`, the band's
-            `low` and `high`, and optionally a standard deviation `sd` and a `published` value.
-        ax: the axes to draw on, which are returned.
+        table: fractions `observed`, `low`, `high`, and optionally `sd` and `published`. The index names the dots.
+        ax: the axes to draw on.
         label: the text under the horizontal axis.
 
-    >>> import pandas as pd
     >>> from matplotlib.figure import Figure
+    >>> import pandas as pd
     >>> table = pd.DataFrame({"observed": [0.08], "low": [0.02], "high": [0.05]}, index=["GCN"])
     >>> gu.plots.against_floor(table, Figure().subplots()).get_yticklabels()[0].get_text()
     'GCN'
@@ -141,9 +132,7 @@ def against_floor(table: pd.DataFrame, ax: Axes, *, label: str = "ECE (%)") -> A
     rows = np.arange(len(table))
     ax.barh(rows, 100 * (table["high"] - table["low"]), 0.7, 100 * table["low"], color=BAND, label="noise floor (95 %)")
     spread = 100 * table["sd"].fillna(0) if "sd" in table else None
-    ax.errorbar(
-        100 * table["observed"], rows, xerr=spread, color=BLUE, fmt="o", markersize=4.5, elinewidth=1, label="ours"
-    )
+    ax.errorbar(100 * table["observed"], rows, xerr=spread, elinewidth=1, label="ours", **DOTS)
     if "published" in table and table["published"].notna().any():
         ax.plot(100 * table["published"], rows, "D", color=ORANGE, markersize=4.5, label="quoted")
     ax.set_yticks(rows, list(map(str, table.index)), parse_math=False)
@@ -156,13 +145,12 @@ def floor_curve(table: pd.DataFrame, ax: Axes, *, label: str = "noise floor (95 
     """Draw a noise floor and its band as a curve, with the observed error if there is one.
 
     Args:
-        table: its index gives the horizontal positions. The columns are fractions: `floor`, the band's
-            `low` and `high`, and optionally `observed`.
-        ax: the axes to draw on, which are returned.
+        table: fractions `floor`, `low`, `high`, and optionally `observed`. The index is the horizontal position.
+        ax: the axes to draw on.
         label: the band's name in a legend.
 
-    >>> import pandas as pd
     >>> from matplotlib.figure import Figure
+    >>> import pandas as pd
     >>> table = pd.DataFrame({"floor": [0.5, 0.25], "low": [0.4, 0.2], "high": [0.6, 0.3]}, index=[10, 40])
     >>> gu.plots.floor_curve(table, Figure().subplots()).lines[0].get_ydata().tolist()
     [50.0, 25.0]
@@ -170,29 +158,17 @@ def floor_curve(table: pd.DataFrame, ax: Axes, *, label: str = "noise floor (95 
     ax.fill_between(table.index, 100 * table["low"], 100 * table["high"], color=BAND, linewidth=0, label=label)
     ax.plot(table.index, 100 * table["floor"], color=GREY, linewidth=1, linestyle="--")
     if "observed" in table:
-        ax.plot(table.index, 100 * table["observed"], color=BLUE, marker="o", markersize=3.5, label="observed")
+        ax.plot(table.index, 100 * table["observed"], label="observed", **CURVE)
     return ax
 
 
-def _within_frame(points: np.ndarray) -> np.ndarray:
-    """Move far outliers to the frame. On each axis it lies one span beyond the middle 90 % of the points."""
-    if not len(points):
-        return points
-    low, high = np.quantile(points, [0.05, 0.95], axis=0)
-    span = np.where(high > low, high - low, np.inf)
-    return np.clip(points, low - span, high + span)
-
-
 def local_map(points: ArrayLike, values: ArrayLike, ax: Axes, *, signed: bool = True, limit: float = 0.25) -> Axes:
-    """Draw the nodes as dots, coloured by their local error.
-
-    Far outliers are drawn at the edge, so that they do not squash the rest. Of more than 5,000 nodes,
-    an even sample is drawn.
+    """Draw the nodes as dots, coloured by their local error: at most 5,000 of them, with far outliers at the edge.
 
     Args:
         points: (N, 2) positions, such as two principal components of the embedding.
         values: (N,) local errors as fractions, such as `local_bias(...).per_node`. NaN is not drawn.
-        ax: the axes to draw on, which are returned.
+        ax: the axes to draw on.
         signed: whether the values have a sign, with over-confidence positive.
         limit: the error that gets the strongest colour.
 
@@ -204,7 +180,11 @@ def local_map(points: ArrayLike, values: ArrayLike, ax: Axes, *, signed: bool = 
     values = np.asarray(values)
     shown = np.flatnonzero(np.isfinite(values))
     shown = shown[:: 1 + max(len(shown) - 1, 0) // MOST_ON_MAP]
-    places = _within_frame(np.asarray(points)[shown])
+    places = np.asarray(points)[shown]
+    if len(shown):  # on each axis, the edge lies one span beyond the middle 90 % of the points
+        low, high = np.quantile(places, [0.05, 0.95], axis=0)
+        span = np.where(high > low, high - low, np.inf)
+        places = np.clip(places, low - span, high + span)
     dots = ax.scatter(
         places[:, 0],
         places[:, 1],
@@ -227,7 +207,7 @@ def regions(table: pd.DataFrame, ax: Axes) -> Axes:
 
     Args:
         table: rows of `gnncal_utils.worst_regions`, or of `Report.regions`.
-        ax: the axes to draw on, which are returned.
+        ax: the axes to draw on.
 
     >>> from matplotlib.figure import Figure
     >>> pred = gu.Predictions(probs=[0.9] * 100, labels=[0, 1] * 50)
@@ -241,11 +221,9 @@ def regions(table: pd.DataFrame, ax: Axes) -> Axes:
     rows = np.arange(len(table))
     accuracy = 100 * table["accuracy"]
     whiskers = np.array([accuracy - 100 * table["low"], 100 * table["high"] - accuracy])
-    ax.errorbar(accuracy.to_numpy(), rows, xerr=whiskers, fmt="o", color=BLUE, markersize=4.5, label="accuracy")
+    ax.errorbar(accuracy.to_numpy(), rows, xerr=whiskers, label="accuracy", **DOTS)
     ax.plot(100 * table["confidence"], rows, "D", color=ORANGE, markersize=4.5, label="confidence")
-    names = [
-        f"{textwrap.shorten(name, 60)} ({size:,})" for name, size in zip(table["region"], table["size"], strict=True)
-    ]
+    names = [f"{textwrap.shorten(row.region, 60)} ({row.size:,})" for row in table.itertuples()]
     ax.set_yticks(rows, names, parse_math=False)
     ax.set(xlabel="accuracy and confidence (%)", ylim=(len(table) - 0.5, -0.5))
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
@@ -257,7 +235,7 @@ def risk_coverage(table: pd.DataFrame, ax: Axes, *, label: str | None = None, er
 
     Args:
         table: as `gu.risk_coverage` gives it.
-        ax: the axes to draw on, which are returned.
+        ax: the axes to draw on.
         label: the curve's name in the legend, which also gives its area (AURC).
         error: an allowed error, as a fraction, to mark with a line.
 

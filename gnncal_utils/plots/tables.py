@@ -6,8 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-P_COLUMNS = ("p", "p_value")
-
 
 def _p_value(p: float) -> str:
     return "<0.001" if p < 0.001 else f"{p:.3f}"
@@ -22,7 +20,7 @@ class Captioned:
     digits: int
 
     def _formats(self) -> dict[str, Any]:
-        p_values = {name: _p_value for name in P_COLUMNS if name in self.table}
+        p_values = {name: _p_value for name in ("p", "p_value") if name in self.table}
         return {"float_format": lambda value: f"{value:.{self.digits}f}", "formatters": p_values, "na_rep": ""}
 
     def __repr__(self) -> str:
@@ -41,9 +39,6 @@ def captioned(table: pd.DataFrame, caption: str, *, digits: int = 2) -> Captione
         table: the table. Its cells are shown as text, never as HTML.
         caption: what the table holds, with its units.
         digits: the decimals of a float. The columns `p` and `p_value` always get three.
-
-    Returns:
-        An object that shows itself in Jupyter, and keeps the `table` and the `caption`.
 
     >>> import pandas as pd
     >>> gu.plots.captioned(pd.DataFrame({"ece": [4.567]}, index=["GCN"]), "Test ECE, in percent.", digits=1)

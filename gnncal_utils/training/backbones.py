@@ -6,8 +6,6 @@ Each is called as `model(x, edge_index)` and returns logits. With h_i for node i
     modern GCN    H' = LayerNorm(Â H W₁ + H W₂ + b),
 
 followed by ReLU and dropout. Â is D^(-1/2) (A + I) D^(-1/2), for the adjacency A and the degrees D of A + I.
-
-PyG's layers take seconds to import, so they are imported when a model is made.
 """
 
 import inspect
@@ -32,10 +30,7 @@ from .config import BUILDERS, BUILT_IN, Builder, TrainConfig, check_backbone, in
 
 
 class _OnOneGraph(nn.Module):
-    """Keeps the first graph that it sees, in sparse form, as PyG's layers do with `cached=True`.
-
-    `weigh_edges` turns the adjacency into the matrix that a layer multiplies by.
-    """
+    """Keeps the first graph that it sees, as PyG's `cached=True` does. `weigh_edges` makes a layer's matrix of it."""
 
     def __init__(self, config: TrainConfig, weigh_edges: Callable[[sp.csr_array], sp.csr_array]) -> None:
         super().__init__()
@@ -43,16 +38,15 @@ class _OnOneGraph(nn.Module):
         self.rate = config.dropout
         self.input_rate = input_dropout(config)
         self.seed = int(torch.randint(2**62, ()))
-        self.has_graph = False
+        self.noise: Noise | None = None
 
     def prepare(self, x: Tensor, edge_index: Tensor) -> Noise | None:
         """Set `features` and `matrix`, and return the source of dropout, which is None in evaluation mode."""
-        if not self.has_graph:
+        if self.noise is None:
             matrix = self.weigh_edges(adjacency(edge_index.cpu(), len(x)))
             self.matrix = sparse_tensor(matrix).to(x.device)
             self.features = Features(compact(x.cpu()), x.device)
             self.noise = Noise(self.seed, x.device)
-            self.has_graph = True
         return self.noise if self.training else None
 
 
@@ -60,7 +54,7 @@ class Sage(_OnOneGraph):
     """GraphSAGE (Hamilton et al. 2017), on all neighbours and not on a sample."""
 
     def __init__(self, features: int, classes: int, config: TrainConfig) -> None:
-        from torch_geometric.nn import SAGEConv
+        from torch_geometric.nn import SAGEConv  # here, since PyG's layers take seconds to import
 
         super().__init__(config, neighbour_mean)
         shapes = pairwise(layer_widths(config, features, classes))
@@ -113,15 +107,12 @@ def register_backbone(name: str, build: Builder) -> None:
 
     Args:
         name: a letter, then letters, digits and `_.+-`. The built-in backbones' names are taken.
-        build: `build(features, classes, config)` gets the numbers of features F and classes K and the `TrainConfig`,
-            and returns a new `torch.nn.Module`. That is called as `model(x, edge_index)`, with dense (N, F) features
-            and (2, E) edges in both directions, and returns (N, K) logits or log-probabilities.
+        build: `build(F, K, config)` makes a new `torch.nn.Module`, and may heed or ignore the `TrainConfig`.
+            `model(x, edge_index)` gets dense (N, F) features and (2, E) edges both ways, and returns (N, K) logits.
 
     >>> from torch_geometric.nn import GIN
     >>> gu.register_backbone("gin", lambda features, classes, config: GIN(features, config.hidden, 2, classes))
-    >>> graph = gu.load_graph("synthetic")
-    >>> gu.train(graph, gu.public_split(graph), gu.TrainConfig("gin", hidden=8, max_epochs=2)).embedding.shape
-    torch.Size([2000, 8])
+    >>> config = gu.TrainConfig("gin", hidden=8)
     """
     check_name("backbone", name, BUILT_IN)
     expected = "build must be a function of (features, classes, config) that makes a new model"
@@ -150,11 +141,7 @@ def _no_cached_sequential() -> Iterator[None]:
 
 
 def build_model(config: TrainConfig, features: int, classes: int) -> nn.Module:
-    """A new model of the backbone that `config` names.
-
-    It is built twice, to see that its weights are new each time. A weight that outlived its run would carry the
-    labels of one split into the next.
-    """
+    """A new model. It is built twice, to see that no weight could carry one split's labels into the next run."""
     check_backbone(config.backbone)
     builders: dict[str, Builder] = {"sage": Sage, "modern_gcn": ModernGCN, **BUILDERS}
     with _no_cached_sequential():
@@ -164,10 +151,8 @@ def build_model(config: TrainConfig, features: int, classes: int) -> nn.Module:
         raise InputError(f"backbone {config.backbone} must be built as a torch.nn.Module; got {type(model).__name__}")
     trainable = {id(weight) for weight in model.parameters() if weight.requires_grad}
     if model is second or any(id(weight) in trainable for weight in second.parameters()):
-        raise InputError(
-            f"backbone {config.backbone} has the same weights each time it is built, so one run would continue "
-            "another. Make the model inside the function, or return copy.deepcopy(model)"
-        )
+        remedy = "make the model inside the function, or return copy.deepcopy(model)"
+        raise InputError(f"backbone {config.backbone} has the same weights each time it is built; {remedy}")
     return model
 
 

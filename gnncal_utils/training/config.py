@@ -14,8 +14,6 @@ BUILT_IN = (*FAST, "sage", "modern_gcn")
 Builder = Callable[[int, int, "TrainConfig"], nn.Module]
 BUILDERS: dict[str, Builder] = {}  # users' own backbones, which `register_backbone` adds
 
-SCAR_SETTINGS = ("init", "output_lr", "output_weight_decay", "centroid_mix")
-
 
 def check_backbone(name: object) -> None:
     check_choice("backbone", name, [*BUILT_IN, *BUILDERS])
@@ -25,37 +23,31 @@ def check_backbone(name: object) -> None:
 class TrainConfig:
     """A backbone and its training. The defaults are the GCN of Kipf and Welling (2017), with 64 hidden units.
 
-    Two baselines of Ferrini et al. change the training, so they are settings too: SCAR (Huang et al. 2025) and
-    AU-LS, which is adaptive unified label smoothing (Wang et al. 2024). A value out of range is an `InputError`.
+    SCAR (Huang et al. 2025) and adaptive unified label smoothing, AU-LS (Wang et al. 2024), are settings too.
 
     Args:
-        backbone: `gcn` (the default), `gat`, `sage`, `modern_gcn`, or a name from `register_backbone`. A model of
-            your own is free to read `hidden`, `layers`, the dropout rates and the heads, or to ignore them.
-        hidden: the width of each hidden layer, 64 by default. A GAT divides it among its heads.
-        layers: how many layers, 2 by default. `gcn` and `gat` allow 1 to 4, and the others any number.
-        dropout: the rate on hidden layers and on a GAT's attention, 0.5 by default.
-        lr: Adam's learning rate, 0.01 by default.
-        weight_decay: Adam's L2 term, 5e-4 by default. It is not AdamW's, and it includes the biases.
+        backbone: `gcn`, `gat`, `sage`, `modern_gcn`, or a name from `register_backbone`.
+        hidden: the width of each hidden layer. A GAT divides it among its heads.
+        layers: how many. `gcn` and `gat` allow 1 to 4.
+        dropout: the rate on hidden layers and on a GAT's attention.
+        lr: Adam's learning rate.
+        weight_decay: Adam's L2 term. It is not AdamW's, and it includes the biases.
         normalize: whether to divide each node's features by the sum of their absolute values, where that exceeds 1.
-            True by default.
-        stop: which epoch is kept. `nll` (the default) keeps the one of lowest validation NLL. `hsu` keeps the last
-            one at which validation NLL and accuracy were both at their best, and goes on while either is.
-        max_epochs: the most epochs in all, 2000 by default.
-        patience: the most epochs in a row without progress, 100 by default.
-        heads: attention heads in a GAT's hidden layers, 8 by default. Their outputs are put side by side.
-        output_heads: attention heads in a GAT's last layer, 1 by default. Their outputs are averaged.
-        input_dropout: the rate on the features. By default it is `dropout` for a GAT, and 0 for the others.
-        init: how the first weights are drawn: `glorot` (the default), or `scar` for the shifted normal of SCAR's code.
-        output_lr: the last layer's own learning rate (SCAR, part 1). By default it is `lr`.
-        output_weight_decay: the last layer's own weight decay (SCAR, part 1). By default it is `weight_decay`.
-        centroid_mix: how far nodes move towards their class's centroid (SCAR, part 2): α for the neighbours of
-            training nodes, and β for the rest. The default is (0, 0).
-        smoothing: AU-LS's ε, 0 by default. Epoch t smooths the labels by ε + γ / (1 + t).
-        smoothing_boost: AU-LS's γ, 0 by default.
+        stop: keep the epoch of lowest validation `nll`; or, as `hsu` does, the last with the best NLL and accuracy.
+        max_epochs: the most epochs in all.
+        patience: the most epochs in a row without progress; for `hsu`, in either measure.
+        heads: attention heads in a GAT's hidden layers, whose outputs are put side by side.
+        output_heads: attention heads in a GAT's last layer, whose outputs are averaged.
+        input_dropout: the rate on the features. None means `dropout` for a GAT, and 0 for the others.
+        init: how the first weights are drawn: `glorot`, or `scar` for the shifted normal of SCAR's code.
+        output_lr: the last layer's own `lr` (SCAR, part 1).
+        output_weight_decay: the last layer's own `weight_decay` (SCAR, part 1).
+        centroid_mix: how far training nodes' neighbours, and the rest, move to their class's centroid (SCAR, part 2).
+        smoothing: AU-LS's ε. Epoch t smooths the labels by ε + γ / (1 + t).
+        smoothing_boost: AU-LS's γ.
 
-    >>> config = gu.TrainConfig("gat", hidden=32, heads=4)
-    >>> config.layers, config.weight_decay
-    (2, 0.0005)
+    >>> gu.TrainConfig("gat", hidden=32, heads=4).layers
+    2
     """
 
     backbone: str = "gcn"
@@ -85,7 +77,15 @@ class TrainConfig:
         check_choice("init", self.init, ("glorot", "scar"))
         check_choice("normalize", self.normalize, (True, False))
         vars(self).update(self._checked_numbers())
-        self._check_combinations()
+        if self.backbone == "gat" and self.layers > 1 and self.hidden % self.heads:
+            raise InputError(f"hidden ({self.hidden}) must be a multiple of heads ({self.heads})")
+        if self.output_heads > 1 and self.backbone != "gat" and self.backbone in BUILT_IN:
+            raise InputError(f"output_heads belongs to a GAT; a {self.backbone} has no heads")
+        if self.output_heads > 1 and any(self.centroid_mix):
+            raise InputError("centroid_mix needs one column of weights for each class, so output_heads must be 1")
+        for name in ("init", "output_lr", "output_weight_decay", "centroid_mix"):
+            if self.backbone not in FAST and getattr(self, name) != getattr(TrainConfig, name):
+                raise InputError(f"{name} belongs to SCAR, which only gcn and gat have; not {self.backbone}")
 
     def _checked_numbers(self) -> dict[str, object]:
         """The numbers as plain ints and floats, so that equal settings share one key in the run store."""
@@ -106,17 +106,6 @@ class TrainConfig:
             if getattr(self, name) is not None:
                 checked[name] = check_number(name, getattr(self, name), 0, below)
         return checked
-
-    def _check_combinations(self) -> None:
-        if self.backbone == "gat" and self.layers > 1 and self.hidden % self.heads:
-            raise InputError(f"hidden ({self.hidden}) must be a multiple of heads ({self.heads})")
-        if self.output_heads > 1 and self.backbone != "gat" and self.backbone in BUILT_IN:
-            raise InputError(f"output_heads belongs to a GAT; a {self.backbone} has no heads")
-        if self.output_heads > 1 and any(self.centroid_mix):
-            raise InputError("centroid_mix needs one column of weights for each class, so output_heads must be 1")
-        for name in SCAR_SETTINGS:
-            if self.backbone not in FAST and getattr(self, name) != getattr(TrainConfig, name):
-                raise InputError(f"{name} belongs to SCAR, which only gcn and gat have; not {self.backbone}")
 
 
 def layer_widths(config: TrainConfig, features: int, classes: int) -> list[int]:

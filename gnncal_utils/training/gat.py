@@ -7,8 +7,7 @@ In each head of a layer, node i takes a weighted mean of its own vector and its 
 where j runs over i and its neighbours, and
 
     W, b   are the layer's weight and bias;
-    α_ij   is the attention: the softmax over j of LeakyReLU(a_target · W h_i + a_source · W h_j);
-    a_target and a_source are the head's two attention vectors.
+    α_ij   is the attention: the softmax over j of LeakyReLU(target · W h_i + source · W h_j), for two learned vectors.
 
 A hidden layer puts its heads side by side and applies ELU. The last layer averages its heads.
 """
@@ -23,95 +22,71 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..core.gcn import Features, Matrix, gcn_weights
-from ..core.graph import Block, receptive_field
+from ..core.graph import receptive_field
 from ..core.loop import Weights
 from ..core.randomness import Noise, dropout
 from ..core.sparse import Operator
+from .config import TrainConfig, input_dropout
 
 SLOPE = 0.2  # of LeakyReLU, below 0
 
 
-def gat_weights(widths: Sequence[int], heads: int, output_heads: int, noise: Noise) -> Weights:
+def _heads_by_layer(config: TrainConfig) -> list[int]:
+    return [config.heads] * (config.layers - 1) + [config.output_heads]
+
+
+def gat_weights(widths: Sequence[int], config: TrainConfig, noise: Noise) -> Weights:
     """A hidden layer divides its width among its heads. In the last layer, each head scores every class."""
     classes = widths[-1]
-    last = len(widths) - 2
-    projected = [*widths[:-1], output_heads * classes]
+    projected = [*widths[:-1], config.output_heads * classes]
     weights = gcn_weights(projected, noise)
-    weights[f"bias{last}"] = torch.zeros(classes, device=noise.device)
-    for layer, width in enumerate(projected[1:]):
-        count = output_heads if layer == last else heads
-        weights[f"source{layer}"] = noise.glorot(count, width // count)
-        weights[f"target{layer}"] = noise.glorot(count, width // count)
+    weights[f"bias{config.layers - 1}"] = torch.zeros(classes, device=noise.device)
+    for layer, heads in enumerate(_heads_by_layer(config)):
+        weights[f"source{layer}"] = noise.glorot(heads, projected[layer + 1] // heads)
+        weights[f"target{layer}"] = noise.glorot(heads, projected[layer + 1] // heads)
     return weights
 
 
 class GAT:
-    """The network's output on the nodes `targets`, as a function of its weights.
-
-    `matrix` is the adjacency with self loops. `rate` and `input_rate` are the dropout inside and on the features `x`.
-    """
+    """The network's output on `nodes`, as a function of its weights. `matrix` is the adjacency with self loops."""
 
     def __init__(
-        self,
-        matrix: sp.csr_array,
-        x: Matrix,
-        targets: np.ndarray,
-        *,
-        layers: int,
-        heads: int,
-        output_heads: int,
-        rate: float,
-        input_rate: float,
-        device: torch.device,
+        self, matrix: sp.csr_array, x: Matrix, nodes: np.ndarray, config: TrainConfig, device: torch.device
     ) -> None:
-        blocks = receptive_field(matrix, targets, layers)
-        self.rate = rate
-        self.input_rate = input_rate
+        blocks = receptive_field(matrix, nodes, config.layers)
+        self.config = config
         self.features = Features(x[blocks[0].inputs], device)
-        self.layers = [_Heads(block, heads, device, averaged=False) for block in blocks[:-1]]
-        self.layers.append(_Heads(blocks[-1], output_heads, device, averaged=True))
+        self.own = [torch.as_tensor(block.own, device=device) for block in blocks]
+        # Each pair of a node and a head is a node of one larger graph, so that all heads share one sparse product.
+        self.edges = []
+        for block, heads in zip(blocks, _heads_by_layer(config), strict=True):
+            larger_graph = sp.kron(block.matrix, sp.eye_array(heads, dtype=np.float32), format="coo")
+            self.edges.append(Operator(larger_graph.tocsr(), device))
 
     def __call__(self, weights: Weights, noise: Noise | None = None) -> tuple[Tensor, Tensor]:
         """The logits and the last hidden layer. Without `noise` there is no dropout."""
-        projected = self.features.project(weights["weight0"], self.input_rate, noise)
+        projected = self.features.project(weights["weight0"], input_dropout(self.config), noise)
         hidden = output = self.attend(weights, 0, projected, noise)
-        for layer in range(1, len(self.layers)):
+        for layer in range(1, self.config.layers):
             hidden = F.elu(output)
-            projected = dropout(hidden, self.rate, noise) @ weights[f"weight{layer}"]
+            projected = dropout(hidden, self.config.dropout, noise) @ weights[f"weight{layer}"]
             output = self.attend(weights, layer, projected, noise)
         return output, hidden
 
     def attend(self, weights: Weights, layer: int, projected: Tensor, noise: Noise | None = None) -> Tensor:
         """One layer's h', from `projected`, which is W h."""
-        source = weights[f"source{layer}"]
-        target = weights[f"target{layer}"]
-        return self.layers[layer](projected, source, target, self.rate, noise) + weights[f"bias{layer}"]
-
-
-class _Heads:
-    """The attention heads of one layer, whose outputs are put side by side, or else `averaged`.
-
-    Each pair of a node and a head is a node of one larger graph, so that all heads share one sparse product.
-    """
-
-    def __init__(self, block: Block, heads: int, device: torch.device, *, averaged: bool) -> None:
-        self.heads = heads
-        self.averaged = averaged
-        larger_graph = sp.kron(block.matrix, sp.eye_array(heads, dtype=np.float32), format="coo").tocsr()
-        self.edges = Operator(larger_graph, device)
-        self.own = torch.as_tensor(block.own, device=device)
-        self.identity = torch.eye(heads, device=device)[:, None]
-
-    def __call__(self, projected: Tensor, source: Tensor, target: Tensor, rate: float, noise: Noise | None) -> Tensor:
-        # Two block-diagonal matrices of the attention vectors give every head's a · W h in one product.
-        diagonals = [self.identity * vectors[:, :, None] for vectors in (source, target)]
-        as_source, as_target = (projected @ torch.cat(diagonals, dim=2).flatten(0, 1)).chunk(2, dim=1)
-        as_target = as_target.index_select(0, self.own)
-        by_head = projected.view(-1, source.shape[1])
-        output = _Attention.apply(by_head, as_source.flatten(), as_target.view(-1), self.edges, rate, noise)
-        if self.averaged and self.heads > 1:
-            return output.view(len(self.own), self.heads, -1).mean(1)
-        return output.view(len(self.own), -1)
+        heads, width = weights[f"source{layer}"].shape
+        own = self.own[layer]  # where the layer's output nodes stand among its input nodes
+        # Two block-diagonal matrices give every head's source · W h and target · W h in one product.
+        identity = torch.eye(heads, device=projected.device)[:, None]
+        diagonals = [identity * weights[f"{end}{layer}"][:, :, None] for end in ("source", "target")]
+        source, target = (projected @ torch.cat(diagonals, dim=2).flatten(0, 1)).chunk(2, dim=1)
+        target = target.index_select(0, own).view(-1)
+        by_head = projected.view(-1, width)
+        output = _Attention.apply(by_head, source.flatten(), target, self.edges[layer], self.config.dropout, noise)
+        if layer == self.config.layers - 1 and heads > 1:
+            output = output.view(len(own), heads, width).mean(1)
+        return output.view(len(own), -1) + weights[f"bias{layer}"]
 
 
 class _Attention(torch.autograd.Function):

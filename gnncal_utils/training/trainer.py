@@ -11,10 +11,9 @@ where
     ε_t   is the label smoothing. It is 0, which makes the loss the usual cross-entropy, unless AU-LS is asked for.
 
 The validation nodes choose the epoch whose weights are kept. Test labels tell only how many classes there are.
-
-`Trainer` runs the fast GCN and GAT, and `ModuleTrainer` any `torch.nn.Module`.
 """
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,13 +21,13 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..core.arrays import as_tensor
 from ..core.errors import InputError
 from ..core.gcn import GCN, Features, gcn_weights, normalized
 from ..core.graph import adjacency, edge_list, propagation, training_role, with_loops
-from ..core.loop import Weights, minimise
+from ..core.loop import minimise
 from ..core.predictions import Predictions, indices
 from ..core.randomness import Noise, seeded
 from ..core.sparse import compact, pick_device
@@ -44,29 +43,24 @@ TRAINER_VERSION = 1  # part of every stored run's key: raise it when a seed's re
 def train(
     graph: Any, split: Split, config: TrainConfig | None = None, *, seed: int = 0, device: str = "auto"
 ) -> Predictions:
-    """Train a backbone and return its output on all nodes.
-
-    Nothing is stored: see `experiments.stored_train` for that.
+    """Train a backbone and return its output on all nodes. `experiments.stored_train` also stores the run.
 
     Args:
-        graph: a PyG `Data` with `x` (N, F), `edge_index` (2, E) and `y` (N,). The edges are taken as undirected and
-            unweighted.
+        graph: a PyG `Data` with `x` (N, F), `edge_index` (2, E) and `y` (N,). Edges count as undirected and unweighted.
         split: its training nodes fit the weights, and its validation nodes choose the epoch.
-        config: what to train; by default a two-layer GCN. `register_backbone` adds a model of your own.
-        seed: of the first weights and of dropout, 0 by default. On a CPU, a seed gives the same result every time.
-        device: `cpu`, `cuda` or `cuda:N`. The default, `auto`, takes a GPU if there is one.
+        config: what to train. None is a two-layer GCN.
+        seed: of the first weights and of dropout. On a CPU, a seed gives the same result every time.
+        device: `cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one.
 
     Returns:
-        `Predictions` with the split, the edges and the features. The embedding is the last hidden layer, or the
-        logits of a one-layer model.
+        `Predictions` whose embedding is the last hidden layer, or the logits of a one-layer model.
 
     >>> graph = gu.load_graph("synthetic")
     >>> pred = gu.train(graph, gu.public_split(graph), gu.TrainConfig(hidden=16, max_epochs=5))
     >>> pred.logits.shape, pred.embedding.shape
     (torch.Size([2000, 6]), torch.Size([2000, 16]))
     """
-    run = trained(graph, split, config or TrainConfig(), seed, device)
-    return run.predictions(graph, split)
+    return trained(graph, split, config or TrainConfig(), seed, device).predictions(graph, split)
 
 
 @dataclass(frozen=True)
@@ -105,9 +99,10 @@ def class_count(labels: Tensor | np.ndarray) -> int:
 class BaseTrainer:
     """What all backbones share: the inputs, the loss and the choice of the epoch. It keeps no test label."""
 
-    def __init__(self, graph: Any, split: Split, config: TrainConfig, device: str) -> None:
+    def __init__(self, graph: Any, split: Split, config: TrainConfig, seed: int, device: str) -> None:
         x, edges, labels = graph_parts(graph)
         self.config = config
+        self.seed = seed
         self.split = sized(split, len(labels))
         self.device = pick_device(device)
         self.adjacency = adjacency(edges, len(labels))
@@ -121,8 +116,12 @@ class BaseTrainer:
         self.train_labels = labels[self.train_nodes].to(self.device)
         self.val_labels = labels[self.val_nodes].to(self.device)
 
-    def training_loss(self, logits: Tensor, epoch: int) -> Tensor:
-        """The loss, given the logits of the training nodes."""
+    def logits(self, *, training: bool) -> Tensor:
+        """Of the training nodes with dropout, or else of the validation nodes without."""
+        raise NotImplementedError
+
+    def loss(self, epoch: int) -> Tensor:
+        logits = self.logits(training=True)
         if not (self.config.smoothing or self.config.smoothing_boost):
             return F.cross_entropy(logits, self.train_labels)
         # AU-LS. Its smoothing may be negative, and then the 1e-9 is the loss's only lower bound.
@@ -130,13 +129,22 @@ class BaseTrainer:
         log_probs = (logits.softmax(1) + 1e-9).log()
         return (1 - smoothing) * F.nll_loss(log_probs, self.train_labels) - smoothing * log_probs.mean()
 
-    def criteria(self, logits: Tensor) -> Tensor:
-        """What chooses the epoch, given the logits of the validation nodes. Lower is better."""
+    def monitor(self) -> Tensor:
+        """What chooses the epoch. Lower is better."""
+        logits = self.logits(training=False)
         nll = F.cross_entropy(logits, self.val_labels)
         if self.config.stop == "nll":
             return nll
         mistakes = (logits.argmax(1) != self.val_labels).sum()
         return torch.stack([nll, mistakes])
+
+    def fit_weights(self, groups: list[dict[str, Any]], buffers: Callable[[], Iterable[Tensor]] = tuple) -> int:
+        """Run Adam on these groups of weights, leave those of the best epoch in place, and count the epochs."""
+        config = self.config
+        groups = [{"lr": config.lr, "weight_decay": config.weight_decay} | group for group in groups]
+        return minimise(
+            groups, self.loss, self.monitor, max_epochs=config.max_epochs, patience=config.patience, buffers=buffers
+        )
 
 
 class Trainer(BaseTrainer):
@@ -147,39 +155,34 @@ class Trainer(BaseTrainer):
     """
 
     def __init__(self, graph: Any, split: Split, config: TrainConfig, seed: int, device: str) -> None:
-        super().__init__(graph, split, config, device)
+        super().__init__(graph, split, config, seed, device)
         self.is_gcn = config.backbone == "gcn"
         self.matrix = propagation(self.adjacency) if self.is_gcn else with_loops(self.adjacency)
         self.noise = Noise(seed, self.device)
-        self.weights = self._initial_weights()
+        widths = layer_widths(config, self.x.shape[1], self.classes)
+        self.weights = gcn_weights(widths, self.noise) if self.is_gcn else gat_weights(widths, config, self.noise)
+        if config.init == "scar":  # normal with mean -s and standard deviation s, for s = 1 / √width
+            for name, weight in self.weights.items():
+                self.weights[name] = (self.noise.normal(*weight.shape) - 1) / weight.shape[-1] ** 0.5
         self.on_train = self.network(self.train_nodes)
         self.on_val = self.network(self.val_nodes)
         self.shared = None
         if self.is_gcn and sp.issparse(self.x) and input_dropout(config) == 0:
             self.shared = _SharedProduct(self.x, self.on_train.inputs, self.on_val.inputs, self.device)
 
-    def _initial_weights(self) -> Weights:
-        widths = layer_widths(self.config, self.x.shape[1], self.classes)
-        if self.is_gcn:
-            weights = gcn_weights(widths, self.noise)
-        else:
-            weights = gat_weights(widths, self.config.heads, self.config.output_heads, self.noise)
-        if self.config.init == "scar":  # normal with mean -s and standard deviation s, for s = 1 / √width
-            return {name: (self.noise.normal(*old.shape) - 1) / old.shape[-1] ** 0.5 for name, old in weights.items()}
-        return weights
-
-    def network(self, targets: np.ndarray) -> Any:
+    def network(self, nodes: np.ndarray) -> Any:
         """The `GCN` or `GAT` that gives the output of these nodes."""
-        config = self.config
-        options: dict[str, Any] = {
-            "layers": config.layers,
-            "rate": config.dropout,
-            "input_rate": input_dropout(config),
-            "device": self.device,
-        }
-        if self.is_gcn:
-            return GCN(self.matrix, self.x, targets, **options)
-        return GAT(self.matrix, self.x, targets, heads=config.heads, output_heads=config.output_heads, **options)
+        if not self.is_gcn:
+            return GAT(self.matrix, self.x, nodes, self.config, self.device)
+        rates = {"rate": self.config.dropout, "input_rate": input_dropout(self.config)}
+        return GCN(self.matrix, self.x, nodes, layers=self.config.layers, device=self.device, **rates)
+
+    def logits(self, *, training: bool) -> Tensor:
+        network, noise = (self.on_train, self.noise) if training else (self.on_val, None)
+        if self.shared is None:
+            return network(self.weights, noise)[0]
+        product = self.shared.for_training if training else self.shared.for_validation(self.weights["weight0"])
+        return network(self.weights, noise, product)[0]
 
     def run(self) -> Run:
         epochs = self.fit()
@@ -192,39 +195,16 @@ class Trainer(BaseTrainer):
         return Run(logits.cpu().numpy(), embedding.cpu().numpy(), epochs)
 
     def fit(self) -> int:
-        """Leave the best epoch's weights in `weights`, and return the number of epochs."""
-        groups = self._parameter_groups()
-        return minimise(
-            groups, self.loss, self.monitor, max_epochs=self.config.max_epochs, patience=self.config.patience
-        )
-
-    def loss(self, epoch: int) -> Tensor:
-        if self.shared is None:
-            logits, _ = self.on_train(self.weights, self.noise)
-        else:
-            logits, _ = self.on_train(self.weights, self.noise, self.shared.for_training)
-        return self.training_loss(logits, epoch)
-
-    def monitor(self) -> Tensor:
-        if self.shared is None:
-            logits, _ = self.on_val(self.weights)
-        else:
-            logits, _ = self.on_val(self.weights, None, self.shared.for_validation(self.weights["weight0"]))
-        return self.criteria(logits)
-
-    def _parameter_groups(self) -> list[dict[str, Any]]:
-        """Adam's groups. In SCAR's part 1, the last layer has a learning rate and a weight decay of its own."""
-        config = self.config
-        usual = {"lr": config.lr, "weight_decay": config.weight_decay}
-        given = {"lr": config.output_lr, "weight_decay": config.output_weight_decay}
+        """In SCAR's part 1, the last layer has a learning rate and a weight decay of its own."""
+        given = {"lr": self.config.output_lr, "weight_decay": self.config.output_weight_decay}
         own = {name: value for name, value in given.items() if value is not None}
         if not own:
-            return [{"params": list(self.weights.values()), **usual}]
-        last = config.layers - 1
+            return self.fit_weights([{"params": list(self.weights.values())}])
+        last = self.config.layers - 1
         names = [f"weight{last}", f"bias{last}"] if self.is_gcn else [f"weight{last}"]
         earlier = [weight for name, weight in self.weights.items() if name not in names]
         output = [self.weights[name] for name in names]
-        return [{"params": earlier, **usual}, {"params": output, **usual, **own}]
+        return self.fit_weights([{"params": earlier}, {"params": output} | own])
 
     def _mix_centroids(self, on_all: Any, logits: Tensor, hidden: Tensor) -> Tensor:
         """SCAR's part 2: the logits after the last layer's input u_i has become (1 - s_i) u_i + s_i W[:, ŷ_i].
@@ -245,11 +225,7 @@ class Trainer(BaseTrainer):
 
 
 class _SharedProduct:
-    """X W, the sparse features times a GCN's first weight, which is most of an epoch's work.
-
-    Without dropout on X, it is the same in one epoch's validation and the next epoch's training. So it is made once,
-    for the rows that either needs.
-    """
+    """X W is most of a GCN's work. Without dropout on X, one epoch's validation shares it with the next's training."""
 
     def __init__(self, x: sp.csr_array, train_rows: np.ndarray, val_rows: np.ndarray, device: torch.device) -> None:
         rows = np.concatenate([train_rows, np.setdiff1d(val_rows, train_rows)])
@@ -270,47 +246,38 @@ class _SharedProduct:
 class ModuleTrainer(BaseTrainer):
     """One run of a `torch.nn.Module`. The model sees the features and the edges, and no label."""
 
-    def __init__(self, graph: Any, split: Split, config: TrainConfig, seed: int, device: str) -> None:
-        super().__init__(graph, split, config, device)
-        self.seed = seed
-        dense = self.x if isinstance(self.x, np.ndarray) else self.x.toarray()
-        self.features = torch.tensor(dense, dtype=torch.float32, device=self.device)
-        self.edges = edge_list(self.adjacency).to(self.device)
-
     def run(self) -> Run:
         from ..adapters.model import from_model  # it imports PyG's layers, which the fast backbones do without
 
+        dense = self.x if isinstance(self.x, np.ndarray) else self.x.toarray()
+        self.features = torch.tensor(dense, dtype=torch.float32, device=self.device)
+        self.edges = edge_list(self.adjacency).to(self.device)
         with seeded(self.seed, self.device):
-            model = build_model(self.config, self.features.shape[1], self.classes).to(self.device)
-            epochs = self.fit(model)
-            pred = from_model(model, {}, args=(self.features, self.edges), returns="logits")
+            self.model = build_model(self.config, self.x.shape[1], self.classes).to(self.device)
+            epochs = self.fit()
+            pred = from_model(self.model, {}, args=(self.features, self.edges), returns="logits")
         assert pred.embedding is not None
         return Run(pred.logits.numpy(), pred.embedding.numpy(), epochs)
 
-    def fit(self, model: nn.Module) -> int:
-        """Leave the best epoch's weights in `model`, and return the number of epochs."""
+    def fit(self) -> int:
         with torch.no_grad():  # this pass also gives lazy layers their weights
-            self._check_output(self._logits(model, training=False))
-        weights = [weight for weight in model.parameters() if weight.requires_grad]
+            self._check_output(self._output(training=False))
+        weights = [weight for weight in self.model.parameters() if weight.requires_grad]
         if not weights:
             raise InputError(f"backbone {self.config.backbone} has no weight to train")
-        return minimise(
-            [{"params": weights, "lr": self.config.lr, "weight_decay": self.config.weight_decay}],
-            loss=lambda epoch: self.training_loss(self._logits(model, training=True)[self.train_nodes], epoch),
-            monitor=lambda: self.criteria(self._logits(model, training=False)[self.val_nodes]),
-            max_epochs=self.config.max_epochs,
-            patience=self.config.patience,
-            buffers=model.buffers,
-        )
+        return self.fit_weights([{"params": weights}], self.model.buffers)
 
-    def _logits(self, model: nn.Module, *, training: bool) -> Tensor:
-        model.train(training)
+    def logits(self, *, training: bool) -> Tensor:
+        return self._output(training=training)[self.train_nodes if training else self.val_nodes]
+
+    def _output(self, *, training: bool) -> Tensor:
+        self.model.train(training)
         versions = (self.features._version, self.edges._version)
-        logits = model(self.features, self.edges)
+        output = self.model(self.features, self.edges)
         # A model that writes to its inputs, as dropout with `inplace=True` does, would spoil them for later epochs.
         if versions != (self.features._version, self.edges._version):
             raise InputError(f"backbone {self.config.backbone} changes x or edge_index in place; let it work on a copy")
-        return logits
+        return output
 
     def _check_output(self, output: object) -> None:
         shape = (len(self.features), self.classes)

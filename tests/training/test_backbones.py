@@ -55,7 +55,7 @@ def test_the_best_epoch_comes_back_with_its_running_means(graph, monkeypatch):
 
     after_one = train(graph, build, max_epochs=1)
     losses = iter([1.0, 2.0, 3.0])
-    monkeypatch.setattr(ModuleTrainer, "criteria", lambda *_: torch.tensor(next(losses)))
+    monkeypatch.setattr(ModuleTrainer, "monitor", lambda *_: torch.tensor(next(losses)))
     best_of_three = train(graph, build)
     assert torch.equal(best_of_three.logits, after_one.logits)
     assert best_of_three.embedding.shape == (graph.num_nodes, 8)
