@@ -100,8 +100,7 @@ def _ends_under_header(table: Table) -> list[int]:
         if len(ends) > 2:
             ends = [place for place in ends if not NO_END.fullmatch(plain(table.header[place]))]
         if len(ends) != 2 or not len(table):
-            titles = listed(table.header)
-            raise InputError(f"any two of {titles} may be the ends of the edges; name them source, target")
+            raise InputError(f"the two ends of the edges are not clear among {listed(table.header)}; {NAME_THEM}")
         note = f"In {table.source.name}, {table.listed(ends)} were taken for the ends of the edges."
         table.source.note("edge_ends_guessed", note)
     table.source.note_unused([table.titles[place] for place in table.others(ends) if not is_index(table.header[place])])

@@ -49,7 +49,7 @@ class Key:
         rows = self._as_written.get_indexer(pd.Index(texts, dtype=object))
         missed = np.flatnonzero(rows == ABSENT)
         if len(missed) and self._canonical.is_unique:
-            spellings = [canonical(texts[place]) for place in missed]
+            spellings = [canonical(texts[place]) for place in missed.tolist()]
             rows[missed] = self._canonical.get_indexer(pd.Index(spellings, dtype=object))
         return rows
 

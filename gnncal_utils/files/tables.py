@@ -452,7 +452,7 @@ def _refuse_repeated_header(table: Table) -> None:
         return
     # The last title is looked for, since the first may come after a byte-order mark.
     matches = pc.equal(pc.utf8_trim_whitespace(table.columns[words[-1]]), table.header[words[-1]])
-    for position in np.flatnonzero(matches.to_numpy(zero_copy_only=False)):
+    for position in np.flatnonzero(matches.to_numpy(zero_copy_only=False)).tolist():
         cells = [cell.lstrip("\N{BYTE ORDER MARK}") for cell in table.row(position)]
         if all(cells[place] == table.header[place] for place in words):
             raise table.fault(position, "it repeats the header; delete that row")
