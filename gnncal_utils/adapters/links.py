@@ -1,7 +1,6 @@
 """`Predictions` from a link predictor's scores, and their probabilities at another base rate."""
 
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,11 +8,10 @@ import torch
 from scipy.special import logit
 
 from ..core.arrays import ArrayLike
-from ..core.base_rate import stated_rate, with_step
 from ..core.errors import InputError, check_share
 from ..core.links import Links
 from ..core.named_split import split_from
-from ..core.notes import CalibrationWarning
+from ..core.notes import Note, warn
 from ..core.predictions import Predictions, changed, check_predictions
 from ..core.split import Split
 
@@ -21,28 +19,30 @@ MANY_ROWS = 20  # among so many logits, some lie outside [0, 1]
 EXAMPLE_RATE = "0.001 for one positive in 1,000"
 
 
-def _faults(pred: Predictions, links: Links) -> list[str]:
+def _warnings(pred: Predictions, links: Links) -> Iterator[Note]:
     """What would make the held-out pairs flatter the model, or count twice."""
-    trained = np.zeros(len(pred.labels), dtype=bool) if pred.split is None else pred.split.train.numpy()
-    held_out = np.logical_or.reduce([pred.mask(part).numpy() for part in ("val", "calib", "test")])
+    held_out = (pred.mask("val") | pred.mask("calib") | pred.mask("test")) & (pred.labels > 0)
     codes = links.codes()
-    faults = []
-    if count := np.count_nonzero(held_out & (pred.labels > 0).numpy() & links.is_seen()):
-        faults.append(
+    if count := links.is_seen()[held_out.numpy()].sum():
+        yield Note(
+            "held_out_links_seen",
             f"{count:,} held-out links are in edge_index, in one direction or the other, so the model could see the "
-            "answer. Take them out of the graph that it is given, and pass that graph."
+            "answer. Take them out of the graph that it is given, and pass that graph.",
         )
-    if count := np.count_nonzero(held_out & (pred.labels > 0).numpy() & np.isin(codes, codes[trained])):
-        faults.append(f"{count:,} held-out links are training pairs too, in one direction or the other.")
-    if 10 * (count := pd.Index(codes[pred.mask().numpy()]).duplicated().sum()) > pred.mask().sum():
-        faults.append(
-            f"{count:,} scored pairs repeat another, in one direction or the other. Each copy counts as evidence, "
-            "so the tests are too sure. In an undirected graph, keep each pair once."
+    if pred.split and (count := np.isin(codes[held_out.numpy()], codes[pred.split.train.numpy()]).sum()):
+        text = f"{count:,} held-out links are training pairs too, in one direction or the other."
+        yield Note("held_out_links_trained", text)
+    repeated = pd.Index(codes[pred.mask().numpy()]).duplicated()
+    if repeated.sum() > len(repeated) / 10:
+        yield Note(
+            "repeated_pairs",
+            f"{repeated.sum():,} scored pairs repeat another, in one direction or the other. Each copy counts as "
+            "evidence, so the tests are too sure. In an undirected graph, keep each pair once.",
         )
     logits = pred.logits[:, 1]
-    if pred.rows.scores.kind == "logits" and len(logits) >= MANY_ROWS and 0 <= logits.min() < logits.max() <= 1:
-        faults.append("All logits lie between 0 and 1, as after a sigmoid. If they are probabilities, pass probs=.")
-    return faults
+    if pred.score_kind == "logits" and len(logits) >= MANY_ROWS and 0 <= logits.min() < logits.max() <= 1:
+        text = "All logits lie between 0 and 1, as after a sigmoid. If they are probabilities, pass probs=."
+        yield Note("logits_like_probabilities", text)
 
 
 def from_links(
@@ -93,16 +93,19 @@ def from_links(
     pred = pred.replace(
         links=links, labels=labels, split=split, embedding=embedding, class_names=class_names, groups=groups, name=name
     )
-    faults = _faults(pred, links)
-    for fault in faults:
-        warnings.warn(fault, CalibrationWarning, stacklevel=2)
-    remarks = ["With two pairs, each column of pairs was taken as a pair."] if rows == 2 else []
-    if classes == 2 and (count := np.count_nonzero((pred.labels == 0).numpy() & links.is_seen())):
-        remarks.append(f"{count:,} pairs that are labelled 0 are joined in edge_index, in one direction or the other.")
-    return changed(pred, notes=[*faults, *pred.notes, *remarks])
+    warnings = list(_warnings(pred, links))
+    for warning in warnings:
+        warn(warning)
+    notes = [*warnings, *pred.notes]
+    if rows == 2:
+        notes.append(Note("two_pairs", "With two pairs, each column of pairs was taken as a pair."))
+    if classes == 2 and (count := links.is_seen()[pred.labels.numpy() == 0].sum()):
+        text = f"{count:,} pairs that are labelled 0 are joined in edge_index, in one direction or the other."
+        notes.append(Note("negative_pairs_joined", text))
+    return changed(pred, notes=notes)
 
 
-def _validation_rate(pred: Predictions, notes: list[str]) -> float:
+def _validation_rate(pred: Predictions, notes: list[Note]) -> float:
     probs, labels = pred.scored("val")
     if len(labels.unique()) < 2:
         raise InputError(
@@ -113,10 +116,11 @@ def _validation_rate(pred: Predictions, notes: list[str]) -> float:
     chance = probs[:, 1].double()
     noise = float((chance * (1 - chance)).sum().sqrt()) / len(labels)
     if abs(chance.mean() - rate) > max(3 * noise, min(rate, 1 - rate) / 10):
-        notes.append(
+        text = (
             f"The move to a new base rate started from the validation rows' share of positives, {rate:.3g}, but their "
             f"mean probability is {chance.mean():.3g}. That error was carried along: calibrate first, as vs does."
         )
+        notes.append(Note("base_rate_from_miscalibrated", text))
     return rate
 
 
@@ -130,11 +134,11 @@ def with_base_rate(pred: Predictions, rate: float, *, from_rate: float | None = 
     Args:
         pred: predictions with two classes, of pairs, nodes or graphs. The second class is the positive one.
         rate: the share of positives among the rows that the model will be asked about.
-        from_rate: the share at which the probabilities hold now. By default it is that among the validation rows,
-            or the `rate` of an earlier call.
+        from_rate: the share at which the probabilities hold now. By default it is `pred.base_rate`, which an earlier
+            call sets, or else the share among the validation rows.
 
     Returns:
-        New predictions, whose `calibrated_by` records the rate.
+        New predictions, whose `base_rate` is `rate`.
 
     >>> pred = gu.Predictions(probs=[0.99, 0.01], labels=[1, 0], split=gu.Split(val=[0, 1]))
     >>> round(float(gu.with_base_rate(pred, 1e-4).probs[0, 1]), 4)
@@ -146,7 +150,8 @@ def with_base_rate(pred: Predictions, rate: float, *, from_rate: float | None = 
     rate = check_share("rate", rate, EXAMPLE_RATE)
     notes = list(pred.notes)
     if from_rate is None:
-        from_rate = stated_rate(pred) or _validation_rate(pred, notes)
+        from_rate = pred.base_rate or _validation_rate(pred, notes)
     shift = logit(rate) - logit(check_share("from_rate", from_rate, EXAMPLE_RATE))
     logits = pred.logits + torch.tensor([0, shift], dtype=pred.logits.dtype)
-    return changed(pred, logits=logits, notes=notes, calibrated_by=with_step(pred.calibrated_by, rate))
+    earlier = f"{pred.calibrated_by}, then " if pred.calibrated_by else ""
+    return changed(pred, logits=logits, notes=notes, calibrated_by=f"{earlier}with_base_rate({rate!r})", base_rate=rate)

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 import gnncal_utils as gu
 from gnncal_utils.cli import app
 from gnncal_utils.core import links
+from gnncal_utils.core.notes import codes_of
 from gnncal_utils.metrics import fields
 from reproduction.links import simulate
 
@@ -118,6 +119,7 @@ def test_a_users_own_files_and_the_command_line(given_links, tmp_path):
     assert gu.load_predictions(tmp_path / "out.csv").pairs.tolist() == given_links["pairs"].tolist()
 
 
+@pytest.mark.slow
 def test_a_report_speaks_of_pairs(linked):
     embedding = np.random.default_rng(0).normal(size=(900, 3))
     report = gu.audit(linked.replace(logits=3 * linked.logits, embedding=embedding), device="cpu")
@@ -132,6 +134,7 @@ def test_a_report_speaks_of_pairs(linked):
     assert report.left_out == {}
 
 
+@pytest.mark.slow
 def test_pairs_that_share_a_node_do_not_raise_false_alarms():
     rng = np.random.default_rng(0)
     pairs = np.stack([np.arange(10).repeat(80), 20 + np.arange(800)])
@@ -158,17 +161,22 @@ def test_the_counts_of_neighbours_are_those_by_hand(listed, bipartite):
     assert found.is_seen().tolist() == [(a, b) in seen or (b, a) in seen for a, b in pairs]
 
 
-def test_leaks_and_repeats_are_warned_of(given_links, graph):
+def test_leaks_and_repeats_are_warned_of(given_links, graph, warns):
     doubled = np.c_[given_links["pairs"], given_links["pairs"][::-1]]
     both_ways = {"pairs": doubled, **{key: np.tile(given_links[key], 2) for key in ("logits", "labels")}}
-    for message, changes in {
-        "held-out links are in edge_index": {"edge_index": graph.edge_index},
-        "are training pairs too": both_ways | {"split": gu.Split(train=range(900), test=range(900, 1800))},
-        "repeat another": both_ways | {"split": None},
-        "as after a sigmoid": {"logits": torch.tensor(given_links["logits"]).sigmoid()},
+    for code, changes in {
+        "held_out_links_seen": {"edge_index": graph.edge_index},
+        "held_out_links_trained": both_ways | {"split": gu.Split(train=range(900), test=range(900, 1800))},
+        "repeated_pairs": both_ways | {"split": None},
+        "logits_like_probabilities": {"logits": torch.tensor(given_links["logits"]).sigmoid()},
     }.items():
-        with pytest.warns(gu.CalibrationWarning, match=message):
-            assert message in gu.from_links(**given_links | changes).notes[0]
+        with warns(code):
+            assert gu.from_links(**given_links | changes).notes[0].code == code
+
+
+def test_two_pairs_and_joined_negatives_are_noted():
+    pred = gu.from_links([[0, 1], [2, 3]], logits=[2.0, -1.0], labels=[1, 0], edge_index=[[3], [1]])
+    assert codes_of(pred.notes) == ["two_pairs", "negative_pairs_joined"]
 
 
 @pytest.mark.parametrize("pairs", [[[0, 1, 2]], [[0, 1, 2], [1, 2, -1]], [[0, 1, 2], [1, 2, 0.5]], [list("abc")] * 2])
@@ -200,7 +208,19 @@ def test_moved_probabilities_are_not_judged_or_refitted_at_the_old_rate(linked):
     assert report.calibrator is None
     with pytest.warns(gu.CalibrationWarning, match="with_base_rate"):
         gu.make_calibrator("vs").fit(moved)
-    assert "calibrate first" in gu.with_base_rate(linked.replace(logits=linked.logits[:, 1] + 2), 0.1).notes[0]
+    biased = gu.with_base_rate(linked.replace(logits=linked.logits[:, 1] + 2), 0.1)
+    assert codes_of(biased.notes) == ["base_rate_from_miscalibrated"]
+
+
+def test_a_second_move_starts_from_the_first_whatever_the_scores_are_called(linked):
+    moved = gu.with_base_rate(linked, 0.01)
+    assigned = moved.replace()
+    assigned.logits = moved.logits.clone()
+    for same in (moved, moved.replace(logits=moved.logits), moved.replace(probs=moved.probs.float()), assigned):
+        assert same.base_rate == 0.01
+        assert torch.allclose(gu.with_base_rate(same, 0.01).probs.double(), moved.probs, atol=1e-6)
+    named = linked.replace(calibrated_by="with_base_rate(0.2)")
+    assert torch.equal(gu.with_base_rate(named, 0.01).logits, moved.logits)
 
 
 def test_bad_base_rates(linked, pred):
