@@ -45,7 +45,7 @@ PACKED: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ
 BINARY = (b"\xd0\xcf\x11\xe0", b"\x93NUMPY", b"\x80", b"ARROW1", b"\x28\xb5\x2f\xfd", PARQUET, ZIP)
 UNICODE_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # Code pages cannot be told apart with any certainty, so only the commonest is tried.
-USUAL_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+USUAL_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
 @dataclass(frozen=True, eq=False)

@@ -156,10 +156,8 @@ class Table:
         cell = self.texts(place)[position].strip()
         problem = f"holds {cell[:40]!r}, which is not one plain, finite number" if cell else "is empty"
         if mark := grouping_mark(cell):
-            problem = (
-                f"holds {cell!r}, which may be {number(cell, mark):g} or {cell.replace(mark, '')}; say which mark "
-                f"is the decimal one, with {option('decimal', '.')} or {option('decimal', ',')}"
-            )
+            readings = f"{number(cell, mark):g} or {cell.replace(mark, '')}"
+            problem = f"holds {cell!r}, which may be {readings}; give {option('decimal')} the decimal mark, '.' or ','"
         raise self.fault(position, f"{self.titles[place]!r} {problem}")
 
     def vectors(self, place: int) -> np.ndarray | None:

@@ -260,7 +260,7 @@ def test_one_stray_byte_in_utf8_gives_the_warning(stray, warns):
         assert gu.load_predictions(path).labels.tolist() == [0, 1, 1, 0]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_unicode_needs_no_option(encoding):
     path = write("pred.csv", named_predictions("кошка", "小狗"), encoding=encoding)
     assert gu.load_predictions(path).class_names == ["кошка", "小狗"]
