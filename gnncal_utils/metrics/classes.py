@@ -15,25 +15,24 @@ from scipy.stats import rankdata
 
 from ..core.arrays import ArrayLike
 from ..core.errors import InputError
+from ..core.graph import degrees
 from ..core.predictions import Predictions
 from .ece import reliability_table
 from .fields import fields_of
 from .graph_null import GraphNull, fit_graph_null
-from .outcomes import labelled, scored_nodes
-from .significance import Z, cell_sizes, cells_of, count_p_values
+from .outcomes import Outcomes, scored_nodes
+from .significance import Z, cells_of, count_p_values
 
 BAND_EDGES = np.array([0, 0.05, 0.2, 0.5, 0.8, 0.95, 1])
 
 
 def class_test(pred: Predictions, *, part: str = "test", seed: int = 0) -> pd.DataFrame:
-    """Does each class occur as often as its probabilities say?
-
-    A class is counted among all scored nodes, and in six bands of its own probability.
+    """Does each class occur as often as its probabilities say, among all nodes and in six bands of its probability?
 
     Args:
         pred: `Predictions` with labels. If they have edges, the null lets linked nodes err together.
-        part: the nodes to score: `test` (the default), `val`, `calib` or `train`.
-        seed: of the null on the graph, 0 by default.
+        part: the nodes to score: `test`, `val`, `calib` or `train`.
+        seed: of the null on the graph.
 
     Returns:
         A row for each `class`, with its `count`, its mean `probability` and its `rate` among the
@@ -47,35 +46,28 @@ def class_test(pred: Predictions, *, part: str = "test", seed: int = 0) -> pd.Da
     (0.25, 0.05, True)
     """
     rows, outcomes = scored_nodes(pred, part)
-    null = fit_graph_null(fields_of(pred, rows, seed), outcomes)
-    probs, labels = pred.scored(part)
-    return class_table(probs.numpy(), labels.numpy(), pred.class_names, null)
+    return class_table(outcomes, pred.class_names, fit_graph_null(fields_of(pred, rows, seed), outcomes))
 
 
-def class_table(probs: np.ndarray, labels: np.ndarray, names: list[str], null: GraphNull | None) -> pd.DataFrame:
+def class_table(outcomes: Outcomes, names: list[str], null: GraphNull | None) -> pd.DataFrame:
     """`class_test` for a null that is fitted already."""
-    rows = []
-    for label, name in enumerate(names):
-        chance = probs[:, label].astype(np.float64).clip(0, 1)
-        rows.append({"class": name} | _test_one_class(chance, labels == label, null, len(names)))
-    table = pd.DataFrame(rows)
+    table = pd.DataFrame({"class": name} | _test_one_class(outcomes, label, null) for label, name in enumerate(names))
     if len(names) == 2:  # one test, seen from both sides
-        table["p_value"] = table["p_value"].iloc[1]
-    else:
-        table["p_value"] = np.minimum(1, len(names) * table["p_value"])
-    return table
+        return table.assign(p_value=table["p_value"].iloc[1])
+    return table.assign(p_value=np.minimum(1, len(names) * table["p_value"]))
 
 
-def _test_one_class(chance: np.ndarray, is_class: np.ndarray, null: GraphNull | None, classes: int) -> dict[str, float]:
+def _test_one_class(outcomes: Outcomes, label: int, null: GraphNull | None) -> dict[str, float]:
+    chance = outcomes.probs[:, label].double().numpy().clip(0, 1)
     band = np.searchsorted(BAND_EDGES[1:-1], chance, side="right")
     cells = cells_of(np.zeros_like(band), band)  # cell 0 holds all nodes, and cell 1 + b those of band b
-    sizes = cell_sizes(cells)
-    counts = cells @ is_class.astype(np.float64)
+    sizes = degrees(cells)
+    counts = cells @ (outcomes.labels == label).astype(np.float64)
     expected = cells @ chance
     variance = cells @ (chance * (1 - chance))
     if null is not None:
         # The null is fitted to right and wrong. With several wrong classes, neighbours may also share which one it is.
-        doubling = 2 if classes > 2 else 1
+        doubling = 2 if outcomes.probs.shape[1] > 2 else 1
         variance *= 1 + doubling * (null.inflation(cells, chance) - 1)
     excess = counts - expected
     p_values = count_p_values(cells, chance, excess, variance)
@@ -102,21 +94,13 @@ def _test_one_class(chance: np.ndarray, is_class: np.ndarray, null: GraphNull | 
 
 
 def binary_scores(probs: ArrayLike, labels: ArrayLike) -> dict[str, float | None]:
-    """What matters for two classes, with class 1 as the positive one.
-
-    Returns:
-        `base_rate` (the share of positives) and `mean_probability`; the counts `positives`, `flagged`
-        (predicted positive) and `found` (both); `recall`, `precision`, and `auroc`: the chance that
-        a positive gets a higher probability than a negative. A value that is undefined is None.
-
-    >>> scores = binary_scores([0.1, 0.4, 0.3, 0.8], [0, 0, 1, 1])
-    >>> scores["recall"], scores["auroc"]
-    (0.5, 0.75)
-    """
-    chance, is_positive, is_flagged = _positive_class(probs, labels)
+    """What matters for two classes, with class 1 as the positive one. A value that is undefined is None."""
+    outcomes = _two_classes(probs, labels)
+    chance = outcomes.probs[:, 1].double().numpy()
+    is_positive = outcomes.labels == 1
     positives = int(is_positive.sum())
-    flagged = int(is_flagged.sum())
-    found = int((is_positive & is_flagged).sum())
+    flagged = int((outcomes.predicted == 1).sum())
+    found = int((is_positive & outcomes.correct).sum())
     pairs = positives * (len(chance) - positives)  # of a positive and a negative
     pairs_in_order = float(rankdata(chance)[is_positive].sum()) - positives * (positives + 1) / 2  # Mann-Whitney's U
     return {
@@ -134,18 +118,13 @@ def binary_scores(probs: ArrayLike, labels: ArrayLike) -> dict[str, float | None
 def positive_reliability(
     probs: ArrayLike, labels: ArrayLike, bins: int = 15, *, strategy: str = "width"
 ) -> pd.DataFrame:
-    """The table of `reliability` for two classes, where `confidence` is P(class 1) and `accuracy` that class's rate.
-
-    >>> positive_reliability([0.25] * 4, [0, 0, 0, 1], bins=2).loc[0, ["confidence", "accuracy"]].tolist()
-    [0.25, 0.25]
-    """
-    chance, is_positive, _ = _positive_class(probs, labels)
-    return reliability_table(chance, is_positive, bins, strategy)
+    """The table of `reliability` for two classes, where `confidence` is P(class 1) and `accuracy` that class's rate."""
+    outcomes = _two_classes(probs, labels)
+    return reliability_table(outcomes.probs[:, 1].double().numpy(), outcomes.labels == 1, bins, strategy)
 
 
-def _positive_class(probs: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each labelled node: P(class 1), whether it is of class 1, and whether it is predicted to be."""
-    probs, labels, _ = labelled(probs, labels)
-    if probs.shape[1] != 2:
-        raise InputError(f"this needs two classes, but probs has {probs.shape[1]}")
-    return probs[:, 1].double().numpy(), labels.numpy() == 1, probs.argmax(1).numpy() == 1
+def _two_classes(probs: ArrayLike, labels: ArrayLike) -> Outcomes:
+    outcomes = Outcomes(probs, labels)
+    if outcomes.probs.shape[1] != 2:
+        raise InputError(f"this needs two classes, but probs has {outcomes.probs.shape[1]}")
+    return outcomes

@@ -14,7 +14,6 @@ ECE is no such mean, so its interval is simulated.
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,22 +28,12 @@ from ..core.randomness import generator
 from ..core.values import canonical
 from .fields import Fields, fields_of
 from .graph_null import Trend, fit_shares
-from .outcomes import Outcomes
+from .outcomes import Outcomes, scored_nodes
 from .scores import brier_by_node, nll_by_node
 from .significance import cells_of
 
 ECE_DRAWS = 3999
-
-
-class PairedDifference(NamedTuple):
-    """A row of `compare`."""
-
-    a: float
-    b: float
-    difference: float
-    low: float = np.nan
-    high: float = np.nan
-    p_value: float = np.nan
+COLUMNS = ["a", "b", "difference", "low", "high", "p_value"]
 
 
 def compare(a: Predictions, b: Predictions, *, bins: int = 15, seed: int = 0) -> pd.DataFrame:
@@ -55,10 +44,9 @@ def compare(a: Predictions, b: Predictions, *, bins: int = 15, seed: int = 0) ->
 
     Args:
         a: the first model's `Predictions`, with labels.
-        b: the second model's. Rows are matched by `node_ids` where both have them, and else by position. Classes are
-            matched by name. Other classes, test nodes or labels are refused.
-        bins: how many confidence bins the ECE has, 15 by default.
-        seed: of the simulations, 0 by default.
+        b: the second model's. Classes are matched by name, and rows by `node_ids`, or else by position.
+        bins: how many confidence bins the ECE has.
+        seed: of the simulations.
 
     Returns:
         Rows `accuracy`, `nll`, `brier` and `ece`. Columns `a`, `b`, `difference` (b - a), its interval `low`
@@ -69,22 +57,14 @@ def compare(a: Predictions, b: Predictions, *, bins: int = 15, seed: int = 0) ->
     >>> gu.compare(sure, fair).loc["brier", ["difference", "low", "high"]].round(2).tolist()
     [-0.08, -0.11, -0.05]
     """
-    check_predictions(a)
-    check_predictions(b)
-    class_in_b = _matching_classes(a, b)
-    rows_a = indices(a.mask())
+    rows_a, first = scored_nodes(a)
     rows_b = _matching_rows(a, b, rows_a)
-    _check_same_kind(a, b, rows_a, rows_b)
-    _check_same_labels(a, b, rows_a, rows_b, class_in_b)
-
-    scored_a = a.probs[rows_a], a.labels[rows_a]
-    scored_b = b.probs[rows_b], b.labels[rows_b]
-    first = Outcomes.of(*scored_a)
-    second = Outcomes.of(*scored_b)
+    class_in_b = _matching_classes(a, b, rows_a, rows_b)
+    second = Outcomes(b.probs[rows_b], b.labels[rows_b])
     by_node = {
         "accuracy": (first.correct.astype(np.float64), second.correct.astype(np.float64)),
-        "nll": (nll_by_node(*scored_a, a.floor), nll_by_node(*scored_b, b.floor)),
-        "brier": (brier_by_node(*scored_a), brier_by_node(*scored_b)),
+        "nll": (nll_by_node(first, a.floor), nll_by_node(second, b.floor)),
+        "brier": (brier_by_node(first), brier_by_node(second)),
         "ece": (_ece_by_node(first, bins), _ece_by_node(second, bins)),
     }
 
@@ -107,7 +87,7 @@ def compare(a: Predictions, b: Predictions, *, bins: int = 15, seed: int = 0) ->
         "brier": _mean_difference(*by_node["brier"], inflation["brier"]),
         "ece": _ece_difference(first, second, bins, ece_inflation, seed),
     }
-    return pd.DataFrame(list(rows.values()), index=list(rows), dtype=np.float64)
+    return pd.DataFrame.from_dict(rows, orient="index", dtype=np.float64, columns=COLUMNS)
 
 
 def _positions(names: Iterable[str], among: Iterable[str]) -> np.ndarray:
@@ -117,18 +97,13 @@ def _positions(names: Iterable[str], among: Iterable[str]) -> np.ndarray:
     return np.array([by_spelling[name] if name in by_spelling else by_value.get(canonical(name), -1) for name in names])
 
 
-def _matching_classes(a: Predictions, b: Predictions) -> np.ndarray:
-    """For each of a's classes, its number in b."""
-    class_in_b = _positions(a.class_names, b.class_names)
-    if sorted(class_in_b) != list(range(len(b.class_names))):
-        raise InputError(f"a and b have different classes: {a.class_names[:10]} and {b.class_names[:10]}")
-    return class_in_b
-
-
 def _matching_rows(a: Predictions, b: Predictions, rows_a: np.ndarray) -> np.ndarray:
     """For each of a's test rows, its row in b."""
-    if not len(rows_a):
-        raise InputError("a has no labelled test nodes, so there is nothing to compare")
+    check_predictions(b)
+    # Rows of "nodes" without edges may be a table that does not say what it is about, so they go with any kind.
+    kinds = {pred.about for pred in (a, b) if pred.about != "nodes" or pred.edge_index is not None}
+    if len(kinds) > 1:
+        raise InputError(f"the rows of a are {a.about}, and those of b are {b.about}")
     if a.node_ids is not None and b.node_ids is not None:
         rows_b = _positions(a.node_ids[rows_a], b.node_ids)
     elif len(a.labels) == len(b.labels):
@@ -138,32 +113,22 @@ def _matching_rows(a: Predictions, b: Predictions, rows_a: np.ndarray) -> np.nda
     tests_b = indices(b.mask())
     in_common = np.isin(tests_b, rows_b).sum()
     if not in_common == len(rows_a) == len(tests_b):
-        raise InputError(
-            f"a has {len(rows_a):,} labelled test nodes and b has {len(tests_b):,}, with {in_common:,} in "
-            "common; both must be scored on the same nodes"
-        )
+        counts = f"a has {len(rows_a):,} labelled test nodes and b has {len(tests_b):,}, with {in_common:,} in common"
+        raise InputError(f"{counts}; both must be scored on the same nodes")
+    if a.links is not None and b.links is not None:
+        pairs = torch.stack([a.links.pairs[:, rows_a], b.links.pairs[:, rows_b]])
+        if not a.links.bipartite:  # then (u, v) is (v, u)
+            pairs = pairs.sort(1).values
+        if count := int((pairs[0] != pairs[1]).any(0).sum()):
+            raise InputError(f"{count:,} test rows are other pairs in a than in b; score the same pairs, in one order")
     return rows_b
 
 
-def _check_same_kind(a: Predictions, b: Predictions, rows_a: np.ndarray, rows_b: np.ndarray) -> None:
-    # Rows of "nodes" without edges may be a table that does not say what it is about, so they go with any kind.
-    kinds = {pred.about for pred in (a, b) if pred.about != "nodes" or pred.edge_index is not None}
-    if len(kinds) > 1:
-        raise InputError(f"the rows of a are {a.about}, and those of b are {b.about}")
-    if a.links is None or b.links is None:
-        return
-    pairs_a = a.links.pairs[:, rows_a]
-    pairs_b = b.links.pairs[:, rows_b]
-    if not a.links.bipartite:  # then (u, v) is (v, u)
-        pairs_a = pairs_a.sort(0).values
-        pairs_b = pairs_b.sort(0).values
-    if count := int((pairs_a != pairs_b).any(0).sum()):
-        raise InputError(f"{count:,} test rows are other pairs in a than in b; score the same pairs, in the same order")
-
-
-def _check_same_labels(
-    a: Predictions, b: Predictions, rows_a: np.ndarray, rows_b: np.ndarray, class_in_b: np.ndarray
-) -> None:
+def _matching_classes(a: Predictions, b: Predictions, rows_a: np.ndarray, rows_b: np.ndarray) -> np.ndarray:
+    """For each of a's classes, its number in b. The matched rows must have the same labels."""
+    class_in_b = _positions(a.class_names, b.class_names)
+    if sorted(class_in_b) != list(range(len(b.class_names))):
+        raise InputError(f"a and b have different classes: {a.class_names[:10]} and {b.class_names[:10]}")
     differs = class_in_b[a.labels[rows_a].numpy()] != b.labels[rows_b].numpy()
     if differs.any():
         names = rows_a if a.node_ids is None else a.node_ids[rows_a]
@@ -171,6 +136,7 @@ def _check_same_labels(
             f"a and b give different labels to {differs.sum():,} test nodes, first to node {names[differs][0]}; "
             "if their rows are in different orders, give both node_ids"
         )
+    return class_in_b
 
 
 def _ece_by_node(outcomes: Outcomes, bins: int) -> np.ndarray:
@@ -193,12 +159,12 @@ def _variance_inflations(differences: np.ndarray, fields: Fields, trend: Trend) 
     return np.where(spread > 1e-9, 1 + added, 1)
 
 
-def _mean_difference(a: np.ndarray, b: np.ndarray, inflation: float, added_squares: float = 0) -> PairedDifference:
-    """Student's paired interval, for each node's score under both models."""
+def _mean_difference(a: np.ndarray, b: np.ndarray, inflation: float, added_squares: float = 0) -> tuple[float, ...]:
+    """The `COLUMNS` by Student's paired interval, from each node's score under both models."""
     nodes = len(a)
     difference = (b - a).mean()
     if nodes < 2:
-        return PairedDifference(a.mean(), b.mean(), difference)
+        return a.mean(), b.mean(), difference, np.nan, np.nan, np.nan
     sum_of_squares = nodes * (b - a).var(ddof=1) + added_squares
     standard_error = (inflation * sum_of_squares) ** 0.5 / nodes
     # The part of the variance that correlation adds is itself an estimate, worth about 20 degrees of freedom.
@@ -208,15 +174,11 @@ def _mean_difference(a: np.ndarray, b: np.ndarray, inflation: float, added_squar
         p_value = 2 * student.sf(abs(difference) / standard_error, freedom)
     else:
         p_value = float(difference == 0)
-    return PairedDifference(a.mean(), b.mean(), difference, difference - half, difference + half, p_value)
+    return a.mean(), b.mean(), difference, difference - half, difference + half, p_value
 
 
-def _ece_difference(a: Outcomes, b: Outcomes, bins: int, inflation: float, seed: int) -> PairedDifference:
-    """ECE adds up the absolute gaps of bins, so noise raises it, and most where the true gaps are 0.
-
-    The true gaps are unknown. So the estimate's error is simulated for three guesses at them, and the
-    interval holds for all three.
-    """
+def _ece_difference(a: Outcomes, b: Outcomes, bins: int, inflation: float, seed: int) -> tuple[float, ...]:
+    """The `COLUMNS` for ECE. How much noise raises it depends on the bins' true gaps, so we try three guesses."""
     nodes = len(a.gap)
     seen, covariance = _bin_gaps(a, b, bins)
     covariance = covariance * inflation
@@ -241,14 +203,11 @@ def _ece_difference(a: Outcomes, b: Outcomes, bins: int, inflation: float, seed:
     high = np.quantile(plausible, 0.975, axis=1).max()
     beyond_zero = min((plausible <= 0).sum(1).max(), (plausible >= 0).sum(1).max())
     p_value = min(1, 2 * (1 + beyond_zero) / (1 + ECE_DRAWS))
-    return PairedDifference(ece_a, ece_b, ece_b - ece_a, low, high, p_value)
+    return ece_a, ece_b, ece_b - ece_a, low, high, p_value
 
 
 def _bin_gaps(a: Outcomes, b: Outcomes, bins: int) -> tuple[np.ndarray, np.ndarray]:
-    """The total gap in each of a's bins and then of b's, and the totals' covariance for independent nodes.
-
-    Bins that neither model uses are left out.
-    """
+    """The total gap in each used bin, for a and then for b, and the totals' covariance for independent nodes."""
     nodes = len(a.gap)
     used, places = np.unique(bin_of(np.append(a.confidence, b.confidence), bins), return_inverse=True)
     totals = []

@@ -25,29 +25,26 @@ from ..core.errors import InputError, check_integer
 from ..core.randomness import generator
 from .fields import fields_for_rows
 from .graph_null import GraphNull, fit_graph_null
-from .outcomes import Outcomes, labelled
-from .significance import NullTest, cells_of, wilson_interval
+from .outcomes import Outcomes
+from .significance import NullTest, Z, cells_of
 
 NORMAL_FROM = 1000  # above this variance, a bin's count of right nodes is drawn from a normal distribution
 KDE_GRID, KDE_STEP = np.linspace(-0.6, 1.6, 2**14, retstep=True)
 
 
 def ece(probs: ArrayLike, labels: ArrayLike, bins: int = 15, *, strategy: str = "width") -> float:
-    """Expected calibration error of the top label (Naeini et al. 2015; Guo et al. 2017).
-
-    Nodes are binned by confidence, their largest probability. ECE is the mean, over nodes, of the distance
-    between their bin's confidence and its accuracy. Noise alone makes it positive: see `ece_test`.
+    """Expected calibration error of the top label (Naeini et al. 2015; Guo et al. 2017). `ece_test` gives its floor.
 
     Args:
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
-        bins: how many confidence bins, 15 by default. Each is [low, high), and the last holds 1 too.
-        strategy: bins of equal `width` (the default), or of equal `mass`.
+        bins: how many confidence bins. Each is [low, high), and the last holds 1 too.
+        strategy: bins of equal `width`, or of equal `mass`.
 
     >>> ece([[0.875, 0.125]] * 4, [0, 0, 0, 1])
     0.125
     """
-    outcomes = Outcomes.of(probs, labels)
+    outcomes = Outcomes(probs, labels)
     return _binned_error(outcomes.gap, bin_of(outcomes.confidence, bins, strategy))
 
 
@@ -63,8 +60,8 @@ def reliability(probs: ArrayLike, labels: ArrayLike, bins: int = 15, *, strategy
     Args:
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
-        bins: how many confidence bins, 15 by default.
-        strategy: bins of equal `width` (the default), or of equal `mass`.
+        bins: how many confidence bins.
+        strategy: bins of equal `width`, or of equal `mass`.
 
     Returns:
         A row for every bin, empty ones too: its `count`, mean `confidence`, `accuracy`, and the accuracy's
@@ -73,7 +70,7 @@ def reliability(probs: ArrayLike, labels: ArrayLike, bins: int = 15, *, strategy
     >>> gu.reliability([0.75] * 4, [1, 1, 1, 0], bins=2).round(2).loc[1].tolist()
     [4.0, 0.75, 0.75, 0.3, 0.95]
     """
-    outcomes = Outcomes.of(probs, labels)
+    outcomes = Outcomes(probs, labels)
     return reliability_table(outcomes.confidence, outcomes.correct, bins, strategy)
 
 
@@ -84,26 +81,27 @@ def reliability_table(chance: np.ndarray, happened: np.ndarray, bins: int, strat
     size = np.where(count > 0, count, np.nan)  # an empty bin has no mean
     mean_chance = np.bincount(node_bins, weights=chance, minlength=bins) / size
     rate = np.bincount(node_bins, weights=happened, minlength=bins) / size
-    low, high = wilson_interval(rate, size)
+    # Wilson's interval
+    centre = (rate * size + Z**2 / 2) / (size + Z**2)
+    half = Z * np.sqrt(size * rate * (1 - rate) + Z**2 / 4) / (size + Z**2)
+    low = np.clip(centre - half, 0, rate)
+    high = np.clip(centre + half, rate, 1)
     table = pd.DataFrame({"count": count, "confidence": mean_chance, "accuracy": rate, "low": low, "high": high})
     return table.rename_axis("bin")
 
 
 def nodewise_error(probs: ArrayLike, labels: ArrayLike, bins: int = 15) -> Tensor:
-    """For each node, the distance between its confidence and its bin's accuracy (Hsu et al. 2022).
+    """(N,) distances from each node's confidence to its bin's accuracy (Hsu et al. 2022); NaN without a label.
 
     Args:
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
-        bins: how many confidence bins, 15 by default.
-
-    Returns:
-        (N,) errors; NaN for an unlabelled node.
+        bins: how many confidence bins.
 
     >>> gu.nodewise_error([0.75, 0.75, 0.75], [1, 0, -1]).tolist()
     [0.25, 0.25, nan]
     """
-    outcomes = Outcomes.of(probs, labels)
+    outcomes = Outcomes(probs, labels)
     return outcomes.per_row(distance_to_bin_accuracy(outcomes.confidence, outcomes.correct, bins))
 
 
@@ -119,35 +117,33 @@ def classwise_ece(probs: ArrayLike, labels: ArrayLike, bins: int = 15) -> float:
     Args:
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
-        bins: how many bins of equal width for each class's probability, 15 by default.
+        bins: how many bins of equal width for each class's probability.
 
     >>> gu.classwise_ece([[0.75, 0.25]] * 2, [0, 1])
     0.25
     """
-    probs, labels, _ = labelled(probs, labels)
+    outcomes = Outcomes(probs, labels)
     errors = []
-    for label, column in enumerate(probs.T):
+    for label, column in enumerate(outcomes.probs.T):
         chance = column.double().numpy()
-        gap = chance - (labels == label).numpy()
+        gap = chance - (outcomes.labels == label)
         errors.append(_binned_error(gap, bin_of(chance, bins)))
     return float(np.mean(errors))
 
 
 def kde_ece(probs: ArrayLike, labels: ArrayLike) -> float:
-    """Top-label calibration error with a kernel density estimate in place of bins (Zhang et al. 2020).
+    """The integral of |c - accuracy(c)| over a kernel density estimate of the confidence c (Zhang et al. 2020).
 
-    It is the integral of |c - accuracy(c)| over the density of the confidence c. This follows the code of Hsu et al.,
-    whose bandwidth and mirroring differ from those of their appendix.
+    This follows the code of Hsu et al., whose bandwidth and mirroring differ from those of their appendix.
 
     Args:
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
 
-    >>> confidence = np.linspace(0.6, 0.9, 400)
-    >>> round(gu.kde_ece(confidence, [1, 0] * 200), 2)
+    >>> round(gu.kde_ece(np.linspace(0.6, 0.9, 400), [1, 0] * 200), 2)
     0.25
     """
-    outcomes = Outcomes.of(probs, labels)
+    outcomes = Outcomes(probs, labels)
     confidence = outcomes.confidence
     correct = outcomes.correct
     spread = confidence[correct].std() if correct.any() else 0
@@ -194,25 +190,19 @@ def ece_test(
     Args:
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
-        bins: how many confidence bins, 15 by default.
-        seed: of the redraws, 0 by default.
-        strategy: bins of equal `width` (the default), or of equal `mass`.
-        draws: how often correctness is redrawn, 999 by default. The null on a graph has 59 to 199 draws.
-        edge_index: (2, E) edges of the whole graph. With them, the null lets linked nodes err together as much as they
-            do here. By default it takes nodes to be independent, and the p-value may be too small.
-        nodes: which nodes of that graph the rows are, as a mask such as `pred.mask()` or as node numbers in the order
-            of the rows. By default row i is node i.
-
-    Returns:
-        A `NullTest`, whose `observed` is the ECE.
+        bins: how many confidence bins.
+        seed: of the redraws.
+        strategy: bins of equal `width`, or of equal `mass`.
+        draws: how often correctness is redrawn. The null on a graph has 59 to 199 draws.
+        edge_index: (2, E) edges of the whole graph. Without them nodes count as independent, and p may be too small.
+        nodes: which nodes of that graph the rows are: a mask such as `pred.mask()`, or each row's node number.
 
     >>> test = gu.ece_test([0.9] * 100, [1] * 70 + [0] * 30)
     >>> round(test.observed, 2), test.p_value
     (0.2, 0.001)
     """
-    outcomes = Outcomes.of(probs, labels)
+    outcomes = Outcomes(probs, labels)
     node_bins = bin_of(outcomes.confidence, bins, strategy)
-    check_integer("draws", draws, 1)
     fields = fields_for_rows(edge_index, nodes, outcomes.known, seed, draws)
     independent = independent_eces(outcomes.confidence, node_bins, draws, seed)
     return binned_test(outcomes, node_bins, independent, fit_graph_null(fields, outcomes))
@@ -271,46 +261,30 @@ def piece(
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
         embedding: (N, D) vectors.
-        bins: how many confidence bins, 15 by default.
-        reference: (M, D) vectors among which neighbours are sought, such as the validation nodes'.
-            By default they are the other scored nodes.
-        groups: into how many quantiles the distance is cut, 10 by default.
-        neighbours: how many nearest neighbours count, 10 by default.
-        seed: of the redraws, 0 by default.
-        draws: how often correctness is redrawn, 999 by default. The null on a graph has 59 to 199 draws.
-        edge_index: (2, E) edges of the whole graph. With them, the null lets linked nodes err together as much as they
-            do here. By default it takes nodes to be independent, and the p-value may be too small.
-        nodes: which nodes of that graph the rows are, as a mask such as `pred.mask()` or as node numbers in the order
-            of the rows. By default row i is node i.
+        bins: how many confidence bins.
+        reference: (M, D) vectors among which neighbours are sought. None means the other scored nodes.
+        groups: into how many quantiles the distance is cut.
+        neighbours: how many nearest neighbours count.
+        seed: of the redraws.
+        draws: how often correctness is redrawn. The null on a graph has 59 to 199 draws.
+        edge_index: (2, E) edges of the whole graph. Without them nodes count as independent, and p may be too small.
+        nodes: which nodes of that graph the rows are: a mask such as `pred.mask()`, or each row's node number.
 
-    Returns:
-        A `NullTest`, whose `observed` is the PIECE. Below, ECE is 0, but the two crowded nodes are always right and
-        the two lonely ones half of the time.
+    Below, ECE is 0, but the two crowded nodes are always right and the two lonely ones half of the time.
 
     >>> gu.piece([0.75] * 4, [1, 1, 1, 0], [0, 1, 10, 20], groups=2, neighbours=1).observed
     0.25
     """
-    outcomes = Outcomes.of(probs, labels)
+    outcomes = Outcomes(probs, labels)
     points = as_matrix("embedding", embedding, len(outcomes.known))[outcomes.known].numpy()
-    distance = _mean_neighbour_distance(points, reference, neighbours)
-    check_integer("groups", groups, 1)
-    check_integer("draws", draws, 1)
-    proximity_group = bin_of(distance, groups, "mass")
-    node_bins = bin_of(outcomes.confidence, bins) * groups + proximity_group
-    fields = fields_for_rows(edge_index, nodes, outcomes.known, seed, draws)
-    independent = independent_eces(outcomes.confidence, node_bins, draws, seed)
-    return binned_test(outcomes, node_bins, independent, fit_graph_null(fields, outcomes, proximity_group))
-
-
-def _mean_neighbour_distance(points: np.ndarray, reference: ArrayLike, neighbours: int) -> np.ndarray:
-    """For each point, the mean distance to its nearest `neighbours` in `reference`, or else among the other points."""
-    if reference is None:
-        search = NearestNeighbors(n_neighbors=check_integer("neighbours", neighbours, 1, len(points) - 1))
-        distances, _ = search.fit(points).kneighbors()
-        return distances.mean(1)
-    others = as_matrix("reference", reference).numpy()
+    others = points if reference is None else as_matrix("reference", reference).numpy()
     if others.shape[1] != points.shape[1]:
         raise InputError(f"reference has {others.shape[1]} columns, but embedding has {points.shape[1]}")
-    search = NearestNeighbors(n_neighbors=check_integer("neighbours", neighbours, 1, len(others)))
-    distances, _ = search.fit(others).kneighbors(points)
-    return distances.mean(1)
+    most = len(points) - 1 if reference is None else len(others)  # no node is its own neighbour
+    search = NearestNeighbors(n_neighbors=check_integer("neighbours", neighbours, 1, most)).fit(others)
+    distances, _ = search.kneighbors(None if reference is None else points)
+    proximity = bin_of(distances.mean(1), check_integer("groups", groups, 1), "mass")
+    node_bins = bin_of(outcomes.confidence, bins) * groups + proximity
+    fields = fields_for_rows(edge_index, nodes, outcomes.known, seed, draws)
+    independent = independent_eces(outcomes.confidence, node_bins, draws, seed)
+    return binned_test(outcomes, node_bins, independent, fit_graph_null(fields, outcomes, proximity))

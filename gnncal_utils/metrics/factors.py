@@ -26,7 +26,7 @@ from ..core.randomness import generator
 from .ece import distance_to_bin_accuracy
 from .fields import fields_of
 from .graph_null import GraphNull, fit_graph_null
-from .outcomes import GlobalCurve, scored_nodes
+from .outcomes import scored_nodes
 from .significance import NullTest
 
 # For each factor, the step between its levels, and its last level, which larger values join.
@@ -39,14 +39,13 @@ def node_factors(pred: Predictions, *, part: str = "test", bins: int = 15) -> pd
 
     Args:
         pred: `Predictions` with labels. Edges and training nodes add columns.
-        part: the nodes to score: `test` (the default), `val`, `calib` or `train`.
-        bins: how many confidence bins the nodewise error has, 15 by default.
+        part: the nodes to score: `test`, `val`, `calib` or `train`.
+        bins: how many confidence bins the nodewise error has.
 
     Returns:
-        A row for each scored node, under its row number in `pred`. `confidence`, `correct`, the nodewise `error` and
-        `entropy` (in nats) are always there. The graph adds `degree`, `agreement` (the share of neighbours with the
-        same *predicted* class), `relative_confidence` (against the neighbours' mean) and `homophily`:
-        ln((agreeing + 1) / (disagreeing + 1)) by *true* labels. Training nodes add `distance`, the hops to the nearest.
+        Under each node's row number: `confidence`, `correct`, the nodewise `error` and `entropy`. The graph adds
+        `degree`, `agreement` (the share of neighbours with the same *predicted* class), `relative_confidence` (against
+        the neighbours' mean), `homophily` (by *true* labels) and `distance` (the hops to the nearest training node).
 
     >>> pred = gu.Predictions(probs=[0.9, 0.8, 0.3], labels=[1, 1, 0], edge_index=[[0, 1], [1, 2]])
     >>> gu.node_factors(pred)["agreement"].tolist()
@@ -56,9 +55,9 @@ def node_factors(pred: Predictions, *, part: str = "test", bins: int = 15) -> pd
     table = pd.DataFrame({"confidence": outcomes.confidence, "correct": outcomes.correct}, pd.Index(nodes, name="node"))
     table["error"] = distance_to_bin_accuracy(outcomes.confidence, outcomes.correct, bins)
     table["entropy"] = torch.special.entr(pred.probs[nodes]).sum(1).numpy()
-    if pred.edge_index is None:
+    matrix = pred.adjacency
+    if matrix is None:
         return table
-    matrix = graph_of(pred, "node_factors")
     rows = matrix[nodes]
     degree = degrees(rows)
     confidence, predicted = (values.numpy() for values in pred.probs.max(1))
@@ -104,16 +103,14 @@ def factor_curve(
     Args:
         pred: `Predictions` with labels. If they have edges, the null lets linked nodes err together.
         factor: `distance`, `relative_confidence`, `homophily` or `entropy`, which are columns of `node_factors`.
-        bins: how many confidence bins the nodewise error has, 15 by default.
-        draws: how often labels are redrawn from the model's own probabilities, 39 by default. The null on a graph
-            has at most 199 draws.
-        seed: of the redraws, 0 by default.
-        redraws: the null on the graph, where an audit has fitted it already. By default it is fitted here.
+        bins: how many confidence bins the nodewise error has.
+        draws: how often labels are redrawn from the model's own probabilities; on a graph, at most 199 times.
+        seed: of the redraws.
+        redraws: the null on the graph, where an audit has fitted it already.
 
     Returns:
-        A row for each `level`, with its `count`, mean nodewise `error` and `gap` (confidence minus accuracy).
-        `error_redrawn` and `gap_redrawn` are means over the draws, and the columns that end in `_low` and
-        `_high` hold their middle 95 %, for each level on its own. For homophily those four are NaN: see `factor_test`.
+        A row for each `level`, with its `count`, mean nodewise `error` and `gap` (confidence minus accuracy). The
+        suffix `_redrawn` gives their means over the draws; `_low` and `_high` the middle 95 %, or NaN for homophily.
 
     >>> pred = gu.Predictions(probs=[0.75] * 4, labels=[1, 1, 0, 0])
     >>> gu.factor_curve(pred, "entropy")[["count", "gap"]].to_dict("index")
@@ -141,20 +138,14 @@ def factor_test(pred: Predictions, factor: str, *, draws: int = 99, seed: int = 
     """Does the factor matter *at equal confidence*?
 
     The statistic is the root mean square, over test nodes, of their level's mean residual from the global curve.
-    Under the null, correctness is redrawn from that curve.
-
-    Homophily is made of true labels, and calibration does not say how neighbours' labels go together.
-    So it has no null: `low`, `high` and `p_value` are NaN. Its `floor` is the mean with independently
-    redrawn labels, which shows only that a calibrated model has a large statistic too.
+    Under the null, correctness is redrawn from that curve. Homophily is made of true labels, and calibration does not
+    say how those of neighbours go together. So it gets only the `floor` of independent labels, and NaN for the rest.
 
     Args:
         pred: `Predictions` with labels. If they have edges, the null lets linked nodes err together.
         factor: `distance`, `relative_confidence`, `homophily` or `entropy`, which are columns of `node_factors`.
-        draws: how often correctness is redrawn, 99 by default. The null on a graph has at most 199 draws.
-        seed: of the redraws, 0 by default.
-
-    Returns:
-        A `NullTest`.
+        draws: how often correctness is redrawn. The null on a graph has at most 199 draws.
+        seed: of the redraws.
 
     >>> pred = gu.Predictions(probs=[0.75] * 4, labels=[1, 1, 1, 0])
     >>> gu.factor_test(pred, "entropy").p_value
@@ -162,15 +153,14 @@ def factor_test(pred: Predictions, factor: str, *, draws: int = 99, seed: int = 
     """
     table = node_factors(pred)
     _, outcomes = scored_nodes(pred)
-    curve = GlobalCurve(outcomes)
 
     def statistic_in(levels: np.ndarray, correct: np.ndarray) -> float:
         level_of_node, _ = pd.factorize(levels)
-        sums = np.bincount(level_of_node, weights=curve.remove(outcomes.confidence - correct))
+        sums = np.bincount(level_of_node, weights=outcomes.curve.remove(outcomes.confidence - correct))
         return np.sqrt((sums**2 / np.bincount(level_of_node)).sum() / len(levels))
 
     order = np.argsort(outcomes.confidence)
-    chance = np.interp(pred.probs.amax(1).numpy(), outcomes.confidence[order], curve.accuracy[order])
+    chance = np.interp(pred.probs.amax(1).numpy(), outcomes.confidence[order], outcomes.curve.accuracy[order])
     observed, *redrawn = (statistic_in(*world) for world in _worlds(pred, factor, table, chance, draws, seed))
     test = NullTest.of(observed, np.array(redrawn))
     if factor == "homophily":
@@ -187,10 +177,7 @@ def _worlds(
     seed: int,
     null: GraphNull | None = None,
 ) -> Iterator[World]:
-    """The observed world, and then `draws` in which each node is right with its `chance` (given for all nodes).
-
-    `table` is the result of `node_factors`.
-    """
+    """The world of the `node_factors` in `table`, and then `draws` in which each node is right with its `chance`."""
     check_choice("factor", factor, LEVELS)
     check_integer("draws", draws, 1)
     if factor not in table:
@@ -216,11 +203,7 @@ def _worlds(
 
 
 def _relabelled_worlds(pred: Predictions, chance: np.ndarray, draws: int, seed: int) -> Iterator[World]:
-    """Worlds for homophily, whose levels move with the labels.
-
-    A redrawn label is the predicted class with probability `chance` (given for all nodes), else another
-    class in proportion to its probability. Training nodes keep their labels.
-    """
+    """Homophily's levels move with the labels. A wrong node gets another class, in proportion to its probability."""
     rng = generator(seed, 3)
     nodes = indices(pred.mask())
     rows = graph_of(pred, "homophily")[nodes]

@@ -22,7 +22,7 @@ import torch
 from torch import Tensor
 
 from ..core.arrays import ArrayLike, as_edges
-from ..core.errors import InputError
+from ..core.errors import InputError, check_integer
 from ..core.graph import adjacency, degrees, neighbour_mean, symmetric_norm
 from ..core.predictions import Predictions, indices
 from ..core.randomness import generator
@@ -33,35 +33,26 @@ BROAD = ("two steps", "four steps", "two steps away")  # the fields that reach f
 MOST_SHARED = 0.25  # the highest mean correlation that four steps may give to all pairs of nodes
 LONGEST_WALK = 6
 LEAST_DRAWS = 59
+MOST_DRAWS = {10**6: 199, 2 * 10**6: 99, math.inf: LEAST_DRAWS}  # on graphs below each size
 SKETCH_COLUMNS = 48  # further draws of each broad field, whose products stand in for its correlations
 COLUMNS_AT_ONCE = 32  # so many cross the whole graph together
 MOST_PAIRS = 500_000  # scored pairs; each takes some kilobytes
 
 
 class Fields:
-    """Standard normal noise on the scored nodes, as tensors of shape (nodes, draws).
+    """`white` noise and the `smooth` fields, each as (nodes, draws). `matrix` is the whole graph's adjacency."""
 
-    Args:
-        matrix: the symmetric adjacency of the whole graph. Noise also travels through nodes that are not scored.
-        nodes: the scored nodes' numbers in it.
-        seed: of the noise.
-        draws: the most columns that the caller wants.
-
-    Attributes:
-        white: noise that is independent from node to node.
-        smooth: the fields.
-        edges: each edge between two scored nodes once, with its weight in S.
-    """
-
-    def __init__(self, matrix: sp.csr_array, nodes: np.ndarray, seed: int, draws: int = 199) -> None:
+    def __init__(self, matrix: sp.csr_array, nodes: np.ndarray, seed: int, draws: int) -> None:
         self.matrix = matrix
         self.source: object = matrix
         self.nodes = torch.from_numpy(nodes.astype(np.int64))
-        self.draws = max(LEAST_DRAWS, min(draws, _affordable_draws(matrix)))
+        size = matrix.nnz + matrix.shape[0]  # each draw crosses the graph a dozen times, so a large one gets fewer
+        affordable = next(most for below, most in MOST_DRAWS.items() if size < below)
+        self.draws = max(LEAST_DRAWS, min(draws, affordable))
         self._rng = generator(seed, 20)
         self._mean = Operator(neighbour_mean(matrix))  # M
         self._step = Operator(symmetric_norm(matrix))  # S
-        self.edges = sp.triu(self._step.matrix[nodes][:, nodes], format="coo")
+        self.edges = sp.triu(self._step.matrix[nodes][:, nodes], format="coo")  # among the scored nodes, once each
         self.white = self._noise(len(nodes), self.draws)
         self._returns = self._returning_walks()
         self._sketches = torch.stack([field for name, field in self._draw_fields(SKETCH_COLUMNS) if name in BROAD])
@@ -139,25 +130,14 @@ class Fields:
         return torch.cat(results, dim=1).double().numpy()
 
 
-def _affordable_draws(matrix: sp.csr_array) -> int:
-    """Fewer draws on larger graphs, since each crosses every edge a dozen times."""
-    size = matrix.nnz + matrix.shape[0]
-    if size < 10**6:
-        return 199
-    return 99 if size < 2 * 10**6 else LEAST_DRAWS
-
-
 # An audit asks for the same fields several times. They are made again only once nobody holds them.
 _in_use: WeakValueDictionary[tuple[int, bytes, int, int], Fields] = WeakValueDictionary()
 
 
 def fields_of(pred: Predictions, rows: np.ndarray, seed: int, draws: int = 199) -> Fields | None:
-    """The fields on these rows of `pred`, or None where the rows must be taken as independent.
-
-    Rows that are pairs get their noise through the nodes at their ends.
-    """
+    """The fields on these rows, or None if they count as independent. Pairs get their noise through their ends."""
     links = pred.links
-    matrix = pred.context.adjacency
+    matrix = pred.adjacency
     source = matrix if links is None else links
     key = (id(source), rows.tobytes(), seed, draws)
     if (fields := _in_use.get(key)) is not None:
@@ -175,31 +155,23 @@ def fields_of(pred: Predictions, rows: np.ndarray, seed: int, draws: int = 199) 
 
 def fields_for_rows(edge_index: ArrayLike, nodes: ArrayLike, known: Tensor, seed: int, draws: int) -> Fields | None:
     """The fields for a test that takes arrays, on the rows whose label is `known`. None without edges."""
+    check_integer("draws", draws, 1)
     if edge_index is None:
         if nodes is not None:
             raise InputError("nodes places the rows in a graph, so it needs edge_index")
         return None
-    edges = as_edges(edge_index, max(edge_index.shape) if sp.issparse(edge_index) else math.inf)
-    last_node = int(edges.max()) if edges.numel() else -1
-    node_of_row = _node_of_row(nodes, len(known), last_node)
-    matrix = adjacency(edges, 1 + max(last_node, int(node_of_row.max())))
-    return Fields(matrix, node_of_row[known.numpy()], seed, draws) if matrix.nnz else None
-
-
-def _node_of_row(nodes: ArrayLike, rows: int, last_node: int) -> np.ndarray:
-    """The checked argument `nodes`, as node numbers. `last_node` is the highest that an edge names."""
-    if nodes is None:
-        if last_node >= rows:
-            raise InputError(
-                f"edge_index names node {last_node}, but probs has {rows} rows; "
-                "say which nodes the rows are, as in nodes=pred.mask()"
-            )
-        return np.arange(rows)
-    given = as_part("nodes", nodes)
+    edges = as_edges(edge_index, math.inf)
+    last_node = edges.numpy().max(initial=-1)
+    rows = len(known)
+    if nodes is None and last_node >= rows:
+        remedy = "say which nodes the rows are, as in nodes=pred.mask()"
+        raise InputError(f"edge_index names node {last_node}, but probs has {rows} rows; {remedy}")
+    given = torch.arange(rows) if nodes is None else as_part("nodes", nodes)
     is_mask = given.dtype == torch.bool
     if is_mask and last_node >= len(given):
         raise InputError(f"edge_index names node {last_node}, but the mask nodes has {len(given)} entries")
-    numbers = indices(given) if is_mask else given.numpy()
-    if len(numbers) != rows or len(np.unique(numbers)) < rows:
+    node_of_row = indices(given) if is_mask else given.numpy()
+    if len(node_of_row) != rows or len(np.unique(node_of_row)) < rows:
         raise InputError(f"nodes must name {rows} different nodes, one for each row of probs")
-    return numbers
+    matrix = adjacency(edges, 1 + max(last_node, node_of_row.max()))
+    return Fields(matrix, node_of_row[known.numpy()], seed, draws) if matrix.nnz else None

@@ -18,7 +18,6 @@ fitted so that the draws' residuals are as correlated as the observed ones. docs
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -33,8 +32,8 @@ from ..core.predictions import Predictions, graph_of
 from ..core.randomness import generator
 from ..core.sparse import Operator
 from .fields import Fields
-from .outcomes import GlobalCurve, Outcomes, scored_nodes
-from .significance import cell_sizes, cells_of
+from .outcomes import Outcomes, scored_nodes
+from .significance import cells_of
 
 MOST_CELLS = 200  # in a trend
 LEAST_VARYING = 0.25  # the share of a field's variance that must outlast the trend, or it cannot be told from a bias
@@ -46,13 +45,11 @@ BATCH = 16  # draws that `batches` gives at a time
 def edge_correlation(pred: Predictions, *, part: str = "test") -> float | None:
     """How much do linked nodes err together? Pearson's correlation between the residuals at the two ends of an edge.
 
-    A residual is confidence minus correctness, less the model's global curve. A positive value says that
-    linked nodes are right or wrong together. That is no miscalibration, but it makes every test less sure.
-    Where the rows are pairs, it is the correlation between pairs that share a node.
+    Erring together is no miscalibration, but it makes every test less sure. Pairs are linked if they share a node.
 
     Args:
         pred: `Predictions` with labels and edges.
-        part: the nodes to score: `test` (the default), `val`, `calib` or `train`. Only edges among them count.
+        part: the nodes to score: `test`, `val`, `calib` or `train`. Only edges among them count.
 
     Returns:
         A number from -1 to 1; None if no edge joins two scored nodes, or their residuals do not vary.
@@ -61,29 +58,24 @@ def edge_correlation(pred: Predictions, *, part: str = "test") -> float | None:
     >>> round(edge_correlation(pred), 2)
     1.0
     """
-    rows, outcomes = scored_nodes(pred, part)
-    return correlation_of(pred, rows, outcomes)
+    return correlation_of(pred, *scored_nodes(pred, part))
 
 
 def correlation_of(pred: Predictions, rows: np.ndarray, outcomes: Outcomes) -> float | None:
     """`edge_correlation`, for the `outcomes` of these `rows`."""
-    sum_over_linked = _sum_over_linked(pred, rows)
+    matrix = graph_of(pred, "edge_correlation")[rows][:, rows] if pred.links is None else pred.links.ends(rows)
+
+    def sum_over_linked(values: np.ndarray) -> np.ndarray:
+        if pred.links is None:
+            return matrix @ values
+        return matrix @ (matrix.T @ values) - degrees(matrix) * values  # to a pair's ends and back, but not to itself
+
     counts = sum_over_linked(np.ones(len(rows)))  # a row counts once for every row that it is linked to
     if not counts.any():
         return None
-    residual = GlobalCurve(outcomes).residual
-    residual = residual - np.average(residual, weights=counts)
+    residual = outcomes.curve.residual - np.average(outcomes.curve.residual, weights=counts)
     variance = counts @ residual**2
     return float(residual @ sum_over_linked(residual) / variance) if variance > 1e-12 else None
-
-
-def _sum_over_linked(pred: Predictions, rows: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """A function that sums, for each of these rows, the values of those among them that it is linked to."""
-    if pred.links is not None:
-        ends = pred.links.ends(rows)
-        return lambda values: ends @ (ends.T @ values) - degrees(ends) * values
-    among_rows = graph_of(pred, "edge_correlation")[rows][:, rows]
-    return lambda values: among_rows @ values
 
 
 @dataclass(frozen=True)
@@ -100,24 +92,16 @@ class IndependentNull:
             yield rng.random((len(chance), min(BATCH, self.draws - first))) < chance[:, None]
 
 
-@dataclass(frozen=True)
 class GraphNull:
     """Worlds in which errors are as correlated as the observed ones. `latent` is u, of shape (nodes, draws)."""
 
-    latent: Tensor
-
-    @classmethod
-    def fit(cls, fields: Fields, trend: "Trend", outcomes: Outcomes) -> Self:
-        """The null for these outcomes.
-
-        Neighbours may share their label rather than their luck. Where their predictions differ, one is then
-        right when the other is wrong, which hides correlation. With two classes, the label's own residual
-        shows all of it, so the stronger of the two views counts. With more, `_hidden_correlation` makes up for it.
-        """
-        chance = GlobalCurve(outcomes).accuracy
+    def __init__(self, fields: Fields, trend: "Trend", outcomes: Outcomes) -> None:
+        chance = outcomes.curve.accuracy
         sensitivity = _column(norm.pdf(ndtri(chance)))
         residual = trend.remove(_column(outcomes.gap))
         observed = fields.pair_products(residual)
+        # Neighbours may share their label and not their luck, which hides correlation where their predictions differ.
+        # With two classes, the label's own residual shows all of it. With more, `boost` makes up for it.
         binary = outcomes.probs.shape[1] == 2
         if binary:
             sign = _column(2 * outcomes.predicted - 1)
@@ -132,11 +116,8 @@ class GraphNull:
             return 1 if binary else _hidden_correlation(fields.edges, outcomes.probs, sensitivity, residual, drawn)
 
         (shares,) = fit_shares(fields, trend, observed, errors_of, sensitivity, boost)
-        return cls(_mix(fields, shares))
-
-    @property
-    def draws(self) -> int:
-        return self.latent.shape[1]
+        self.latent = _mix(fields, shares)
+        self.draws = fields.draws
 
     def redraw(self, chance: np.ndarray) -> Tensor:
         """(nodes, draws) zeros and ones. Node i gets a one with probability `chance[i]`."""
@@ -160,25 +141,23 @@ def fit_graph_null(fields: Fields | None, outcomes: Outcomes, *partitions: np.nd
     """The fitted null, with a trend over the predicted classes and `partitions`. None without fields."""
     if fields is None:
         return None
-    trend = Trend(outcomes, cells_of(outcomes.predicted, *partitions))
-    return GraphNull.fit(fields, trend, outcomes)
+    return GraphNull(fields, Trend(outcomes, cells_of(outcomes.predicted, *partitions)), outcomes)
 
 
 class Trend:
     """What a bias could look like: a smooth function of confidence, plus a shift in each of the largest `cells`.
 
-    It is taken out before the correlation is measured. Otherwise a region that is over-confident
-    throughout would pass for neighbours that err together, and excuse itself.
+    It is taken out before the correlation is measured, or an over-confident region would pass for shared luck.
     """
 
     def __init__(self, outcomes: Outcomes, cells: sp.csr_array) -> None:
         confidence = outcomes.confidence
-        sizes = cell_sizes(cells)
+        sizes = degrees(cells)
         largest = np.argsort(-sizes, kind="stable")[: min(MOST_CELLS, len(confidence) // 10)]
         # A cell's shift may be the same at every confidence, or fade toward 1 as a shift of the logits does.
         constant = cells[largest[sizes[largest] >= 10]].astype(np.float64)
         fading = constant @ sp.diags_array(4 * confidence * (1 - confidence))
-        spline = sp.csr_array(GlobalCurve(outcomes).basis.T * len(confidence) ** 0.5)
+        spline = sp.csr_array(outcomes.curve.basis.T * len(confidence) ** 0.5)
         design = sp.vstack([spline, constant, fading], format="csr")  # (regressors, nodes)
         self._design = Operator(design)
         self._transposed = Operator(design.T.tocsr())
@@ -198,63 +177,42 @@ def fit_shares(
     sensitivity: Tensor,
     boost: Callable[[Tensor], float] = lambda residuals: 1,
 ) -> np.ndarray:
-    """Each field's share of u, such that a draw's residuals have the observed pair products.
+    """The shares (fits, draws, fields) at which a draw's residuals have the `observed` pair products (9, fits).
 
-    The pair products (`Fields.pair_products`) are nearly linear in the shares, so two Newton steps find them. Every
-    draw gets shares of its own, so the draws also carry the uncertainty of the fit.
-
-    Args:
-        fields: what u is mixed from.
-        trend: what is taken out of each draw, as it was out of the observed residuals.
-        observed: (9, fits) pair products. Several fits share the work, and should be of similar size.
-        errors_of: from u to the errors that it would cause.
-        sensitivity: (nodes, 1) how much a node's error moves with u, on average.
-        boost: what to multiply the fitted shares by, given the residuals of the rough fit's draws.
-
-    Returns:
-        Shares of shape (fits, draws, fields).
+    The pair products are nearly linear in the shares, so two Newton steps find them. `errors_of` turns u into errors,
+    whose mean slope in u is `sensitivity` (nodes, 1). The shares are multiplied by `boost` of a rough fit's residuals.
     """
-    slopes, usable = _slopes(fields, trend, sensitivity)
+    count = len(fields.smooth)
+    probes = sensitivity * torch.cat([field[:, :PROBE_DRAWS] for field in fields.smooth], dim=1)
+    detrended = trend.remove(probes)
+    slopes = fields.pair_products(detrended).reshape(-1, count, PROBE_DRAWS).mean(2)  # (9, fields)
+    before, after = (values.square().sum(0).view(count, PROBE_DRAWS).sum(1).numpy() for values in (probes, detrended))
+    usable = after > LEAST_VARYING * before
 
     def residuals_at(shares: np.ndarray, draws: int) -> Tensor:
         latent = _mix(fields, np.tile(shares, (draws, 1)))
         return trend.remove(errors_of(latent))
 
     # The first step goes from independence to one rough mix.
-    rough = np.zeros(len(fields.smooth))
+    rough = np.zeros(count)
     drawn = fields.pair_products(residuals_at(rough, PILOT_DRAWS))
     missing = observed.mean(1) - drawn.mean(1)
     rough[usable] = _closest_shares(slopes[:, usable], missing[:, None], drawn)[0]
 
-    # The second goes from there to a mix for each draw.
+    # The second goes from there to a mix for each draw, so that the draws also carry the uncertainty of the fit.
     residuals = residuals_at(rough, fields.draws)
     drawn = fields.pair_products(residuals)
     weaker_slopes = slopes[:, usable] / boost(residuals[:, :PILOT_DRAWS])
-    shares = np.zeros((observed.shape[1], fields.draws, len(fields.smooth)))
+    shares = np.zeros((observed.shape[1], fields.draws, count))
     for fit, target in enumerate(observed.T):
         missing = (target + slopes @ rough)[:, None] - drawn
         shares[fit][:, usable] = _closest_shares(weaker_slopes, missing, drawn)
     return shares
 
 
-def _slopes(fields: Fields, trend: Trend, sensitivity: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """What a unit of each share adds to each pair product (9, fields), and which fields outlast the trend."""
-    count = len(fields.smooth)
-    probes = sensitivity * torch.cat([field[:, :PROBE_DRAWS] for field in fields.smooth], dim=1)
-    detrended = trend.remove(probes)
-    slopes = fields.pair_products(detrended).reshape(-1, count, PROBE_DRAWS).mean(2)
-
-    def sum_of_squares(values: Tensor) -> np.ndarray:
-        return values.square().sum(0).view(count, PROBE_DRAWS).sum(1).numpy()
-
-    return slopes, sum_of_squares(detrended) > LEAST_VARYING * sum_of_squares(probes)
-
-
 def _closest_shares(slopes: np.ndarray, targets: np.ndarray, drawn: np.ndarray) -> np.ndarray:
-    """For each column of `targets`, the shares s that bring `slopes @ s` closest to it.
-
-    The nine pair products are correlated and differ in size, so they are first whitened by their `drawn` values.
-    """
+    """For each column of `targets`, the shares s that bring `slopes @ s` closest to it."""
+    # The nine pair products are correlated and differ in size, so they are first whitened by their `drawn` values.
     scale = drawn.std(1) + 1e-3
     variances, axes = np.linalg.eigh(np.cov(drawn / scale[:, None]))
     whiten = (axes / np.sqrt(np.maximum(variances, 1e-4))).T / scale
@@ -288,10 +246,7 @@ def _mix(fields: Fields, shares: np.ndarray) -> Tensor:
 def _hidden_correlation(
     edges: sp.coo_array, probs: Tensor, sensitivity: Tensor, residual: Tensor, drawn: Tensor
 ) -> float:
-    """How much stronger the correlation is where both ends of an edge have the same top two classes; from 1 to 2.
-
-    Only what exceeds the same ratio among the `drawn` residuals by a standard deviation counts.
-    """
+    """How much more neighbours with the same top two classes correlate than all do, beyond chance; from 1 to 2."""
     top_two = probs.topk(2).indices.numpy()
     alike = (top_two[edges.row] == top_two[edges.col]).all(1)
     columns = torch.cat([sensitivity, residual, drawn], dim=1).numpy()

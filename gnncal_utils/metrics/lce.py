@@ -24,8 +24,8 @@ from torch import Tensor
 from ..core.arrays import ArrayLike
 from ..core.errors import check_choice, check_integer, check_positive
 from .graph_null import GraphNull
-from .local_bias import estimate_bias, weights_of_others
-from .neighbourhoods import Neighbourhoods, Null
+from .local_bias import estimate_bias
+from .neighbourhoods import Neighbourhoods, Null, effective_size, kernel_weights
 from .outcomes import Outcomes
 from .significance import NullTest, adjust_p_values
 
@@ -67,33 +67,30 @@ def lce(
 ) -> LocalError:
     """Local calibration error (Luo et al. 2022): the gap between confidence and accuracy around each node.
 
-    The gap is a kernel-weighted mean over the node's confidence bin, itself included. Noise alone makes it
-    large: `lce_test` gives its floor, and `local_bias` the part that is no noise.
+    Noise alone makes it large: `lce_test` gives its floor, and `local_bias` the part that is no noise.
 
     Args:
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
         embedding: (N, D) vectors h, or a `GraphLocality`.
-        gamma: the kernel's bandwidth, 2 by default.
-        bins: how many confidence bins, 15 by default.
-        ess: in place of `gamma`, the mean effective sample size (Σk)² / Σk² to choose it for. None by default.
-        kernel: `gaussian` (the default) is exp(-‖h - h'‖² / γ); `laplacian` is exp(-‖h - h'‖₁ / (D γ)).
-        queries: compute only so many sampled nodes; by default all. All nodes still count as neighbours.
-        seed: of the sampled queries, 0 by default.
-        device: `cpu` or `cuda`. The default, `auto`, takes a GPU if there is one.
+        gamma: the kernel's bandwidth; 2 if neither it nor `ess` is given.
+        bins: how many confidence bins.
+        ess: in place of `gamma`, the mean effective sample size (Σk)² / Σk² to choose it for.
+        kernel: `gaussian` is exp(-‖h - h'‖² / γ); `laplacian` is exp(-‖h - h'‖₁ / (D γ)).
+        queries: compute only so many sampled nodes. All nodes still count as neighbours.
+        seed: of the sampled queries.
+        device: `cpu` or `cuda`. `auto` takes a GPU if there is one.
 
-    Returns:
-        A `LocalError`. Below, ECE is 0, but one pair of nodes is always right and the other half of the time.
+    Below, ECE is 0, but one pair of nodes is always right and the other half of the time.
 
     >>> gu.lce([0.75] * 4, [1, 1, 1, 0], [0, 0, 9, 9], gamma=1).mean
     0.25
     """
-    outcomes = Outcomes.of(probs, labels)
-    near = Neighbourhoods(outcomes, embedding, bins, kernel, queries, seed, device)
+    near = Neighbourhoods(Outcomes(probs, labels), embedding, bins, kernel, queries, seed, device)
     if gamma is None and ess is None:
         gamma = 2.0
     gamma = near.bandwidth(gamma, ess)
-    local_gaps, sizes = near.kernel_means(near.gaps(outcomes), [gamma])
+    local_gaps, sizes = _local_gaps(near, [gamma])
     error = np.abs(local_gaps[0, :, 0], dtype=np.float64)
     return LocalError(
         mean=float(error.mean()),
@@ -103,6 +100,19 @@ def lce(
         sampling_error=near.sampling_error(error),
         per_node=near.per_row(error),
     )
+
+
+def _local_gaps(near: Neighbourhoods, gammas: list[float], null: Null | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Σ_j k_ij (c_j - a_j) / Σ_j k_ij as observed and in each draw (γ, query i, 1 + draws), and the ESS (γ, query)."""
+    gaps = near.gaps(near.outcomes, null)
+    means = gaps.new_empty(len(gammas), len(near.queries), gaps.shape[1])
+    sizes = gaps.new_empty(means.shape[:2])
+    for block in near.blocks(near.queries):
+        for index, gamma in enumerate(gammas):
+            weights = kernel_weights(block.values, gamma)
+            means[index, block.queries] = weights @ gaps[block.members] / weights.sum(1, keepdim=True)
+            sizes[index, block.queries] = effective_size(weights)
+    return means.cpu().numpy(), sizes.cpu().numpy()
 
 
 def lce_test(
@@ -129,22 +139,18 @@ def lce_test(
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
         embedding: (N, D) vectors h, or a `GraphLocality`.
         gamma: the kernel's bandwidth. By default it is chosen by `ess`.
-        bins: how many confidence bins, 15 by default.
+        bins: how many confidence bins.
         ess: in place of `gamma`, the mean effective sample size (Σk)² / Σk² of a neighbourhood, 30 by default.
-        null: with `calibrated` (the default) the statistic is the mean LCE, and a global error alone can reject. With
-            `global` it is that of `local_bias`, and only local structure beyond the global error rejects.
-        kernel: `gaussian` (the default) is exp(-‖h - h'‖² / γ); `laplacian` is exp(-‖h - h'‖₁ / (D γ)).
-        queries: compute only so many sampled nodes; by default all. All nodes still count as neighbours.
-        draws: how often correctness is redrawn, 199 by default. The null on a graph has 59 to 199 draws.
-        seed: of the sampled queries and the redraws, 0 by default.
-        device: `cpu` or `cuda`. The default, `auto`, takes a GPU if there is one.
-        edge_index: (2, E) edges of the whole graph. With them, the null lets linked nodes err together as much as they
-            do here. By default it takes nodes to be independent, and the p-value may be too small.
-        nodes: which nodes of that graph the rows are, as a mask such as `pred.mask()` or as node numbers in the order
-            of the rows. By default row i is node i.
+        null: `calibrated` tests the mean LCE, which a global error raises too; `global` tests the `local_bias`.
+        kernel: `gaussian` is exp(-‖h - h'‖² / γ); `laplacian` is exp(-‖h - h'‖₁ / (D γ)).
+        queries: compute only so many sampled nodes. All nodes still count as neighbours.
+        draws: how often correctness is redrawn. The null on a graph has 59 to 199 draws.
+        seed: of the sampled queries and the redraws.
+        device: `cpu` or `cuda`. `auto` takes a GPU if there is one.
+        edge_index: (2, E) edges of the whole graph. Without them nodes count as independent, and p may be too small.
+        nodes: which nodes of that graph the rows are: a mask such as `pred.mask()`, or each row's node number.
 
-    Returns:
-        A `NullTest`. Below, every node is 20 points too sure, which is an error but no local one.
+    Below, every node is 20 points too sure, which is an error but no local one.
 
     >>> rows = [0.95] * 400, [1, 1, 1, 0] * 100, np.arange(400) // 40
     >>> gu.lce_test(*rows, gamma=0.1).p_value, gu.lce_test(*rows, gamma=0.1, null="global").p_value
@@ -152,23 +158,21 @@ def lce_test(
     """
     check_choice("null", null, ("calibrated", "global"))
     check_integer("draws", draws, 2 if null == "global" else 1)
-    outcomes = Outcomes.of(probs, labels)
-    near = Neighbourhoods(outcomes, embedding, bins, kernel, queries, seed, device)
+    near = Neighbourhoods(Outcomes(probs, labels), embedding, bins, kernel, queries, seed, device)
     gamma = near.bandwidth(gamma, ess)
     worlds = near.null(draws, edge_index, nodes)
     if null == "global":
-        return estimate_bias(near, gamma, weights_of_others(near, gamma), outcomes, worlds).test
+        return estimate_bias(near, gamma, near.outcomes, worlds).test
     return lce_against_floor(near, gamma, worlds)
 
 
 def lce_against_floor(near: Neighbourhoods, gamma: float, null: Null) -> NullTest:
     """The mean LCE beside that of a calibrated model."""
-    local_gaps, _ = near.kernel_means(near.gaps(near.outcomes, null), [gamma])
+    local_gaps, _ = _local_gaps(near, [gamma], null)
     return _mean_lce_test(local_gaps[0], null)
 
 
 def _mean_lce_test(local_gaps: np.ndarray, null: Null) -> NullTest:
-    """From the mean gap around each query (queries, 1 + draws): as observed, and then in each draw."""
     mean_lce = np.abs(local_gaps).mean(0, dtype=np.float64)
     return NullTest.of(mean_lce[0], mean_lce[1:], fit_tail=isinstance(null, GraphNull))
 
@@ -193,17 +197,14 @@ def lce_table(
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
         embedding: (N, D) vectors h, or a `GraphLocality`.
-        gammas: one or more bandwidths of the Gaussian kernel; by default 0.1, 0.5, 0.7, 1, 2 and 5.
-        bins: one or more numbers of confidence bins; by default 10, 15 and 20.
-        queries: compute only so many sampled nodes; by default all. All nodes still count as neighbours.
-        draws: how often correctness is redrawn to test each row against a calibrated model. The default, 0, makes no
-            test. The null on a graph has 59 to 199 draws.
-        seed: of the sampled queries and the redraws, 0 by default.
-        device: `cpu` or `cuda`. The default, `auto`, takes a GPU if there is one.
-        edge_index: (2, E) edges of the whole graph. With them, the null lets linked nodes err together as much as they
-            do here. By default it takes nodes to be independent, and the p-value may be too small.
-        nodes: which nodes of that graph the rows are, as a mask such as `pred.mask()` or as node numbers in the order
-            of the rows. By default row i is node i.
+        gammas: one or more bandwidths of the Gaussian kernel.
+        bins: one or more numbers of confidence bins.
+        queries: compute only so many sampled nodes. All nodes still count as neighbours.
+        draws: how often correctness is redrawn for each row's `lce_test`; on a graph, 59 to 199 times. 0 makes no test.
+        seed: of the sampled queries and the redraws.
+        device: `cpu` or `cuda`. `auto` takes a GPU if there is one.
+        edge_index: (2, E) edges of the whole graph. Without them nodes count as independent, and p may be too small.
+        nodes: which nodes of that graph the rows are: a mask such as `pred.mask()`, or each row's node number.
 
     Returns:
         A row for each `gamma` and `bins`, with `lce` and `ess`. With `draws` it also has `floor`, `low`,
@@ -213,7 +214,7 @@ def lce_table(
        gamma  bins   lce  ess
     0    1.0    10  0.25  2.0
     """
-    outcomes = Outcomes.of(probs, labels)
+    outcomes = Outcomes(probs, labels)
     gammas = [check_positive("gamma", gamma) for gamma in (gammas if isinstance(gammas, Iterable) else [gammas])]
     bin_counts = bins if isinstance(bins, Iterable) else [bins]
     check_integer("draws", draws)
@@ -223,7 +224,7 @@ def lce_table(
         near = Neighbourhoods(outcomes, embedding, bin_count, "gaussian", queries, seed, device)
         if draws and null is None:  # it does not depend on the bins
             null = near.null(draws, edge_index, nodes)
-        all_gaps, all_sizes = near.kernel_means(near.gaps(outcomes, null), gammas)
+        all_gaps, all_sizes = _local_gaps(near, gammas, null)
         for gamma, local_gaps, sizes in zip(gammas, all_gaps, all_sizes, strict=True):
             mean_lce = np.abs(local_gaps[:, 0]).mean(dtype=np.float64)
             row = {"gamma": gamma, "bins": bin_count, "lce": mean_lce, "ess": sizes.mean(dtype=np.float64)}

@@ -17,7 +17,7 @@ under the null estimates θ, the mean squared local bias. Its interval rests on
 where noise is T's variance under the null. docs/methods/local-calibration.md derives it, with the names used here.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -28,7 +28,7 @@ from ..core.arrays import TINY, ArrayLike
 from ..core.errors import check_integer
 from .graph_null import GraphNull
 from .neighbourhoods import FAR, Neighbourhoods, Null, PairBlock, kernel_weights
-from .outcomes import GlobalCurve, Outcomes
+from .outcomes import Outcomes
 from .significance import NullTest, Z
 
 
@@ -38,7 +38,7 @@ class LocalBias:
 
     Attributes:
         mean_square: an estimate of the mean squared local bias, which may be negative.
-        rms: its root, or 0.
+        rms: its root, or 0: the typical error of a neighbourhood.
         low, high: a 95 % interval for `rms`.
         gamma: the kernel's bandwidth.
         sampling_error: the standard error of `mean_square` that sampled queries add.
@@ -79,20 +79,15 @@ def local_bias(
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
         embedding: (N, D) vectors h, or a `GraphLocality`.
         gamma: the kernel's bandwidth. By default it is chosen by `ess`.
-        bins: how many confidence bins, 15 by default.
+        bins: how many confidence bins.
         ess: in place of `gamma`, the mean effective sample size (Σk)² / Σk² of a neighbourhood, 30 by default.
-        kernel: `gaussian` (the default) is exp(-‖h - h'‖² / γ); `laplacian` is exp(-‖h - h'‖₁ / (D γ)).
-        queries: compute only so many sampled nodes; by default all. All nodes still count as neighbours.
-        draws: how often correctness is redrawn, 199 by default. The null on a graph has 59 to 199 draws.
-        seed: of the sampled queries and the redraws, 0 by default.
-        device: `cpu` or `cuda`. The default, `auto`, takes a GPU if there is one.
-        edge_index: (2, E) edges of the whole graph. With them, errors that nodes share because they are linked do not
-            count as bias. By default they do.
-        nodes: which nodes of that graph the rows are, as a mask such as `pred.mask()` or as node numbers in the order
-            of the rows. By default row i is node i.
-
-    Returns:
-        A `LocalBias`, whose `rms` is the typical error of a neighbourhood.
+        kernel: `gaussian` is exp(-‖h - h'‖² / γ); `laplacian` is exp(-‖h - h'‖₁ / (D γ)).
+        queries: compute only so many sampled nodes. All nodes still count as neighbours.
+        draws: how often correctness is redrawn. The null on a graph has 59 to 199 draws.
+        seed: of the sampled queries and the redraws.
+        device: `cpu` or `cuda`. `auto` takes a GPU if there is one.
+        edge_index: (2, E) edges of the whole graph. Without them, the luck that linked nodes share counts as bias.
+        nodes: which nodes of that graph the rows are: a mask such as `pred.mask()`, or each row's node number.
 
     Below, half of the nodes are 15 points too sure and the other half 15 points too modest.
 
@@ -102,11 +97,10 @@ def local_bias(
     >>> round(bias.rms, 2), bias.test.p_value
     (0.15, 0.005)
     """
-    outcomes = Outcomes.of(probs, labels)
-    near = Neighbourhoods(outcomes, embedding, bins, kernel, queries, seed, device)
+    near = Neighbourhoods(Outcomes(probs, labels), embedding, bins, kernel, queries, seed, device)
     gamma = near.bandwidth(gamma, ess)
     null = near.null(check_integer("draws", draws, 2), edge_index, nodes)
-    return estimate_bias(near, gamma, weights_of_others(near, gamma), outcomes, null)
+    return estimate_bias(near, gamma, near.outcomes, null)
 
 
 def weights_of_others(near: Neighbourhoods, gamma: float) -> Iterator[PairBlock]:
@@ -121,34 +115,33 @@ def weights_of_others(near: Neighbourhoods, gamma: float) -> Iterator[PairBlock]
 
 
 def estimate_bias(
-    near: Neighbourhoods, gamma: float, weights: Iterable[PairBlock], outcomes: Outcomes, null: Null
+    near: Neighbourhoods, gamma: float, outcomes: Outcomes, null: Null, weights: list[PairBlock] | None = None
 ) -> LocalBias:
-    """`local_bias` from its parts. The `weights` come from `weights_of_others`."""
-    residuals = near.gaps(outcomes, null, GlobalCurve(outcomes))  # column 0 is observed, and the others are redrawn
+    """`local_bias` from its parts. `weights` are the `weights_of_others`, if the caller has kept them."""
+    residuals = near.gaps(outcomes, null, outcomes.curve)  # column 0 is observed, and the others are redrawn
     own = residuals[near.queries]  # r_i
     around = torch.zeros_like(own)  # Σ_j w_ij r_j
     gradient = residuals.new_zeros(len(residuals))  # of the sum in T, by each node's observed residual
-    for block in weights:
+    for block in weights or weights_of_others(near, gamma):
         around[block.queries] = block.values @ residuals[block.members]
         gradient[block.members] += own[block.queries, 0] @ block.values  # a node moves T as the queries' neighbour...
     gradient[near.queries] += around[:, 0]  # ...and as a query
 
     products = (own * around).cpu().numpy()
     statistic = products.mean(0, dtype=np.float64)
-    on_graph = isinstance(null, GraphNull)
-    test = NullTest.of(statistic[0], statistic[1:], fit_tail=on_graph)
+    test = NullTest.of(statistic[0], statistic[1:], fit_tail=isinstance(null, GraphNull))
     # The floor holds what correlated neighbours add to T, and the little that fitting the curve takes away.
     mean_square = test.observed - test.floor
-
     noise = float(statistic[1:].var())
-    inflation = _variance_inflation(residuals[:, 1:], gradient) if on_graph else 1
-    slope = _variance_slope(residuals[:, 0], gradient, len(own), mean_square, noise, inflation)
-    low, high = _interval(mean_square, noise, slope)
+    slope = _variance_slope(residuals, gradient, len(own), mean_square, noise, null)
+    # The ends are the two roots θ of (mean_square - θ)² = Z² (noise + slope × θ). Below 0, the width stays that of 0.
+    shift = Z**2 * slope / 2
+    half = Z * (noise + slope * (max(0, mean_square) + shift / 2)) ** 0.5
     return LocalBias(
         mean_square=mean_square,
         rms=_root(mean_square),
-        low=_root(low),
-        high=_root(high),
+        low=_root(mean_square + shift - half),
+        high=_root(mean_square + shift + half),
         gamma=gamma,
         sampling_error=near.sampling_error(products[:, 0]),
         test=test,
@@ -156,32 +149,21 @@ def estimate_bias(
     )
 
 
-def _variance_inflation(drawn: Tensor, gradient: Tensor) -> float:
-    """The variance of gradient · r among the `drawn` residuals, over that for independent nodes; at least 1."""
-    independent = float(gradient.square() @ drawn.var(1))
-    return max(1, float((gradient @ drawn).var()) / max(independent, TINY))
-
-
 def _variance_slope(
-    residual: Tensor, gradient: Tensor, queries: int, estimate: float, noise: float, inflation: float
+    residuals: Tensor, gradient: Tensor, queries: int, estimate: float, noise: float, null: Null
 ) -> float:
     """How fast T's variance grows with θ, of which we have an `estimate`."""
+    observed, drawn = residuals[:, 0], residuals[:, 1:]
+    inflation = 1.0
+    if isinstance(null, GraphNull):  # the variance of gradient · r, over that for independent nodes
+        independent = float(gradient.square() @ drawn.var(1))
+        inflation = max(1, float((gradient @ drawn).var()) / max(independent, TINY))
     # The delta method gives Var(T) + noise, because the gradient is itself made of noisy residuals.
-    delta = float((residual * gradient).double().square().sum()) / queries**2 * inflation
+    delta = float((observed * gradient).double().square().sum()) / queries**2 * inflation
     estimated = (delta - 2 * noise) / max(estimate, Z * noise**0.5, TINY)
     # A bias may be too faint for that. So the slope is at least that of a bias of one size everywhere.
-    of_even_bias = float(residual.square().mean()) * (1 / queries + 3 / len(residual)) * inflation
+    of_even_bias = float(observed.square().mean()) * (1 / queries + 3 / len(observed)) * inflation
     return max(of_even_bias, estimated)
-
-
-def _interval(estimate: float, noise: float, slope: float) -> tuple[float, float]:
-    """The two roots θ of (estimate - θ)² = Z² (noise + slope × θ).
-
-    A negative estimate gets the width that 0 would get, which errs on the wide side.
-    """
-    shift = Z**2 * slope / 2
-    half = Z * (noise + slope * (max(0, estimate) + shift / 2)) ** 0.5
-    return estimate + shift - half, estimate + shift + half
 
 
 def _root(mean_square: float) -> float:

@@ -6,7 +6,7 @@ In the neighbourhood of node i, a node j of the same confidence bin has the weig
 
 and all other nodes have none. Here
 
-    d_ij   is ‖h_i - h_j‖² for the embedding h, or another distance: see `distances` and `GraphLocality`;
+    d_ij   is ‖h_i - h_j‖² for the embedding h, or else a Laplacian kernel's or a `GraphLocality`'s distance;
     γ      is the bandwidth. It does not transfer between models, so it can be chosen for a mean ESS;
     ESS_i  = (Σ_j k_ij)² / Σ_j k_ij² is the effective sample size: how many nodes the neighbourhood is worth.
 
@@ -15,9 +15,9 @@ and never holds an n × n matrix.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -38,7 +38,7 @@ from .graph_null import GraphNull, IndependentNull, fit_graph_null
 from .outcomes import GlobalCurve, Outcomes
 
 FAR = 1e30  # the distance between nodes that no path joins
-DIFFUSION_WIDTH = 128
+DIFFUSION_WIDTH = 128  # a fixed random projection to so many numbers estimates the diffusion distance
 BLOCK_PAIRS = {"cpu": 2**18, "cuda": 2**25}
 PROBE_PAIRS = 2**22  # distances kept while a bandwidth is searched for
 MIN_EXPONENT = -40  # smaller weights change nothing, and their squares would be slow denormals
@@ -53,9 +53,8 @@ class GraphLocality:
     Args:
         edge_index: (2, E) edges of the whole graph; paths may pass through nodes that are not scored.
         nodes: the scored nodes, as a mask over all nodes or as indices in the order of the rows.
-        kind: `hops` (the default) along shortest paths, or the `diffusion` distance between lazy random walks,
-            estimated by a fixed random projection to 128 numbers.
-        steps: the length of those walks, 3 by default.
+        kind: `hops` along shortest paths, or the `diffusion` distance between lazy random walks.
+        steps: the length of those walks.
 
     >>> near = gu.GraphLocality([[0, 2], [1, 3]], nodes=[0, 1, 2, 3])
     >>> round(gu.lce([0.75] * 4, [1, 1, 1, 0], near, gamma=1e6).mean, 2)
@@ -69,33 +68,13 @@ class GraphLocality:
         self.nodes = (given.nonzero()[:, 0] if given.dtype == torch.bool else given).numpy()
         last_node = max(self.nodes.max(initial=0), edges.numpy().max(initial=0))
         self.matrix = adjacency(edges, 1 + last_node)
-        self.points: np.ndarray | None = None
+        self.points: Tensor | None = None
         if kind == "diffusion":
             walk = neighbour_mean(with_loops(self.matrix))
             projected = np.random.default_rng(0).standard_normal((walk.shape[0], DIFFUSION_WIDTH), dtype=np.float32)
             for _ in range(check_integer("steps", steps, 1)):
                 projected = walk @ projected
-            self.points = projected[self.nodes] / DIFFUSION_WIDTH**0.5
-
-
-def distances(
-    embedding: ArrayLike, rows: int, kernel: str, device: torch.device
-) -> Callable[[np.ndarray], DistancesInBin]:
-    """A function from the rows of one bin to their distances d.
-
-    For the `gaussian` kernel, d is the squared Euclidean distance or the squared number of hops. For the `laplacian`
-    one, it is the mean absolute difference or the number of hops.
-    """
-    check_choice("kernel", kernel, ("gaussian", "laplacian"))
-    if embedding is None:
-        raise InputError("embedding is None; pass the nodes' hidden vectors, or a GraphLocality")
-    if isinstance(embedding, GraphLocality):
-        if len(embedding.nodes) != rows:
-            raise InputError(f"GraphLocality has {len(embedding.nodes)} nodes, but probs has {rows} rows")
-        if embedding.points is None:
-            return lambda members: _by_hops(embedding, members, kernel, device)
-    points = as_matrix("embedding", embedding.points if isinstance(embedding, GraphLocality) else embedding, rows)
-    return lambda members: _by_embedding(points[members], kernel, device)
+            self.points = torch.from_numpy(projected[self.nodes] / DIFFUSION_WIDTH**0.5)
 
 
 def _by_embedding(points: Tensor, kernel: str, device: torch.device) -> DistancesInBin:
@@ -132,15 +111,13 @@ def kernel_weights(distance: Tensor, gamma: float) -> Tensor:
     return distance.mul(-min(1 / gamma, FAR)).clamp_(min=MIN_EXPONENT).exp_()
 
 
-def _ess(weights: Tensor, total: Tensor) -> Tensor:
-    """Each row's ESS, given its `total` weight."""
-    return (total / torch.linalg.vector_norm(weights, dim=1)).square_()
+def effective_size(weights: Tensor) -> Tensor:
+    return (weights.sum(1) / torch.linalg.vector_norm(weights, dim=1)).square_()
 
 
-def _mean_ess(blocks: Iterable[Tensor], log_gamma: float) -> float:
-    """The mean ESS of the queries whose distances are in `blocks`."""
-    kernels = (kernel_weights(distance, math.exp(log_gamma)) for distance in blocks)
-    return float(torch.cat([_ess(weights, weights.sum(1)) for weights in kernels]).mean())
+def _mean_ess(distances: Iterable[Tensor], log_gamma: float) -> float:
+    sizes = [effective_size(kernel_weights(block, math.exp(log_gamma))) for block in distances]
+    return float(torch.cat(sizes).mean())
 
 
 class PairBlock(NamedTuple):
@@ -153,13 +130,7 @@ class PairBlock(NamedTuple):
 
 
 class Neighbourhoods:
-    """The scored nodes, sorted by confidence bin. The arguments are those of `lce`.
-
-    Attributes:
-        order: the scored nodes' numbers, in that sorted order.
-        queries: the queries' positions in that order.
-        largest_ess: the mean ESS when every neighbourhood is its whole bin.
-    """
+    """The scored nodes, sorted by confidence bin. The arguments are those of `lce`."""
 
     def __init__(
         self,
@@ -171,18 +142,25 @@ class Neighbourhoods:
         seed: int,
         device: str,
     ) -> None:
+        check_choice("kernel", kernel, ("gaussian", "laplacian"))
+        rows = len(outcomes.known)
+        if embedding is None:
+            raise InputError("embedding is None; pass the nodes' hidden vectors, or a GraphLocality")
+        self.graph = embedding if isinstance(embedding, GraphLocality) else None
+        if self.graph and len(self.graph.nodes) != rows:
+            raise InputError(f"GraphLocality has {len(self.graph.nodes)} nodes, but probs has {rows} rows")
+        self.points: Any = self.graph.points if self.graph else as_matrix("embedding", embedding, rows)
         self.outcomes = outcomes
-        self.embedding = embedding
+        self.kernel = kernel
         self.seed = check_integer("seed", seed)
         self.device = pick_device(device)
-        self._distances_in = distances(embedding, len(outcomes.known), kernel, self.device)
         node_bins = bin_of(outcomes.confidence, bins)
         count = len(node_bins)
-        self.order = np.argsort(node_bins, kind="stable")
+        self.order = np.argsort(node_bins, kind="stable")  # the scored nodes, bin after bin
         _, bin_sizes = np.unique(node_bins, return_counts=True)
         self._bin_bounds = np.append(0, np.cumsum(bin_sizes))
-        self.largest_ess = float(bin_sizes @ bin_sizes / count)
-        self.queries = np.arange(count)
+        self.largest_ess = float(bin_sizes @ bin_sizes / count)  # if each neighbourhood is its whole bin
+        self.queries = np.arange(count)  # positions in `order`
         if queries is not None and check_integer("queries", queries, 2) < count:
             self.queries = np.sort(generator(seed, 1).choice(count, queries, replace=False))
 
@@ -191,7 +169,11 @@ class Neighbourhoods:
         callers_rows = np.flatnonzero(self.outcomes.known.numpy())[self.order]
         positions = torch.as_tensor(queries, device=self.device)
         for start, stop in pairwise(self._bin_bounds):
-            distances_from = self._distances_in(callers_rows[start:stop])
+            members = callers_rows[start:stop]
+            if self.graph and self.points is None:
+                distances_from = _by_hops(self.graph, members, self.kernel, self.device)
+            else:
+                distances_from = _by_embedding(self.points[members], self.kernel, self.device)
             first, last = queries.searchsorted([start, stop])  # this bin's queries
             step = max(32, BLOCK_PAIRS[self.device.type] // (stop - start))
             for low in range(first, last, step):
@@ -205,16 +187,15 @@ class Neighbourhoods:
         known = self.outcomes.known
         fields = fields_for_rows(edge_index, nodes, known, self.seed, draws)
         partitions = []
-        if fields is not None and not isinstance(self.embedding, GraphLocality):
-            points = as_matrix("embedding", self.embedding)[known].numpy()
+        if fields is not None and self.graph is None:
+            points = self.points[known].numpy()
             partitions.append(cluster(points, 12, self.seed % 2**32).predict(points))
         return fit_graph_null(fields, self.outcomes, *partitions) or IndependentNull(draws, self.seed)
 
     def gaps(self, outcomes: Outcomes, null: Null | None = None, curve: GlobalCurve | None = None) -> Tensor:
         """(nodes in `order`, 1 + draws): confidence minus correctness, as observed and then in each draw of `null`.
 
-        The draws are of a calibrated model. With `curve` they are of a model that has this global error, and each
-        column holds residuals: the gaps less a curve that is fitted to that column.
+        The draws are of a calibrated model. With `curve` they have its global error, and all columns are residuals.
         """
         confidence = outcomes.confidence
         chance = confidence if curve is None else curve.accuracy
@@ -228,18 +209,6 @@ class Neighbourhoods:
             columns[:, filled : filled + gaps.shape[1]] = gaps[self.order]
             filled += gaps.shape[1]
         return torch.from_numpy(columns).to(self.device)
-
-    def kernel_means(self, columns: Tensor, gammas: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
-        """The means of `columns` around each query, itself included (γ, query, column), and the ESS (γ, query)."""
-        means = columns.new_empty(len(gammas), len(self.queries), columns.shape[1])
-        ess = columns.new_empty(means.shape[:2])
-        for block in self.blocks(self.queries):
-            for index, gamma in enumerate(gammas):
-                weights = kernel_weights(block.values, gamma)
-                total = weights.sum(1)
-                means[index, block.queries] = weights @ columns[block.members] / total[:, None]
-                ess[index, block.queries] = _ess(weights, total)
-        return means.cpu().numpy(), ess.cpu().numpy()
 
     def per_row(self, values: np.ndarray) -> Tensor:
         """The queries' values in the caller's order; NaN for the other rows."""
@@ -263,10 +232,8 @@ class Neighbourhoods:
         target = 30.0 if ess is None else check_number("ess", ess, 1)
         if target > len(self.order):
             raise InputError(f"ess is {target:g}, but there are only {len(self.order)} nodes; lower ess, or pass gamma")
-        return math.exp(self._log_gamma_for(target))
 
-    def _log_gamma_for(self, target: float) -> float:
-        """The mean ESS grows with γ, so this is a root search. It runs on probes: queries whose distances we keep."""
+        # The mean ESS grows with γ, so this is a root search. It runs on probes: queries whose distances we keep.
         stride = min(int(len(self.queries) * self.largest_ess / PROBE_PAIRS), len(self.queries) // 64)
         probes = self.queries[:: max(1, stride)]
         kept = [block.values for block in self.blocks(probes)]
@@ -285,8 +252,7 @@ class Neighbourhoods:
             return brentq(lambda log_gamma: math.log(_mean_ess(kept, log_gamma) / aim), low, high, xtol=1e-3)
 
         log_gamma = solve(target)
-        if len(probes) == len(self.queries):
-            return log_gamma
-        # One pass over all queries corrects the probes' error.
-        reached = _mean_ess((block.values for block in self.blocks(self.queries)), log_gamma)
-        return solve(target * _mean_ess(kept, log_gamma) / reached)
+        if len(probes) < len(self.queries):  # one pass over all queries corrects the probes' error
+            reached = _mean_ess((block.values for block in self.blocks(self.queries)), log_gamma)
+            log_gamma = solve(target * _mean_ess(kept, log_gamma) / reached)
+        return math.exp(log_gamma)

@@ -13,53 +13,54 @@ for the number of regions, and for neighbours that err together.
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from scipy.special import betaincinv
 from scipy.stats import chi2
 
 from ..core.binning import cluster
-from ..core.errors import check_integer, check_number, check_positive
+from ..core.errors import check_integer, check_share
 from ..core.graph import degrees, hops_from
 from ..core.predictions import Predictions, indices
 from .factors import agreement
 from .fields import fields_of
 from .graph_null import GraphNull, Trend
 from .outcomes import GlobalCurve, Outcomes, scored_nodes
-from .significance import cell_sizes, cells_of, count_p_values, share_interval
+from .significance import cells_of, count_p_values
 
 REGION_COLUMNS = ["factor", "region", "size", "confidence", "accuracy", "low", "high", "beyond_global", "nodes"]
 
-# For each factor, its regions' names with their lowest and highest value.
-BANDS: dict[str, dict[str, tuple[float, float]]] = {
+# For each factor, its regions' names with their highest value.
+BANDS: dict[str, dict[str, float]] = {
     "degree": {
-        "no neighbours": (0, 0),
-        "1 neighbour": (1, 1),
-        "2 or 3 neighbours": (2, 3),
-        "4 to 9 neighbours": (4, 9),
-        "10 to 29 neighbours": (10, 29),
-        "30 or more neighbours": (30, np.inf),
+        "no neighbours": 0,
+        "1 neighbour": 1,
+        "2 or 3 neighbours": 3,
+        "4 to 9 neighbours": 9,
+        "10 to 29 neighbours": 29,
+        "30 or more neighbours": np.inf,
     },
     "distance": {
-        "next to a training node": (1, 1),
-        "2 hops from a training node": (2, 2),
-        "3 hops from a training node": (3, 3),
-        "4 or more hops from a training node": (4, 1e18),
-        "no path to a training node": (np.inf, np.inf),
+        "next to a training node": 1,
+        "2 hops from a training node": 2,
+        "3 hops from a training node": 3,
+        "4 or more hops from a training node": 1e18,
+        "no path to a training node": np.inf,
     },
     "agreement": {
-        "at most half of the neighbours share the prediction": (0, 0.5),
-        "most neighbours, not all, share the prediction": (0.5 + 1e-9, 1 - 1e-9),
-        "all neighbours share the prediction": (1, 1),
+        "at most half of the neighbours share the prediction": 0.5,
+        "most neighbours, not all, share the prediction": 1 - 1e-9,
+        "all neighbours share the prediction": 1,
     },
     "lower degree": {
-        "one end has no neighbours": (0, 0),
-        "the sparser end has 1 neighbour": (1, 1),
-        "the sparser end has 2 or 3 neighbours": (2, 3),
-        "the sparser end has 4 to 9 neighbours": (4, 9),
-        "both ends have 10 or more neighbours": (10, np.inf),
+        "one end has no neighbours": 0,
+        "the sparser end has 1 neighbour": 1,
+        "the sparser end has 2 or 3 neighbours": 3,
+        "the sparser end has 4 to 9 neighbours": 9,
+        "both ends have 10 or more neighbours": np.inf,
     },
     "common neighbours": {
-        "no common neighbour": (0, 0),
-        "1 common neighbour": (1, 1),
-        "2 or more common neighbours": (2, np.inf),
+        "no common neighbour": 0,
+        "1 common neighbour": 1,
+        "2 or more common neighbours": np.inf,
     },
 }
 
@@ -75,17 +76,15 @@ def worst_regions(
 
     Args:
         pred: `Predictions` with labels. If they have edges, the null lets linked nodes err together.
-        part: the nodes to score: `test` (the default), `val`, `calib` or `train`.
-        alpha: the most often that a calibrated model may yield any row, 0.05 by default. An audit spends less here.
-        clusters: how many clusters the embedding is cut into, 12 by default.
-        min_size: regions with fewer scored nodes are not tested; 20 by default.
-        seed: of the clusters and of the null on the graph, 0 by default.
+        part: the nodes to score: `test`, `val`, `calib` or `train`.
+        alpha: the most often that a calibrated model may yield any row. An audit spends less here.
+        clusters: how many clusters the embedding is cut into.
+        min_size: regions with fewer scored nodes are not tested.
+        seed: of the clusters and of the null on the graph.
 
     Returns:
-        A row for each `region` found, with its `factor`, its `size` and its scored `nodes`. `low` to
-        `high` is a Clopper-Pearson interval, widened for the number of regions and for
-        errors that are correlated along `pred`'s edges. `beyond_global` says that the model's global
-        error does not explain the region's accuracy.
+        A row for each `region` found, with its `factor`, its `size`, its scored `nodes`, and the interval `low` to
+        `high`. `beyond_global` says that the model's global error does not explain the region's accuracy.
 
     >>> labels = [1] * 90 + [0] * 10 + [1] * 50 + [0] * 50
     >>> pred = gu.Predictions(probs=[0.9] * 200, labels=labels, groups={"site": ["a"] * 100 + ["b"] * 100})
@@ -94,27 +93,22 @@ def worst_regions(
     0           site = b       0.5           True
     1  predicted class 1       0.7          False
     """
-    check_positive("alpha", alpha)
-    check_number("alpha", alpha, 0, 1)
+    check_share("alpha", alpha)
     rows, outcomes = scored_nodes(pred, part)
     regions = Regions(pred, part, clusters, min_size, seed)
     fields = fields_of(pred, rows, seed)
-    null = None if fields is None else GraphNull.fit(fields, Trend(outcomes, regions.cells), outcomes)
+    null = None if fields is None else GraphNull(fields, Trend(outcomes, regions.cells), outcomes)
     table = region_table(regions, outcomes, null, alpha, alpha)
     return table.loc[table["found"], REGION_COLUMNS]
 
 
 class Regions:
-    """The regions of `pred`, which depend on no scored node's label.
-
-    The arguments are those of `worst_regions`. `like` are regions of the same nodes and embedding, whose clusters
-    are kept.
+    """The regions of `worst_regions`. `like` are those of the same nodes and embedding, whose clusters are kept.
 
     Attributes:
         nodes: the scored nodes' rows in `pred`.
-        of_nodes: a row for every node, scored or not, that names its region in each column: `class`, `degree`,
-            `distance`, `agreement`, `cluster`, and `group: NAME` for each of `pred.groups`. Pairs have `lower degree`
-            and `common neighbours` for the graph. A column is absent if its input is.
+        of_nodes: a row for every node, scored or not, that names its region in each column: `class`, the factors of
+            `BANDS`, `cluster`, and `group: NAME` for each of `pred.groups`. A column is absent if its input is.
         names: a row for each `region` that is large enough to test, with its `factor` and its `column` of `of_nodes`.
         cells: (those regions, scored nodes), 1 where a node lies in a region.
         too_small: for each column that has any, the number of regions with too few scored nodes to test.
@@ -137,7 +131,7 @@ class Regions:
         class_regions = [f"predicted class {name}" for name in pred.class_names]
         columns = {"class": pd.Categorical.from_codes(predicted, class_regions)}
         for factor, values in _graph_factors(pred, predicted).items():
-            columns[factor] = _in_bands(values, BANDS[factor])
+            columns[factor] = pd.cut(values, [-1, *BANDS[factor].values()], labels=list(BANDS[factor]), ordered=False)
         if like is not None and "cluster" in like.of_nodes:
             columns["cluster"] = like.of_nodes["cluster"].array
         elif pred.embedding is not None:
@@ -165,24 +159,18 @@ class Regions:
 def _graph_factors(pred: Predictions, predicted: np.ndarray) -> dict[str, np.ndarray]:
     """Every row's value of each factor of `BANDS` that `pred` has the inputs for."""
     factors = {}
-    matrix = pred.context.adjacency
+    matrix = pred.adjacency
     if matrix is not None:
         factors["degree"] = degrees(matrix)
         if pred.mask("train").any():
-            factors["distance"] = hops_from(matrix, pred.mask("train"))
+            hops = hops_from(matrix, pred.mask("train"))
+            factors["distance"] = np.where(hops > 0, hops, np.nan)  # a training node is in no band
         factors["agreement"] = agreement(matrix, predicted, predicted)
     if pred.links is not None and pred.links.seen is not None:
         factors["lower degree"] = pred.links.lower_degree()
         if not pred.links.bipartite:
             factors["common neighbours"] = pred.links.common_neighbours()
     return factors
-
-
-def _in_bands(values: np.ndarray, bands: dict[str, tuple[float, float]]) -> pd.Categorical:
-    codes = np.full(len(values), -1)
-    for code, (low, high) in enumerate(bands.values()):
-        codes[(low <= values) & (values <= high)] = code
-    return pd.Categorical.from_codes(codes, list(bands))
 
 
 def _in_clusters(pred: Predictions, nodes: np.ndarray, predicted: np.ndarray, count: int, seed: int) -> pd.Categorical:
@@ -210,13 +198,11 @@ def region_table(
 ) -> pd.DataFrame:
     """Every tested region, worst first: the columns of `worst_regions`, its `column`, and whether it is `found`.
 
-    A calibrated model has any region found at most `alpha` of the time. A model with only a global error has one
-    beyond it at most `alpha_beyond` of the time.
+    `alpha` is the level of the test for being found, and `alpha_beyond` of that for being beyond the global error.
     """
     cells = regions.cells
-    size = cell_sizes(cells)
-    curve = GlobalCurve(outcomes)
-    p_beyond, drawn_z = _against_curve(cells, curve, null)
+    size = degrees(cells)
+    p_beyond, drawn_z = _against_curve(cells, outcomes.curve, null)
 
     # Regions divide the level evenly (Bonferroni). That misses many clusters that are each a little off, so half of
     # it goes to a joint test of the clusters. If that one rejects, a cluster no longer pays for the other regions.
@@ -230,8 +216,12 @@ def region_table(
 
     right = cells @ outcomes.correct.astype(np.float64)
     confidence = cells @ outcomes.confidence / size
-    inflation = np.ones(len(size)) if null is None else null.inflation(cells, curve.accuracy)
-    low, high = share_interval(right, size, inflation, level)
+    # Clopper and Pearson's interval, as if there were `inflation` times fewer nodes
+    inflation = 1 if null is None else null.inflation(cells, outcomes.curve.accuracy)
+    hits = right / inflation
+    misses = (size - right) / inflation
+    low = np.where(hits > 0, betaincinv(hits, misses + 1, level / 2), 0.0)
+    high = np.where(misses > 0, betaincinv(hits + 1, misses, 1 - level / 2), 1.0)
     outside_by = np.maximum(low - confidence, confidence - high)
     found = outside_by > 1e-9
     members = np.split(regions.nodes[cells.indices], cells.indptr[1:])[:-1]

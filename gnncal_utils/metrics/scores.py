@@ -19,7 +19,7 @@ from torch import Tensor
 from ..core.arrays import TINY, ArrayLike, implied_floor
 from ..core.errors import check_number
 from ..core.notes import Note, warn
-from .outcomes import Outcomes, labelled
+from .outcomes import Outcomes
 
 
 def accuracy(probs: ArrayLike, labels: ArrayLike) -> float:
@@ -32,7 +32,7 @@ def accuracy(probs: ArrayLike, labels: ArrayLike) -> float:
     >>> gu.accuracy([[0.75, 0.25], [0.25, 0.75]], [0, 0])
     0.5
     """
-    return float(Outcomes.of(probs, labels).correct.mean())
+    return float(Outcomes(probs, labels).correct.mean())
 
 
 def nll(probs: ArrayLike, labels: ArrayLike, *, floor: float | None = None) -> float:
@@ -41,28 +41,26 @@ def nll(probs: ArrayLike, labels: ArrayLike, *, floor: float | None = None) -> f
     Args:
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
-        floor: smaller probabilities are raised to it. By default it is the least normal float32. But if a label has
-            probability 0 and `probs` is rounded to 2, 3 or 4 decimals, it is half a step, as in a report.
+        floor: the least probability. If None, a 0 counts as half the step of rounded `probs`, or else as 1e-38.
 
     >>> round(gu.nll([[0.5, 0.5]], [0]), 3)
     0.693
     """
-    probs, labels, _ = labelled(probs, labels)
+    outcomes = Outcomes(probs, labels)
     if floor is None:
         floor = TINY
-        if zeros := int((probs.gather(1, labels[:, None]) == 0).sum()):
-            floor = implied_floor(probs)
+        if zeros := np.count_nonzero(outcomes.of_label == 0):
+            floor = implied_floor(outcomes.probs)
             text = (
-                f"the label has probability 0 in {zeros:,} of {len(labels):,} rows, and each counts as {floor:.2g}, "
-                f"or {-math.log(floor):.1f} in the NLL. Pass floor= to choose that value, as in floor=pred.floor"
+                f"the label has probability 0 in {zeros:,} of {len(outcomes.labels):,} rows, and each counts as "
+                f"{floor:.2g}, or {-math.log(floor):.1f} in the NLL. Pass floor= to choose that value"
             )
             warn(Note("zero_probability", text))
-    return float(nll_by_node(probs, labels, check_number("floor", floor, 0, 1)).mean())
+    return float(nll_by_node(outcomes, check_number("floor", floor, 0, 1)).mean())
 
 
-def nll_by_node(probs: Tensor, labels: Tensor, floor: float) -> np.ndarray:
-    of_label = probs.gather(1, labels[:, None])[:, 0].double()
-    return -of_label.clamp(min=floor).log().numpy()
+def nll_by_node(outcomes: Outcomes, floor: float) -> np.ndarray:
+    return -outcomes.of_label.double().clamp(min=floor).log().numpy()
 
 
 def brier(probs: ArrayLike, labels: ArrayLike) -> float:
@@ -75,13 +73,12 @@ def brier(probs: ArrayLike, labels: ArrayLike) -> float:
     >>> gu.brier([[0.75, 0.25]], [0])
     0.125
     """
-    probs, labels, _ = labelled(probs, labels)
-    return float(brier_by_node(probs, labels).mean())
+    return float(brier_by_node(Outcomes(probs, labels)).mean())
 
 
-def brier_by_node(probs: Tensor, labels: Tensor) -> np.ndarray:
-    error = probs.to(torch.float64, copy=True)
-    error[torch.arange(len(labels)), labels] -= 1
+def brier_by_node(outcomes: Outcomes) -> np.ndarray:
+    error = outcomes.probs.to(torch.float64, copy=True)
+    error[np.arange(len(error)), outcomes.labels] -= 1
     return error.square_().sum(1).numpy()
 
 

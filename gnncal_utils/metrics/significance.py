@@ -5,8 +5,6 @@ test looks for. Mostly that is a calibrated model, with the same confidences and
 
     floor   = the mean of the t_b, which is what noise alone gives;
     p-value = (1 + the number of t_b ≥ t) / (1 + B).
-
-Counts of nodes need no draws: `count_p_values` and `share_interval` have formulas for them.
 """
 
 from dataclasses import dataclass
@@ -14,7 +12,6 @@ from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.special import betaincinv
 from scipy.stats import false_discovery_control, norm, pearson3, skew
 
 from ..core.arrays import ArrayLike, as_tensor
@@ -69,21 +66,10 @@ def cells_of(*partitions: np.ndarray) -> sp.csr_array:
     return sp.vstack(blocks, format="csr")
 
 
-def cell_sizes(cells: sp.csr_array) -> np.ndarray:
-    return np.diff(cells.indptr)
-
-
 def count_p_values(cells: sp.csr_array, chance: np.ndarray, excess: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """For each cell, the two-sided p-value of a count of its nodes.
+    """For each cell, the two-sided p-value of a count's `excess` over its mean. Each node counts with its `chance`.
 
-    The tail is that of a gamma distribution (Pearson's type III) with the count's variance and skewness. A normal
-    tail would be far too thin where a cell expects only a few errors.
-
-    Args:
-        cells: (cells, nodes), from `cells_of`.
-        chance: (nodes,) the probability that a node is counted.
-        excess: (cells,) the count minus its expectation.
-        variance: (cells,) the count's variance, which correlated nodes raise.
+    The tail is a gamma distribution's (Pearson's type III). A normal one is far too thin where few errors are expected.
     """
     node_variance = chance * (1 - chance)
     node_cumulant = node_variance * (1 - 2 * chance)  # the third one, which makes the skew
@@ -97,24 +83,6 @@ def count_p_values(cells: sp.csr_array, chance: np.ndarray, excess: np.ndarray, 
     return np.where(z_score > 0, np.minimum(1, 2 * tail), 1)
 
 
-def share_interval(
-    count: np.ndarray, size: np.ndarray, inflation: np.ndarray, alpha: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Clopper and Pearson's 1 - `alpha` interval for `count / size`, as if there were `inflation` times fewer nodes."""
-    hits = count / inflation
-    misses = (size - count) / inflation
-    low = np.where(hits > 0, betaincinv(hits, misses + 1, alpha / 2), 0.0)
-    high = np.where(misses > 0, betaincinv(hits + 1, misses, 1 - alpha / 2), 1.0)
-    return low, high
-
-
-def wilson_interval(rate: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Wilson's 95 % interval for a `rate` among `size` independent nodes."""
-    centre = (rate * size + Z**2 / 2) / (size + Z**2)
-    half = Z * np.sqrt(size * rate * (1 - rate) + Z**2 / 4) / (size + Z**2)
-    return np.clip(centre - half, 0, rate), np.clip(centre + half, rate, 1)
-
-
 def adjust_p_values(p_values: ArrayLike) -> np.ndarray:
     """Benjamini and Hochberg's correction for a table of many tests.
 
@@ -122,10 +90,7 @@ def adjust_p_values(p_values: ArrayLike) -> np.ndarray:
     That holds for tests that are independent, or positively related as runs on one graph are.
 
     Args:
-        p_values: an array of any shape. NaN marks no test, and stays.
-
-    Returns:
-        The adjusted p-values, in the same shape.
+        p_values: an array of any shape, which the result has too. NaN marks no test, and stays.
 
     >>> gu.adjust_p_values([0.01, 0.04, float("nan"), 0.5]).round(2).tolist()
     [0.03, 0.06, nan, 0.5]

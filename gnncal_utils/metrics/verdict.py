@@ -9,8 +9,7 @@ All four use one fitted null. Their levels add up to 5 %, so that together they 
 often (Bonferroni).
 """
 
-import dataclasses
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,7 @@ from .graph_null import GraphNull, IndependentNull, Trend, correlation_of
 from .lce import lce_against_floor
 from .local_bias import LocalBias, estimate_bias, weights_of_others
 from .neighbourhoods import Neighbourhoods
-from .outcomes import scored_nodes
+from .outcomes import Outcomes, scored_nodes
 from .regions import REGION_COLUMNS, Regions, region_table
 from .significance import NullTest
 
@@ -37,25 +36,15 @@ KEPT_PAIRS = 2**25  # kernel weights that a `Checker` keeps between runs
 
 @dataclass(frozen=True)
 class Checks:
-    """What the verdict rests on.
+    """What the verdict rests on."""
 
-    Attributes:
-        overall: the top-label ECE against its null.
-        classes: the table of `class_test`, with a column `rejected`.
-        local: the local bias; None without an embedding, or with too few nodes.
-        all_regions: every tested region, with the columns of `worst_regions` and `found`.
-        edge_correlation: the result of `edge_correlation`; None if no edge joins two scored nodes.
-        redraws: the fitted null; None without edges, when the tests take nodes to be independent.
-        checker: what the tests prepared. Its `regions.of_nodes` names every node's regions.
-    """
-
-    overall: NullTest
-    classes: pd.DataFrame = field(repr=False)
-    local: LocalBias | None
-    all_regions: pd.DataFrame = field(repr=False)
+    overall: NullTest  # of the ECE
+    classes: pd.DataFrame  # the table of `class_test`, with a column `rejected`
+    local: LocalBias | None  # None without an embedding, or with too few nodes
+    all_regions: pd.DataFrame  # the table of `region_table`
     edge_correlation: float | None
-    redraws: GraphNull | None = field(repr=False)
-    checker: "Checker" = field(repr=False)
+    redraws: GraphNull | None  # the fitted null; None without edges
+    checker: "Checker"
 
     @property
     def regions(self) -> pd.DataFrame:
@@ -86,15 +75,8 @@ class Checks:
 class Checker:
     """All that the tests need before they see the test labels. `run` takes those, as often as a simulation likes.
 
-    Args:
-        pred: the predictions, whose test nodes are scored.
-        bins: how many confidence bins.
-        ess: the mean effective sample size of a neighbourhood in the local test.
-        queries: how many nodes' neighbourhoods that test computes at most; None for all.
-        seed: of the clusters, the queries and the redraws.
-        device: where the local test runs.
-        like: the checker of predictions that differ from `pred` only in their scores. Its clusters and random
-            fields are used again.
+    `ess` and `queries` are those of `local_bias`. `like` is the checker of predictions that differ from `pred` only
+    in their scores, whose clusters and random fields are used again.
     """
 
     def __init__(
@@ -120,28 +102,27 @@ class Checker:
             self.trend = Trend(self.outcomes, self.regions.cells)
         self.near = None
         if pred.embedding is not None and len(confidence) >= max(LEAST_FOR_LOCAL, ess):
-            embedding = pred.embedding[rows]
-            self.near = Neighbourhoods(self.outcomes, embedding, bins, "gaussian", queries, seed, device)
+            self.near = Neighbourhoods(self.outcomes, pred.embedding[rows], bins, "gaussian", queries, seed, device)
             self.gamma = self.near.bandwidth(None, ess)
             pairs = len(self.near.queries) * self.near.largest_ess
-            self.kept_weights = list(weights_of_others(self.near, self.gamma)) if pairs <= KEPT_PAIRS else None
+            self.weights = list(weights_of_others(self.near, self.gamma)) if pairs <= KEPT_PAIRS else None
 
     def run(self, labels: np.ndarray) -> Checks:
         """The tests, for these labels of the scored nodes."""
-        outcomes = dataclasses.replace(self.outcomes, correct=self.outcomes.predicted == labels)
+        outcomes = Outcomes(self.outcomes.probs, labels)
         null = correlation = local = None
         if self.fields is not None:
-            null = GraphNull.fit(self.fields, self.trend, outcomes)
+            null = GraphNull(self.fields, self.trend, outcomes)
             correlation = correlation_of(self.pred, self.regions.nodes, outcomes)
 
         overall = binned_test(outcomes, self.node_bins, self.independent_eces, null)
 
-        classes = class_table(outcomes.probs.numpy(), labels, self.pred.class_names, null)
+        classes = class_table(outcomes, self.pred.class_names, null)
         classes["rejected"] = classes["p_value"] <= BUDGET["classes"]
 
         if self.near is not None:
-            weights = self.kept_weights or weights_of_others(self.near, self.gamma)
-            local = estimate_bias(self.near, self.gamma, weights, outcomes, null or IndependentNull(199, self.seed))
+            worlds = null or IndependentNull(199, self.seed)
+            local = estimate_bias(self.near, self.gamma, outcomes, worlds, self.weights)
 
         regions = region_table(self.regions, outcomes, null, BUDGET["regions"], BEYOND_GLOBAL)
         if overall.p_value > BUDGET["overall"]:  # no global error was found that could explain a region
@@ -160,12 +141,6 @@ class Checker:
 
 
 def run_checks(pred: Predictions, **options: Any) -> Checks:
-    """The four tests on `pred`'s own test labels. The `options` are those of `Checker`.
-
-    >>> checks = run_checks(gu.Predictions(probs=[0.75] * 400, labels=[1, 1, 1, 0] * 100))
-    >>> checks.miscalibrated
-    False
-    """
+    """The four tests on `pred`'s own test labels. The `options` are those of `Checker`."""
     checker = Checker(pred, **options)
-    _, labels = pred.scored()
-    return checker.run(labels.numpy())
+    return checker.run(checker.outcomes.labels)

@@ -84,7 +84,7 @@ def test_intervals_cover_where_neighbours_share_their_label(sharpness, shift):
     a, b = (gu.Predictions(logits=z, edge_index=edges) for z in (sharpness * logits + shift, logits))
     chance = b.probs[:, 1].numpy()
     truth = expected_scores(chance, chance) - expected_scores(chance, a.probs[:, 1].numpy())
-    smoothing = (a.context.adjacency + sp.eye_array(1000)) / 7**0.5
+    smoothing = (a.adjacency + sp.eye_array(1000)) / 7**0.5
     missed = np.zeros(4)
     for seed in range(40):
         labels = norm.cdf(0.9**0.5 * smoothing @ rng.normal(size=1000) + 0.1**0.5 * rng.normal(size=1000)) < chance

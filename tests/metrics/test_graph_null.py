@@ -10,7 +10,7 @@ import gnncal_utils as gu
 def test_the_graph_keyword_places_the_rows(pred):
     mask = pred.mask()
     by_mask = gu.ece_test(*pred.scored(), edge_index=pred.edge_index, nodes=mask)
-    assert by_mask == gu.ece_test(*pred.scored(), edge_index=pred.context.adjacency, nodes=mask.nonzero()[:, 0])
+    assert by_mask == gu.ece_test(*pred.scored(), edge_index=pred.adjacency, nodes=mask.nonzero()[:, 0])
     assert by_mask == gu.ece_test(pred.probs, pred.labels.where(mask, -1), edge_index=pred.edge_index)
     assert gu.ece_test(*pred.scored(), edge_index=[]) == gu.ece_test(*pred.scored())
     with pytest.raises(gu.InputError, match=r"nodes=pred.mask\(\)"):
@@ -22,6 +22,6 @@ def test_the_graph_keyword_places_the_rows(pred):
 def test_edge_correlation_is_pearsons(pred):
     flat = pred.replace(probs=0.125 + 0.5 * torch.eye(4)[pred.probs.argmax(1)], split=None)
     right = (flat.probs.argmax(1) == flat.labels).numpy()
-    start, end = flat.context.adjacency.tocoo().coords
+    start, end = flat.adjacency.tocoo().coords
     assert gu.edge_correlation(flat) == pytest.approx(np.corrcoef(right[start], right[end])[0, 1], abs=1e-4)
     assert gu.edge_correlation(flat.replace(edge_index=[])) is None

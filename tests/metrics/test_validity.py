@@ -23,7 +23,7 @@ def cora(real_graph):
 def smooth_model(edges, nodes=800):
     """Three classes, with logits and an embedding that are smooth on a graph with heavy-tailed degrees."""
     graph = synthetic_graph(nodes, edges, 8, 3, dense=True)
-    looped = gu.Predictions(logits=graph.x, edge_index=graph.edge_index).context.adjacency + sp.eye_array(nodes)
+    looped = gu.Predictions(logits=graph.x, edge_index=graph.edge_index).adjacency + sp.eye_array(nodes)
     embedding = looped @ graph.x.numpy() / looped.sum(1)[:, None]
     logits = 1.5 * embedding[:, :3] / embedding[:, :3].std()
     return gu.Predictions(logits=logits, labels=graph.y, edge_index=graph.edge_index, embedding=embedding)
@@ -62,13 +62,13 @@ def test_few_false_alarms_on_a_dense_graph_with_hubs():
 
 def test_few_false_alarms_if_edges_carry_each_class_its_own_noise():
     pred, rng = smooth_model(1600), np.random.default_rng(0)
-    start, end = sp.triu(pred.context.adjacency).coords
+    start, end = sp.triu(pred.adjacency).coords
     checker, alarms = Checker(pred), 0
     for _ in range(40):
         noise, shared = rng.normal(size=(800, 3)), rng.normal(size=(len(start), 3))
         np.add.at(noise, start, shared)
         np.add.at(noise, end, shared)
-        noise /= np.sqrt(1 + pred.context.adjacency.sum(1))[:, None]
+        noise /= np.sqrt(1 + pred.adjacency.sum(1))[:, None]
         alarms += checker.run((pred.logits.numpy() - np.log(-norm.logcdf(noise))).argmax(1)).miscalibrated
     assert alarms <= 5
 
