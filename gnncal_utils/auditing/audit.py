@@ -13,16 +13,16 @@ import pandas as pd
 
 from .. import __version__
 from ..core import storage
-from ..core.errors import InputError
+from ..core.errors import InputError, check_integer, check_number
 from ..core.notes import Note, caught_notes, codes_of
-from ..core.predictions import Predictions
+from ..core.predictions import Predictions, check_predictions
+from ..core.sparse import pick_device
+from .advice import advice
+from .measuring import measure
 from .nodes import NodeTable
 from .page import render
-from .section import Results
+from .results import Options, Results
 from .sections import SECTIONS
-from .sections.advice import advice
-from .subject import Subject
-from .verdict import verdict
 
 MOST_QUERIES = 5000  # nodes whose neighbourhoods are computed
 JSON_VERSION = 1  # new keys leave it as it is
@@ -139,14 +139,13 @@ class Report(Results):
         storage.write_text(path, self.to_json() if suffix == ".json" else self._html(whole=True))
 
     def _html(self, *, whole: bool) -> str:
-        title = f"Calibration audit of {self.name}" if self.name else "Calibration audit"
-        return render(title, [block for section in SECTIONS for block in section.page(self)], whole=whole)
+        return render(self, [section(self) for section in SECTIONS], whole=whole)
 
     def _repr_html_(self) -> str:
         return self._html(whole=False)
 
     def __repr__(self) -> str:
-        paragraphs = ("\n".join(map(_wrapped, section.text(self))) for section in SECTIONS)
+        paragraphs = ("\n".join(map(_wrapped, section(self).text)) for section in SECTIONS)
         return "\n\n".join(filter(None, paragraphs))
 
 
@@ -181,13 +180,20 @@ def audit(
     >>> gu.audit(pred).verdict
     'Over-confident by 40.0 points: mean confidence is 90.0 % and accuracy 50.0 %.'
     """
-    subject = Subject(pred, against=against, bins=bins, ess=ess, queries=MOST_QUERIES, seed=seed, device=device)
-    report = Report(name=pred.name, seed=subject.seed, version=__version__, notes=list(subject.pred.notes))
+    check_predictions(pred)
+    if against is not None:
+        check_predictions(against)
+    pick_device(device)
+    options = Options(
+        bins=check_integer("bins", bins, 1, 10**6),
+        ess=check_number("ess", ess, 1),
+        seed=check_integer("seed", seed, 0, 2**32 - 1),
+        device=device,
+        queries=MOST_QUERIES,
+    )
+    report = Report(name=pred.name, seed=options.seed, version=__version__)
     with caught_notes() as warned:
-        for section in sorted(SECTIONS, key=lambda section: not section.early):
-            section.run(subject, report)
+        report._nodes = measure(report, pred, against, options)
     sentences = [Note(note.code, f"{note.rstrip('.')}.") for note in warned]
     report.notes += [note for note in sentences if note not in report.notes]
-    report.findings, report.verdict = verdict(report)
-    report._nodes = NodeTable(subject)
     return report

@@ -5,6 +5,8 @@ training with class weights does. That takes a shift of the class's logit, its i
 With two classes such a shift only moves the threshold, and so it may be recommended. With more it is only named.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -12,7 +14,7 @@ import torch.nn.functional as F
 from ..calibrators.auto import MOST_FOR_CHOICE, Auto
 from ..calibrators.base import Calibrator
 from ..calibrators.inputs import FOLDS, Inputs, Labelled, usual_lead
-from ..calibrators.registry import make_calibrator
+from ..calibrators.registry import CALIBRATORS, make_calibrator
 from ..calibrators.temperature import fit_temperature, fit_with_intercepts
 from ..core.notes import caught_notes, warn
 from ..core.predictions import Predictions
@@ -51,8 +53,8 @@ def _needs_intercept(pred: Predictions, auto: Auto, seed: int) -> bool:
     return class_test(auto.transform(pred), part="val", seed=seed)["p_value"].min() <= LEVEL
 
 
-def choose(pred: Predictions, seed: int, device: str) -> tuple[Calibrator, Auto]:
-    """The recommended calibrator, fitted; and `auto`, which it is unless the intercept must move."""
+def recommend(pred: Predictions, seed: int, device: str) -> tuple[Calibrator, dict[str, Any]]:
+    """The fitted calibrator, which is `auto` unless the intercept must move, and how it was chosen."""
     with caught_notes() as caught:
         auto = Auto(seed=seed, device=device).fit(pred)
         recommended: Calibrator = auto
@@ -61,4 +63,11 @@ def choose(pred: Predictions, seed: int, device: str) -> tuple[Calibrator, Auto]
     for note in caught:
         if note.code != "already_calibrated":  # this is only a trial
             warn(note)
-    return recommended, auto
+    method = auto.chosen if recommended is auto else recommended.name
+    return recommended, {
+        "method": method,
+        "summary": CALIBRATORS[method].summary if method in CALIBRATORS else None,
+        "changes_predictions": not recommended.preserves_class,
+        "validation_nodes": int(pred.mask("val").sum()),
+        "cross_validated_nll": auto.scores,
+    }

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core.predictions import indices
+from ..core.predictions import Predictions, indices
 from ..core.randomness import generator
-from ..core.split import ALL_PARTS
+from ..core.split import ALL_PARTS, Split
 from ..files.row_kinds import ENDS
 from ..metrics.local_bias import local_bias
-from .section import Results
-from .subject import Subject
+from ..metrics.verdict import Checks
+from .results import Options, Results
 
 MOST_TOGETHER = 50_000  # nodes whose distances are all computed; the cost grows with the square
 
@@ -20,8 +20,7 @@ MOST_TOGETHER = 50_000  # nodes whose distances are all computed; the cost grows
 class NodeTable:
     """What the table needs of the predictions. Later changes to the scores or labels do not reach it."""
 
-    def __init__(self, subject: Subject) -> None:
-        pred = subject.pred
+    def __init__(self, pred: Predictions, given_split: Split | None, checks: Checks, options: Options) -> None:
         confidence, predicted = pred.probs.max(1)
         self.confidence = confidence.double().numpy()
         self.predicted = predicted.numpy()
@@ -29,15 +28,14 @@ class NodeTable:
         self.class_names = list(pred.class_names)
         self.ids = pred.node_ids
         self.ends = {} if pred.pairs is None else dict(zip(ENDS, pred.pairs.numpy(), strict=True))
-        self.split = subject.given.split
+        self.split = given_split
         self.scored = indices(pred.mask())
-        self.regions = subject.checks.checker.regions.of_nodes
-        tested = subject.checks.all_regions
-        self.found = tested.loc[tested["found"], ["column", "region"]]
-        self.options: dict[str, Any] = {"bins": subject.bins, "seed": subject.seed, "device": subject.device}
+        self.regions = checks.checker.regions.of_nodes
+        self.found = checks.all_regions.query("found")[["column", "region"]]
+        self.options: dict[str, Any] = {"bins": options.bins, "seed": options.seed, "device": options.device}
         # Where the audit sampled its queries, the other nodes' local errors are still to be computed.
         self.inputs = None
-        if pred.embedding is not None and subject.scored > subject.queries:
+        if pred.embedding is not None and len(self.scored) > options.queries:
             self.inputs = (*pred.scored(), pred.embedding[pred.mask()])
 
     def _local_errors(self, results: Results) -> np.ndarray:

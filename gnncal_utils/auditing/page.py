@@ -1,4 +1,4 @@
-"""What a page is made of, and how it becomes HTML. Sections return these blocks. All their text is plain text."""
+"""What a page is made of, and how it becomes HTML. All text is plain text, which the template escapes."""
 
 import base64
 import io
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..plots import STYLE
+from .results import Results
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,24 +21,6 @@ PAGE_STYLE = STYLE | {
     "savefig.bbox": "standard",
     "text.parse_math": False,
 }
-
-
-@dataclass(frozen=True)
-class Heading:
-    text: str
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """The opening sentence, with the first of the report's `findings`, which picks its colour."""
-
-    text: str
-    finding: str
-
-
-@dataclass(frozen=True)
-class Paragraph:
-    text: str
 
 
 @dataclass(frozen=True)
@@ -91,7 +74,16 @@ class SideBySide:
     blocks: Sequence["Block"]
 
 
-Block = Heading | Verdict | Paragraph | Aside | Code | Items | PageTable | Picture | SideBySide
+Block = str | Aside | Code | Items | PageTable | Picture | SideBySide  # a str is a paragraph
+
+
+@dataclass(frozen=True)
+class Section:
+    """The `heading` and the `blocks` go on the page. `print` shows the lines of `text` instead."""
+
+    heading: str = ""
+    blocks: Sequence[Block] = ()
+    text: Sequence[str] = ()
 
 
 def _encoded(picture: Picture) -> str:
@@ -106,7 +98,7 @@ def _encoded(picture: Picture) -> str:
     return base64.b64encode(image.getvalue()).decode()
 
 
-def render(title: str, blocks: Sequence[Block], *, whole: bool) -> str:
+def render(results: Results, sections: Sequence[Section], *, whole: bool) -> str:
     """A `whole` document, or else a fragment for a notebook's output."""
     import jinja2
 
@@ -120,4 +112,4 @@ def render(title: str, blocks: Sequence[Block], *, whole: bool) -> str:
     environment.filters["kind"] = lambda block: type(block).__name__
     environment.filters["encoded"] = _encoded
     environment.filters["pixels"] = lambda inches: round(inches * PIXELS_PER_INCH)
-    return environment.get_template("report.html").render(title=title, blocks=blocks, whole=whole)
+    return environment.get_template("report.html").render(results=results, sections=sections, whole=whole)

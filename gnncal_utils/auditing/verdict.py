@@ -1,8 +1,9 @@
-"""From the tests' results to one sentence."""
+"""From the tests' results to words: the verdict in one sentence, and each kind of error with its size."""
 
 import pandas as pd
 
-from .section import Results
+from ..metrics.verdict import Checks
+from .results import Results
 from .wording import counted, percent, points, short
 
 LEAST_NODES = 30  # for any verdict
@@ -17,7 +18,7 @@ def rate_is_off(row: pd.Series) -> bool:
     return not row["low"] <= row["rate"] <= row["high"] and abs(row["probability"] - row["rate"]) >= rarer / 10
 
 
-def class_error(by_class: pd.DataFrame) -> str:
+def _class_error(by_class: pd.DataFrame) -> str:
     """What is wrong with the class that is most clearly off. Of two classes, that is the positive one."""
     ranked = by_class.assign(closeness=-(by_class["probability"] - by_class["rate"]).abs())
     row = by_class.iloc[1] if len(by_class) == 2 else ranked.sort_values(["p_value", "closeness"]).iloc[0]
@@ -29,14 +30,31 @@ def class_error(by_class: pd.DataFrame) -> str:
     return f"where class {name} gets a probability of about {given}, its true rate is {percent(row['band_rate'])}"
 
 
-def region_error(region: pd.Series) -> str:
+def _local_error(checks: Checks, row: str) -> str:
+    """For an error that the confidence alone does not explain."""
+    if checks.local is not None and checks.rejected["local"]:
+        return f"similar {row}s share errors of about {points(checks.local.rms)}"
+    region = checks.regions.query("beyond_global").iloc[0]
     figures = f"{percent(region['confidence'], 0)} sure and {percent(region['accuracy'], 0)} right"
     return f"the region “{short(region['region'])}” is {figures}"
 
 
+def errors_found(checks: Checks, row: str) -> dict[str, str]:
+    """The kinds of error that the tests found, each with its size in words."""
+    errors = {}
+    if checks.rejected["overall"]:
+        gap = points(checks.overall.observed)
+        errors["overall"] = f"an overall error (confidence and accuracy are {gap} apart on average)"
+    if checks.rejected["classes"]:
+        errors["classes"] = f"an error in the classes ({_class_error(checks.classes)})"
+    if checks.locally_miscalibrated:
+        errors["local"] = f"a local error ({_local_error(checks, row)})"
+    return errors
+
+
 def _global(results: Results) -> tuple[str, str] | None:
     """The keyword and the clause for an error of the model as a whole, if one was found."""
-    by_class = class_error(results.by_class) if results.rejected("classes") else None
+    by_class = _class_error(results.by_class) if results.rejected("classes") else None
     if not results.rejected("overall"):
         return ("miscalibrated", f"Miscalibrated: {by_class}") if by_class else None
 
@@ -58,15 +76,7 @@ def _global(results: Results) -> tuple[str, str] | None:
     return f"{side}_confident", size.capitalize() + (f", and {by_class}" if base_rate_is_off else f": {means}")
 
 
-def _local(results: Results) -> str | None:
-    """The clause for an error that the confidence alone does not explain, if one was found."""
-    if results.local and results.rejected("local"):
-        return f"similar {results.row}s share errors of about {points(results.local['rms'])}"
-    beyond = results.regions[results.regions["beyond_global"].astype(bool)]
-    return region_error(beyond.iloc[0]) if len(beyond) else None
-
-
-def verdict(results: Results) -> tuple[list[str], str]:
+def verdict(results: Results, checks: Checks) -> tuple[list[str], str]:
     """The findings as keywords, and as a sentence."""
     if doubt := results.more.get("suspect_labels"):
         return ["suspect_labels"], f"Check the labels: {doubt['reason']}."
@@ -85,7 +95,8 @@ def verdict(results: Results) -> tuple[list[str], str]:
     if whole := _global(results):
         findings.append(whole[0])
         clauses.append(whole[1])
-    if local := _local(results):
+    if checks.locally_miscalibrated:
+        local = _local_error(checks, row)
         if findings:
             clauses.append(f"it is also locally miscalibrated, as {local}")
         else:

@@ -12,8 +12,7 @@ import torch
 
 import gnncal_utils as gu
 from gnncal_utils.auditing import audit as auditing
-from gnncal_utils.auditing.page import Paragraph
-from gnncal_utils.auditing.section import Need, Section
+from gnncal_utils.auditing import measuring
 from gnncal_utils.core.notes import Note, codes_of, warn
 
 
@@ -195,28 +194,19 @@ def test_sampled_queries_are_declared_and_the_node_table_has_them_all(pred, repo
     np.testing.assert_allclose(errors[sampled.map_nodes], sampled.map[1], atol=1e-4)
 
 
-def test_a_new_section_is_one_object_and_its_warnings_are_not_lost(simulated, monkeypatch):
+def test_a_warning_on_the_way_becomes_a_note_with_its_code(simulated, monkeypatch):
     class Narrower(gu.CalibrationWarning):
         pass
 
-    def measure(subject, results):
+    def warning(pred):
         warn(Note("too_wide", "ours"), Narrower)
         warnings.warn("a library's", RuntimeWarning, stacklevel=1)
-        results.more["width"] = subject.pred.embedding.shape[1]
+        return []
 
-    def lines(results):
-        return [f"width is {results.more['width']}"] if "width" in results.more else []
-
-    need = Need(lambda subject: subject.pred.embedding is not None, "Bring vectors.")
-    section = Section(name="width", needs=[need], measure=measure, text=lines, page=lambda r: map(Paragraph, lines(r)))
-    monkeypatch.setattr(auditing, "SECTIONS", (*auditing.SECTIONS, section))
-    pred = simulated(50, lambda c, side: 0)
+    monkeypatch.setattr(measuring, "notes_on_copies", warning)
     with pytest.warns(RuntimeWarning, match="a library's"):
-        report = gu.audit(pred)
-    text, saved, page = outputs(report)
-    assert (report.notes[-1], report.notes[-1].code) == ("ours.", "too_wide")
-    assert ("width is 2" in text, '"width": 2' in saved, "width is 2" in page) == (True, True, True)
-    assert gu.audit(pred.replace(embedding=None)).left_out["width"] == "Bring vectors."
+        saved = gu.audit(simulated(50, lambda c, side: 0)).to_dict()
+    assert (saved["notes"][-1], saved["note_codes"][-1]) == ("ours.", "too_wide")
 
 
 def test_against_another_model(simulated):

@@ -7,8 +7,7 @@ from matplotlib.figure import Figure
 
 import gnncal_utils as gu
 from gnncal_utils.auditing import audit as auditing
-from gnncal_utils.auditing import nodes
-from gnncal_utils.auditing.sections import local
+from gnncal_utils.auditing import figures, nodes
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +73,7 @@ def test_outliers_do_not_squash_the_map(biased, count, far):
     assert "locally_miscalibrated" in report.findings
     assert report.local["rms"] > 0.1
     figure = Figure()
-    local._draw_map(report, figure)
+    figures.local_map(*report.map, report.map_nodes, report.regions.rename(lambda row: row + 1), figure)
     ax = figure.axes[0]
     across = np.asarray(ax.collections[0].get_offsets()[:, 0])
     assert np.ptp(np.quantile(across, [0.05, 0.95])) > 0.3 * np.ptp(ax.get_xlim())

@@ -1,6 +1,5 @@
-"""What a section of the audit is: what it needs, the results that it fills in, and how those are shown."""
+"""The numbers of an audit. `measuring` fills them in; `verdict`, `advice` and `sections` put them into words."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,13 +9,22 @@ import pandas as pd
 from ..calibrators.base import Calibrator
 from ..core.notes import Note
 from ..core.predictions import NOUNS
-from .page import Block
-from .subject import Subject
+
+
+@dataclass(frozen=True)
+class Options:
+    """Those of `audit`, and the most nodes whose neighbourhoods are computed."""
+
+    bins: int
+    ess: float
+    seed: int
+    device: str
+    queries: int
 
 
 @dataclass(repr=False, eq=False)
 class Results:
-    """The numbers of an audit, which `Report` documents. A section without a field of its own writes into `more`."""
+    """`Report` documents the fields. `more` holds further keys of the JSON."""
 
     verdict: str = ""
     findings: list[str] = field(default_factory=list)
@@ -58,42 +66,3 @@ class Results:
     def rejected(self, test: str) -> bool:
         """Whether this one of the verdict's tests was made, and found an error."""
         return test in self.tests and self.tests[test]["rejected"]
-
-
-@dataclass(frozen=True)
-class Need:
-    """Something that the input must have. If it lacks it, the report lists the section as left out, with `remedy`.
-
-    In a remedy, `{row}` stands for node, pair or graph.
-    A need without a remedy, such as having two classes, is nothing that a user could supply, and goes unmentioned.
-    """
-
-    met: Callable[[Subject], bool]
-    remedy: str | None = None
-
-
-def _nothing(*_: object) -> list:
-    return []
-
-
-@dataclass(frozen=True, kw_only=True)
-class Section:
-    """`measure` runs if all `needs` are met, and writes into the results.
-
-    `page` and `text` are called on every report, and return nothing where their results are missing.
-    An `early` section is measured before the others, while the verdict's tests do not yet take up memory.
-    """
-
-    name: str
-    needs: Sequence[Need] = ()
-    early: bool = False
-    measure: Callable[[Subject, Results], object] = _nothing
-    page: Callable[[Results], Sequence[Block]] = _nothing
-    text: Callable[[Results], Sequence[str]] = _nothing
-
-    def run(self, subject: Subject, results: Results) -> None:
-        unmet = next((need for need in self.needs if not need.met(subject)), None)
-        if unmet is None:
-            self.measure(subject, results)
-        elif unmet.remedy:
-            results.left_out[self.name] = unmet.remedy.format(row=subject.row)
