@@ -8,10 +8,9 @@ import pandas as pd
 from sklearn.decomposition import PCA
 
 from ..core.arrays import UNLABELLED
-from ..core.base_rate import other_rate, stated_rate
 from ..core.errors import InputError
 from ..core.notes import Note, codes_of
-from ..core.predictions import NOUNS, Predictions, changed, indices
+from ..core.predictions import NOUNS, Predictions, changed, indices, other_rate
 from ..core.split import Split, parts_of
 from ..decisions.acceptance import acceptance_levels
 from ..metrics.classes import binary_scores, positive_reliability
@@ -82,7 +81,7 @@ def _with_test_nodes(pred: Predictions) -> Predictions:
 
 def _reading(given: Predictions, pred: Predictions) -> dict[str, Any]:
     """How much the caller gave, and under `source` how it was read."""
-    adjacency = given.context.adjacency
+    adjacency = given.adjacency
     if given.links is not None and given.links.seen is not None:
         adjacency = given.links.graph
     source = dict(given.reading)
@@ -103,7 +102,7 @@ def _reading(given: Predictions, pred: Predictions) -> dict[str, Any]:
         "features": None if given.features is None else given.features.shape[1],
         "groups": list(given.groups),
         "calibrated_by": given.calibrated_by,
-        "stated_rate": stated_rate(given),
+        "stated_rate": given.base_rate,
         "other_rate": other_rate(pred, "test"),
         "source": source,
     }

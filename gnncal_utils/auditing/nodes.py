@@ -9,7 +9,7 @@ import pandas as pd
 from ..core.predictions import Predictions, indices
 from ..core.randomness import generator
 from ..core.split import ALL_PARTS, Split
-from ..files.row_kinds import ENDS
+from ..files.prediction_tables import ENDS
 from ..metrics.local_bias import local_bias
 from ..metrics.verdict import Checks
 from .results import Options, Results

@@ -126,7 +126,7 @@ def _ties(pred: Predictions) -> pd.DataFrame:
     """
     masks = {part: pred.mask(part).numpy() for part in ALL_PARTS}
     labels = pred.labels.numpy()
-    scores = pd.DataFrame(pred.rows.scores.given.numpy(), copy=False)
+    scores = pd.DataFrame(getattr(pred, pred.score_kind).numpy(), copy=False)
     rows = pd.DataFrame(masks | {"label": labels, "wrong": pred.probs.argmax(1).numpy() != labels})
     rows["tie"] = pd.util.hash_pandas_object(scores, index=False)
     rows = rows[np.any(list(masks.values()), axis=0)]
