@@ -17,6 +17,7 @@ import gnncal_utils as gu
 from ..core.notes import command_line
 
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+OTHER_FORMATS = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx", ".xls", ".json", ".yaml", ".yml", ".html", ".npy")
 
 
 def printable(message: object) -> str:
@@ -62,6 +63,12 @@ def tell_reading(reading: Mapping[str, str]) -> None:
 def check_suffix(flag: str, path: Path | None, *suffixes: str) -> None:
     if path and not path.name.lower().endswith(suffixes):
         raise gu.InputError(f"{path}: {flag} must end in {' or '.join(suffixes)}")
+
+
+def check_save(path: Path | None) -> None:
+    """A fit is saved as `.npz`, under any name that does not pass it off as another format."""
+    if path and path.suffix.lower() in OTHER_FORMATS:
+        raise gu.InputError(f"{path}: --save writes an .npz archive, and no {path.suffix} file; end the name in .npz")
 
 
 def check_outputs(inputs: list[Path | None], outputs: list[Path | None]) -> None:

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import gnncal_utils as gu
 
-from .common import Device, check_outputs, check_suffix, plain_errors, printable, tell_notes, tell_reading
+from .common import Device, check_outputs, check_save, check_suffix, plain_errors, printable, tell_notes, tell_reading
 
 File = Annotated[Path, Argument(metavar="FILE", help="Predictions as CSV (also packed), Parquet, .xlsx or .npz.")]
 Edges = Annotated[Path | None, Option(metavar="FILE", help="An edge list, by node id or else by row number.")]
@@ -111,7 +111,7 @@ def calibrate(
 
     with plain_errors() as warned:
         check_outputs([file, edges, features, load], [out, save])
-        check_suffix("--save", save, ".npz")
+        check_save(save)
         check_suffix("--out", out, *TABLE_SUFFIXES, ".npz")
         if load and method:
             raise gu.InputError("--load applies a saved calibrator, so --method cannot be given too")
@@ -229,7 +229,7 @@ def decide(
 
     with plain_errors() as warned:
         check_outputs([file, edges, features, load], [out, save])
-        check_suffix("--save", save, ".npz")
+        check_save(save)
         check_suffix("--out", out, *TABLE_SUFFIXES)
         options = {
             "--coverage": coverage,

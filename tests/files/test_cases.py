@@ -887,9 +887,18 @@ def test_a_parquet_file_may_repeat_a_short_text(costly):
 
 
 @pytest.mark.parametrize("command", ["decide", "calibrate --method ts"])
-@pytest.mark.parametrize("name", ["rules.csv", "rules.json", "rules.npz.bak", "rules"])
-def test_save_needs_the_suffix_of_what_it_writes(command, name):
+@pytest.mark.parametrize("name", ["rules.csv", "rules.JSON", "rules.csv.gz", "rules.parquet"])
+def test_save_refuses_the_suffix_of_another_format(command, name):
     write("pred.csv", model_table())
     assert re.search(r"--save.*\.npz", refusal(f"{command} pred.csv --out out.csv --save {name}"))
     assert not Path(name).exists()
     assert not Path("out.csv").exists()
+
+
+@pytest.mark.parametrize("command", ["decide", "calibrate"])
+@pytest.mark.parametrize("name", ["rules", "rules.v2"])
+def test_save_takes_a_name_that_promises_no_format(command, name):
+    write("pred.csv", model_table())
+    succeeds(f"{command} pred.csv --out first.csv --save {name}")
+    succeeds(f"{command} pred.csv --out second.csv --load {name}")
+    assert Path("first.csv").read_text() == Path("second.csv").read_text()

@@ -1,1 +1,0 @@
-from .prediction_tables import ENDS as ENDS  # moved
