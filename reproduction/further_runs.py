@@ -17,17 +17,11 @@ import pandas as pd
 
 import gnncal_utils as gu
 from gnncal_utils.experiments import tuned_options
-from gnncal_utils.experiments.protocols import ferrini, hsu
-from gnncal_utils.experiments.protocols.measures import (
-    FERRINI_BINS,
-    Rows,
-    bias_columns,
-    fitted,
-    scored_with_vectors,
-    scores,
-)
+from gnncal_utils.experiments.protocols import hsu
+from gnncal_utils.experiments.protocols.ferrini import GRID, Ferrini, table_1_row
+from gnncal_utils.experiments.protocols.measures import Rows, bias_columns, fitted, scored_with_vectors
 from gnncal_utils.experiments.protocols.profiles import PROFILES
-from gnncal_utils.experiments.protocols.runner import Job, Measure, Runner
+from gnncal_utils.experiments.protocols.runner import Measure, Runner
 from gnncal_utils.experiments.sweep.ledger import Ledger
 from gnncal_utils.experiments.sweep.runner import SweepRunner
 from gnncal_utils.experiments.sweep.workers import Workers
@@ -91,7 +85,7 @@ def factor_shapes(pred: gu.Predictions, seed: int, device: str) -> Rows:
 
 
 def _on_hsu_runs(runner: Runner, table: str, backbone: str, runs: int, measures: Sequence[Measure]) -> None:
-    jobs = [hsu.hsu_job(runner, PAPER, backbone, seed, measures) for seed in range(runs)]
+    jobs = [hsu.hsu_job(runner, backbone, seed, measures) for seed in range(runs)]
     runner.rows(f"{table}-{backbone}", jobs)
 
 
@@ -111,18 +105,10 @@ def appendix(runner: Runner, backbone: str, runs: int) -> None:
 
 def ferrini_more(runner: Runner) -> None:
     """Ferrini's grid on raw features. Its winner joins Table 1, and so do our calibrators on the standard GCN."""
-    configs = [replace(config, normalize=False) for config in ferrini.GRID]
-    _, winner = ferrini.search(runner, PAPER, 1, configs, range(PAPER.grid_seeds), "ferrini-rawgrid")
-
-    def measure(method: str, **calibrator: str) -> Measure:
-        return Measure(partial(scores, bins=FERRINI_BINS, **calibrator), {"method": method, "recipe": "default"})
-
-    ours = [measure(name, calibrator=name) for name in ("auto", "consensus_free")]
-    split = gu.public_split(runner.graph)
-    jobs = []
-    for seed in range(PAPER.seeds):
-        jobs.append(Job(split, ferrini.effective(winner, PAPER), seed, [measure("raw_grid")]))
-        jobs.append(Job(split, gu.TrainConfig(), seed, ours))
+    protocol = Ferrini(runner, range(PAPER.seeds))
+    _, winner = protocol.search(1, [replace(config, normalize=False) for config in GRID], "ferrini-rawgrid")
+    ours = [table_1_row(name, calibrator=name) for name in ("auto", "consensus_free")]
+    jobs = protocol.jobs(winner, table_1_row("raw_grid")) + protocol.jobs(gu.TrainConfig(), *ours)
     runner.rows("ferrini-global", jobs)
 
 

@@ -80,9 +80,7 @@ def test_a_second_process_needs_a_second_core_and_a_small_graph(cores, edges, de
 
 
 def test_under_papermill_a_misspelt_name_stops_the_notebook(tmp_path):
-    check = (
-        "from gnncal_utils.experiments.notebooks import parameters\nparameters.refuse_unknown(['dataset', 'profile'])"
-    )
+    check = "from gnncal_utils.experiments.notebooks.parameters import *\nrefuse_unknown(['dataset', 'profile'])"
     with pytest.raises(gu.InputError, match="got 'datset'"):
         execute(write_notebook(tmp_path / "in.ipynb", check), tmp_path / "out.ipynb", {"datset": "synthetic"})
 

@@ -11,7 +11,6 @@ import torch
 import gnncal_utils as gu
 from gnncal_utils.datasets.graph_file import write_graph
 from gnncal_utils.experiments.protocols import ferrini, hsu, runner
-from gnncal_utils.experiments.protocols.profiles import PROFILES
 from gnncal_utils.experiments.sweep import run as sweeps
 from gnncal_utils.experiments.sweep.ledger import Ledger, Origin
 from gnncal_utils.experiments.sweep.runner import SweepRunner
@@ -89,7 +88,7 @@ def test_an_edited_graph_is_refused_whichever_table_it_would_join(version, reque
 def test_other_masks_are_refused_by_the_protocol_that_uses_them(old, tmp_path):
     def tune(path):
         ledger = Ledger(tmp_path / "new", "smoke")
-        ferrini.tune(SweepRunner(gu.load_graph(path), "cpu", Workers(), ledger, []), PROFILES["smoke"], [0])
+        return ferrini.Ferrini(SweepRunner(gu.load_graph(path), "cpu", Workers(), ledger, []), [0]).tuning
 
     tune(TINY)
     with pytest.raises(gu.InputError, match="its split"):

@@ -207,7 +207,8 @@ def test_dask_from_no_workers_to_a_dead_scheduler(start, dataset, expected, tmp_
 def test_a_call_that_kills_its_worker_is_tried_twice_and_fails_alone():
     calls = []
 
-    def submit(worker, item, plugins, shared):
+    def submit(worker, work, shared):
+        item = work.args[0]
         calls.append(item)
         future = Future()
         future.set_result(item) if item else future.set_exception(BrokenExecutor())

@@ -2,14 +2,13 @@
 
 import json
 import logging
-import multiprocessing
 import os
 import signal
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ import joblib
 import nbformat
 import papermill
 from ipykernel.kernelspec import get_kernel_dict
+from joblib.externals.loky import ProcessPoolExecutor
 from nbclient.exceptions import DeadKernelError
 
 from ...core import storage
@@ -24,8 +24,6 @@ from ...core.errors import InputError
 
 KERNEL = "gnncal-own"
 COMMON_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
-# These notebooks share the trainings of Hsu's protocol with each other, and none with the rest.
-ON_HSU_RUNS = ("05_gats_factor_analysis", "06_local_recalibration", "08_decisions")
 MOST_EDGES = 2_000_000  # a larger graph makes use of several cores, and two notebooks might not fit in memory
 
 
@@ -103,35 +101,22 @@ def execute(
     _tidy(target)
 
 
+def on_hsu_runs(notebook: Path) -> bool:
+    """Whether its metadata names Hsu's protocol. Such notebooks share trainings with each other, and with no other."""
+    return nbformat.read(notebook, 4).metadata.get("protocol") == "hsu"
+
+
 def to_run_aside(notebooks: Sequence[Path], edges: int, device: str) -> list[Path]:
     """The notebooks to run beside the others. On a small graph, one notebook keeps little more than a core busy."""
     if device != "cpu" or joblib.cpu_count() < 2 or edges > MOST_EDGES:
         return []
-    return [notebook for notebook in notebooks if notebook.stem in ON_HSU_RUNS]
+    return list(filter(on_hsu_runs, notebooks))
 
 
-def _run_aside(notebooks: Sequence[Path], folder: Path, parameters: dict[str, Any], outcome: Connection) -> None:
-    """Runs in a process of its own, and sends None or what went wrong."""
+def _execute_aside(notebooks: Sequence[Path], folder: Path, parameters: dict[str, Any], threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process answers Ctrl-C
-    try:
-        for notebook in notebooks:
-            execute(notebook, folder / notebook.name, parameters, threads=joblib.cpu_count() // 2, progress=False)
-    except (Exception, KeyboardInterrupt) as error:
-        outcome.send(error)
-    else:
-        outcome.send(None)
-
-
-def _wait_for(outcome: Connection, folder: Path) -> None:
-    """Wait until the second process ends, and raise its error."""
-    try:
-        error = outcome.recv()
-    except EOFError:
-        error = NotebookFailed(f"a process that ran notebooks into {folder} died, perhaps for lack of memory")
-    except KeyboardInterrupt:
-        error = KeyboardInterrupt(f"the notebooks in {folder} hold the cells that ran")
-    if error is not None:
-        raise error
+    for notebook in notebooks:
+        execute(notebook, folder / notebook.name, parameters, threads=threads, progress=False)
 
 
 def execute_all(notebooks: Sequence[Path], aside: Sequence[Path], folder: Path, parameters: dict[str, Any]) -> None:
@@ -140,22 +125,19 @@ def execute_all(notebooks: Sequence[Path], aside: Sequence[Path], folder: Path, 
         for notebook in notebooks:
             execute(notebook, folder / notebook.name, parameters)
         return
-    context = multiprocessing.get_context("spawn")
-    outcome, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_run_aside, args=(aside, folder, parameters, sender), daemon=True)
-    process.start()
-    sender.close()
-    ended = False
+    threads = joblib.cpu_count() // 2
+    second = ProcessPoolExecutor(1, timeout=10)  # it ends when idle, so also if this process is killed
     try:
+        others = second.submit(_execute_aside, aside, folder, parameters, threads)
         for notebook in notebooks:
             if notebook not in aside:
-                execute(notebook, folder / notebook.name, parameters, threads=joblib.cpu_count() // 2)
-            if not ended and outcome.poll():
-                _wait_for(outcome, folder)
-                ended = True
-        if not ended:
-            _wait_for(outcome, folder)
-        process.join()
+                execute(notebook, folder / notebook.name, parameters, threads=threads)
+            if others.done():
+                others.result()
+        others.result()
+    except BrokenExecutor:
+        raise NotebookFailed(f"a process that ran notebooks into {folder} died, perhaps for lack of memory") from None
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(f"the notebooks in {folder} hold the cells that ran") from None
     finally:
-        process.kill()  # its kernel notices, and ends too
-        process.join()
+        second.shutdown(kill_workers=True)

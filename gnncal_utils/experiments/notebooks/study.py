@@ -1,10 +1,8 @@
 """What every notebook starts with: its checked parameters, its graph, and the protocols on that graph."""
 
-import hashlib
 import os
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,13 +21,15 @@ from ...datasets.graph_file import checked_graph
 from ...datasets.graphs import dataset_name, find_graph, load_graph
 from ...datasets.splits import public_split, split_remark
 from ...files.graph_features import NO_FEATURES
-from ...files.text_table import escape
 from ...training.config import TrainConfig
-from ..protocols import ferrini, hsu
-from ..protocols.measures import Fits, fitted, remembering
+from ..protocols import hsu
+from ..protocols.ferrini import MORE_CALIBRATORS, Ferrini, Tuning
+from ..protocols.measures import EMBEDDINGS, KERNELS, Fits, fitted, remembering
 from ..protocols.profiles import REDUCED, REDUCTION, get_profile
 from ..protocols.runner import Job, Runner
 from ..protocols.settings import HSU_CALIBRATORS, tuned_options
+from ..protocols.store import digest
+from ..protocols.tables import to_csv
 from .parameters import COMMON, EXTRAS, as_seeds, refuse_unknown
 
 AUDIT_SOURCE = "audit-source.txt"  # says whose audit a folder holds
@@ -47,14 +47,6 @@ def _folder_name(name: str) -> str:
     return re.sub(r"[^\w.-]+", "_", name)[:60].strip("._") or "model"
 
 
-def _digest(pred: Predictions) -> str:
-    """Eight characters that stand for the scores, the labels and the split."""
-    digest = hashlib.sha256()
-    for values in (pred.logits, pred.labels, *map(pred.mask, parts_of(pred.split))):
-        digest.update(values.numpy().tobytes())
-    return digest.hexdigest()[:8]
-
-
 def _audit_folder(folder: Path, source: str, *, unmarked_is_ours: bool) -> Path:
     """`folder`, unless it holds the audit of another `source`; then a folder inside it, named after the source.
 
@@ -66,7 +58,7 @@ def _audit_folder(folder: Path, source: str, *, unmarked_is_ours: bool) -> Path:
             ours = (folder / AUDIT_SOURCE).read_text(encoding="utf-8", errors="replace").strip() == source.strip()
         taken = not ours and any((folder / name).exists() for name in AUDIT_FILES)
     if taken:
-        folder = folder / f"{_folder_name(source.split(' ')[0])}-{hashlib.sha256(source.encode()).hexdigest()[:8]}"
+        folder = folder / f"{_folder_name(source.split(' ')[0])}-{digest([], source)[:8]}"
     storage.write_text(folder / AUDIT_SOURCE, f"{source}\n")
     return folder
 
@@ -167,16 +159,20 @@ class Study:
 
     @cached_property
     def _runner(self) -> Runner:
-        return Runner(self.graph, self.device)
+        return Runner(self.graph, self._profile, self.device)
 
     @cached_property
-    def tuning(self) -> ferrini.Tuning:
+    def _ferrini(self) -> Ferrini:
+        return Ferrini(self._runner, self.seeds)
+
+    @cached_property
+    def tuning(self) -> Tuning:
         """Ferrini's search, by validation NLL.
 
         `grid` is a table of widths, depths and dropout rates, and `grid_choice` its best `TrainConfig`. `second`
         varies that one's feature scaling and weight decay, and `choice` is the best of those.
         """
-        return ferrini.tune(self._runner, self._profile, self.seeds)
+        return self._ferrini.tuning
 
     def public_run(self, config: TrainConfig) -> Predictions:
         """The `Predictions` of `config`, trained on the public split with the first seed.
@@ -187,7 +183,7 @@ class Study:
         job = Job(public_split(self.graph), self._profile.config(config), self.seeds[0])
         return self._runner.predictions([job])[0]
 
-    def global_table(self, more: Collection[str] = ferrini.MORE_CALIBRATORS) -> pd.DataFrame:
+    def global_table(self, more: Collection[str] = MORE_CALIBRATORS) -> pd.DataFrame:
         """Ferrini's Table 1: a row for each `method` and `seed`, with the test nodes' metrics as fractions.
 
         Args:
@@ -195,7 +191,7 @@ class Study:
         """
         more = _checked_names("more", more, CALIBRATORS)
         with remembering(self._fits):
-            return ferrini.global_rows(self._runner, self._profile, self.seeds, self.tuning, more)
+            return self._ferrini.global_rows(more)
 
     def local_table(self, *, embedding: str = "hidden", kernel: str = "d2/gamma") -> pd.DataFrame:
         """Ferrini's Tables 2 and 3: a row for each model, seed, γ and bin count. Rows without `gamma` are at ESS 30.
@@ -210,7 +206,9 @@ class Study:
         >>> table["gamma"].dropna().unique().tolist()
         [0.1, 0.5, 0.7, 1.0, 2.0, 5.0]
         """
-        return ferrini.local_rows(self._runner, self._profile, self.seeds, self.tuning, embedding, kernel)
+        check_choice("embedding", embedding, EMBEDDINGS)
+        check_choice("kernel", kernel, KERNELS)
+        return self._ferrini.local_rows(embedding, kernel)
 
     def hsu_runs(self, backbone: str = "gcn", *, most: int = 15, **changes: Any) -> list[Predictions]:
         """The `Predictions` of the first runs of Hsu's protocol.
@@ -223,7 +221,7 @@ class Study:
         >>> len(gu.experiments.Study("synthetic", "smoke", seeds=[0, 1]).hsu_runs(weight_decay=0))
         2
         """
-        jobs = [hsu.hsu_job(self._runner, self._profile, backbone, seed, **changes) for seed in self._hsu_seeds[:most]]
+        jobs = [hsu.hsu_job(self._runner, backbone, seed, **changes) for seed in self._hsu_seeds[:most]]
         return self._runner.predictions(jobs)
 
     def hsu_table(
@@ -241,9 +239,8 @@ class Study:
         ['uncalibrated', 'vs']
         """
         calibrators = _checked_names("calibrators", calibrators, ["uncalibrated", *CALIBRATORS])
-        profile = self._profile if local else replace(self._profile, queries=0)
         with remembering(self._fits):
-            return hsu.calibrator_rows(self._runner, profile, backbone, self._hsu_seeds, calibrators)
+            return hsu.calibrator_rows(self._runner, backbone, self._hsu_seeds, calibrators, local=local)
 
     def calibrator(self, name: str, backbone: str = "gcn", **changes: Any) -> Any:
         """An unfitted calibrator with its authors' recipe and settings for this graph and `backbone`, then `changes`.
@@ -299,7 +296,8 @@ class Study:
         else:
             file = self.extras.get("predictions")
             self.label = Path(file).name if file else name
-            source = f"{self.label} {_digest(pred)}"
+            content = [pred.logits, pred.labels, *map(pred.mask, parts_of(pred.split))]
+            source = f"{self.label} {digest(content)[:8]}"
             usual = _folder_name(Path(file).stem if file else name)
         self.output_dir = _audit_folder(self._chosen_dir or Path("output", usual), source, unmarked_is_ours=on_graph)
         return pred.replace(name=self.label)
@@ -322,7 +320,5 @@ class Study:
         """
         flat = table.set_axis([" ".join(map(str, c)) if isinstance(c, tuple) else c for c in table], axis=1)
         flat = flat.reset_index(drop=isinstance(table.index, pd.RangeIndex)).assign(dataset=self.label)
-        for column in flat.select_dtypes(exclude=["number", "bool"]):
-            flat[column] = flat[column].map(lambda cell: escape(cell) if isinstance(cell, str) else cell)
-        storage.write_text(self.output_dir / "tables" / f"{name}.csv", flat.to_csv(index=False))
+        storage.write_text(self.output_dir / "tables" / f"{name}.csv", to_csv(flat))
         return table.rename_axis(columns=[self.label, *table.columns.names[1:]])

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from typing import Any
 
 import pandas as pd
 
-from ...core.errors import InputError, check_choice
+from ...core.errors import InputError
 from ...datasets.splits import public_split
 from ...training.config import TrainConfig
-from .measures import EMBEDDINGS, FERRINI_BINS, KERNELS, grid_scores, local_scores, scores
+from .measures import FERRINI_BINS, grid_scores, local_scores, scores
 from .profiles import Profile
 from .runner import Job, Measure, Runner
 from .settings import HSU_CALIBRATORS, au_ls_config, scar_config, tuned_options
@@ -34,8 +34,7 @@ RECIPES: dict[str, dict[str, object]] = {
     "gats": {"recipe": "hsu"},
 }
 MORE_CALIBRATORS = ("support_ts", "support_stack")  # stored sweeps hold their rows in Table 1
-# The paper prints exp(-d²/γ) on the last message-passing layer. Its tables fit this reading better.
-INFERRED: dict[str, Any] = {"embedding": "logits", "kernel": "d2/2gamma2"}
+RAW = TrainConfig(normalize=False)
 
 
 @dataclass(frozen=True)
@@ -53,87 +52,76 @@ def effective(config: TrainConfig, profile: Profile) -> TrainConfig:
     return profile.config(replace(config, hidden=64, dropout=0.5) if config.layers == 1 else config)
 
 
-def search(
-    runner: Runner, profile: Profile, stage: int, configs: Sequence[TrainConfig], seeds: Sequence[int], table: str
-) -> tuple[pd.DataFrame, TrainConfig]:
-    """Each configuration's means over the seeds, and the one with the lowest validation NLL."""
-    split = public_split(runner.graph)
-    jobs = []
-    for config, seed in product(configs, seeds):
-        measure = Measure(grid_scores, {"stage": stage, **{name: getattr(config, name) for name in SETTINGS}})
-        jobs.append(Job(split, effective(config, profile), seed, [measure]))
-    rows = runner.rows(table, jobs)
-    if rows.empty:
-        raise InputError("no cell of the grid could be trained")
-    cells = rows.drop(columns=["stage", "seed"]).groupby(SETTINGS, as_index=False).mean(numeric_only=True)
-    best = cells.loc[[cells["val_nll"].idxmin()], SETTINGS].to_dict("records")[0]
-    return cells, TrainConfig(**best)
+def table_1_row(method: str, **calibration: Any) -> Measure:
+    """`calibration` is the `calibrator` and its `options`, if the method is no model of its own."""
+    recipe = "published" if method in ("tuned", "au_ls", "scar", *RECIPES) else "default"
+    return Measure(partial(scores, bins=FERRINI_BINS, **calibration), {"method": method, "recipe": recipe})
 
 
-def tune(runner: Runner, profile: Profile, seeds: Sequence[int]) -> Tuning:
-    """The paper's grid, then feature scaling and weight decay at its winner."""
-    seeds = seeds[: profile.grid_seeds]
-    configs, pairs = STAGES[profile.grid]
-    grid, winner = search(runner, profile, 1, configs, seeds, "ferrini-grid")
-    variants = [replace(winner, normalize=normalize, weight_decay=decay) for normalize, decay in pairs]
-    second, choice = search(runner, profile, 2, variants, seeds, "ferrini-grid")
-    return Tuning(grid, second, effective(winner, profile), effective(choice, profile))
+class Ferrini:
+    """The protocol on the runner's graph, with one run of each model for each of the `seeds`."""
 
+    def __init__(self, runner: Runner, seeds: Sequence[int]) -> None:
+        self.runner = runner
+        self.profile = runner.profile
+        self.seeds = seeds
+        self.split = public_split(runner.graph)
 
-def global_rows(
-    runner: Runner, profile: Profile, seeds: Sequence[int], tuning: Tuning, more: Sequence[str] = MORE_CALIBRATORS
-) -> pd.DataFrame:
-    """Table 1. Hsu's calibrators and `more` work on the standard GCN, which is the method `uncalibrated`."""
-    calibrators = list(dict.fromkeys([*HSU_CALIBRATORS, *more]))
-    models = {
-        "uncalibrated": TrainConfig(),
-        "raw": TrainConfig(normalize=False),
-        "grid": tuning.grid_choice,
-        "tuned": tuning.choice,
-        "au_ls": au_ls_config(runner.name),
-        "scar": scar_config(runner.name),
-    }
+    def jobs(self, config: TrainConfig, *measures: Measure) -> list[Job]:
+        return [Job(self.split, effective(config, self.profile), seed, measures) for seed in self.seeds]
 
-    def measure(method: str) -> Measure:
-        recipe = "published" if method in ("tuned", "au_ls", "scar", *RECIPES) else "default"
-        labels = {"method": method, "recipe": recipe}
-        if method in models:
-            return Measure(partial(scores, bins=FERRINI_BINS), labels)
-        options = tuned_options(method, runner.name) | RECIPES.get(method, {}) | profile.options(method)
-        return Measure(partial(scores, bins=FERRINI_BINS, calibrator=method, options=options), labels)
+    def search(self, stage: int, configs: Sequence[TrainConfig], table: str) -> tuple[pd.DataFrame, TrainConfig]:
+        """Each configuration's means over the first seeds, and the one with the lowest validation NLL."""
+        jobs = []
+        for config in configs:
+            labels = {"stage": stage} | {name: getattr(config, name) for name in SETTINGS}
+            jobs += self.jobs(config, Measure(grid_scores, labels))[: self.profile.grid_seeds]
+        rows = self.runner.rows(table, jobs)
+        if rows.empty:
+            raise InputError("no cell of the grid could be trained")
+        cells = rows.drop(columns=["stage", "seed"]).groupby(SETTINGS, as_index=False).mean(numeric_only=True)
+        best = cells.loc[[cells["val_nll"].idxmin()], SETTINGS].to_dict("records")[0]
+        return cells, TrainConfig(**best)
 
-    split = public_split(runner.graph)
-    jobs = []
-    for (model, config), seed in product(models.items(), seeds):
-        methods = [model, *calibrators] if model == "uncalibrated" else [model]
-        jobs.append(Job(split, profile.config(config), seed, list(map(measure, methods))))
-    return runner.rows("ferrini-global", jobs)
+    @cached_property
+    def tuning(self) -> Tuning:
+        """The paper's grid, then feature scaling and weight decay at its winner."""
+        configs, pairs = STAGES[self.profile.grid]
+        grid, winner = self.search(1, configs, "ferrini-grid")
+        variants = [replace(winner, normalize=normalize, weight_decay=decay) for normalize, decay in pairs]
+        second, choice = self.search(2, variants, "ferrini-grid")
+        return Tuning(grid, second, effective(winner, self.profile), effective(choice, self.profile))
 
+    def _calibrated(self, name: str) -> Measure:
+        options = tuned_options(name, self.runner.name) | RECIPES.get(name, {}) | self.profile.options(name)
+        return table_1_row(name, calibrator=name, options=options)
 
-def local_rows(
-    runner: Runner,
-    profile: Profile,
-    seeds: Sequence[int],
-    tuning: Tuning,
-    embedding: str = "hidden",
-    kernel: str = "d2/gamma",
-) -> pd.DataFrame:
-    """Tables 2 and 3, for the tuned GCN and for two layers on raw features."""
-    check_choice("embedding", embedding, EMBEDDINGS)
-    check_choice("kernel", kernel, KERNELS)
-    models = [("tuned", "published", tuning.choice), ("raw", "default", profile.config(TrainConfig(normalize=False)))]
-    split = public_split(runner.graph)
-    function = partial(local_scores, queries=profile.queries, embedding=embedding, kernel=kernel)
-    jobs = [
-        Job(split, config, seed, [Measure(function, {"method": method, "recipe": recipe})])
-        for (method, recipe, config), seed in product(models, seeds)
-    ]
-    return runner.rows("ferrini-local", jobs)
+    def global_rows(self, more: Sequence[str] = MORE_CALIBRATORS) -> pd.DataFrame:
+        """Table 1. Hsu's calibrators and `more` work on the standard GCN, which is the method `uncalibrated`."""
+        calibrators = dict.fromkeys([*HSU_CALIBRATORS, *more])
+        models = {
+            "raw": RAW,
+            "grid": self.tuning.grid_choice,
+            "tuned": self.tuning.choice,
+            "au_ls": au_ls_config(self.runner.name),
+            "scar": scar_config(self.runner.name),
+        }
+        jobs = self.jobs(TrainConfig(), table_1_row("uncalibrated"), *map(self._calibrated, calibrators))
+        for name, config in models.items():
+            jobs += self.jobs(config, table_1_row(name))
+        return self.runner.rows("ferrini-global", jobs)
 
+    def _local(self, method: str, recipe: str, embedding: str, kernel: str) -> Measure:
+        function = partial(local_scores, queries=self.profile.queries, embedding=embedding, kernel=kernel)
+        return Measure(function, {"method": method, "recipe": recipe})
 
-def inferred_rows(runner: Runner, profile: Profile, seeds: Sequence[int], tuning: Tuning) -> pd.DataFrame:
-    """Tables 2 and 3 again, for the same tuned GCN, with the `INFERRED` embedding and kernel."""
-    function = partial(local_scores, queries=profile.queries, **INFERRED)
-    measures = [Measure(function, {"method": "tuned", "recipe": "inferred"})]
-    split = public_split(runner.graph)
-    return runner.rows("inferred-local", [Job(split, tuning.choice, seed, measures) for seed in seeds])
+    def local_rows(self, embedding: str = "hidden", kernel: str = "d2/gamma") -> pd.DataFrame:
+        """Tables 2 and 3, for the tuned GCN and for two layers on raw features."""
+        tuned = self.jobs(self.tuning.choice, self._local("tuned", "published", embedding, kernel))
+        raw = self.jobs(RAW, self._local("raw", "default", embedding, kernel))
+        return self.runner.rows("ferrini-local", tuned + raw)
+
+    def inferred_rows(self) -> pd.DataFrame:
+        """Tables 2 and 3 for the tuned GCN, with an embedding and a kernel that fit the paper's numbers better."""
+        measure = self._local("tuned", "inferred", "logits", "d2/2gamma2")
+        return self.runner.rows("inferred-local", self.jobs(self.tuning.choice, measure))

@@ -10,7 +10,6 @@ import pandas as pd
 from ...calibrators.registry import CALIBRATORS
 from ...datasets.splits import kfold_split
 from .measures import factor_scores, scores
-from .profiles import Profile
 from .runner import Job, Measure, Runner
 from .settings import HSU_CALIBRATORS, hsu_config, tuned_options
 
@@ -21,22 +20,21 @@ LARGE = 5000  # from this many nodes, GETS and the local metrics run once a spli
 INFERRED_OUTPUT_HEADS = 8  # the authors' code has one; their published numbers fit eight
 
 
-def hsu_job(
-    runner: Runner, profile: Profile, backbone: str, seed: int, measures: Sequence[Measure] = (), **changes: Any
-) -> Job:
+def hsu_job(runner: Runner, backbone: str, seed: int, measures: Sequence[Measure] = (), **changes: Any) -> Job:
     """Run number `seed`, with `changes` to the authors' `TrainConfig`.
 
     Runs 0 to 4 cover the splits, 0 to 14 their folds too, and 0 to 74 the whole protocol.
     """
     split = kfold_split(runner.graph, seed % SPLITS, seed // SPLITS % FOLDS)
-    return Job(split, replace(profile.config(hsu_config(runner.name, backbone)), **changes), seed, measures)
+    config = runner.profile.config(hsu_config(runner.name, backbone))
+    return Job(split, replace(config, **changes), seed, measures)
 
 
-def _measure(runner: Runner, profile: Profile, backbone: str, name: str, recipe: str, queries: int) -> Measure:
+def _measure(runner: Runner, backbone: str, name: str, recipe: str, queries: int) -> Measure:
     """The scores after one calibrator, which is fitted as in the paper unless `recipe` is `default`."""
     function = partial(scores, queries=queries)
     if name != "uncalibrated":
-        options = tuned_options(name, runner.name, backbone) | profile.options(name)
+        options = tuned_options(name, runner.name, backbone) | runner.profile.options(name)
         if recipe != "default":
             options["recipe"] = "hsu"
         function = partial(function, calibrator=name, options=options)
@@ -44,7 +42,7 @@ def _measure(runner: Runner, profile: Profile, backbone: str, name: str, recipe:
 
 
 def calibrator_rows(
-    runner: Runner, profile: Profile, backbone: str, seeds: Sequence[int], calibrators: Collection[str]
+    runner: Runner, backbone: str, seeds: Sequence[int], calibrators: Collection[str], *, local: bool = True
 ) -> pd.DataFrame:
     """The paper's nine calibrators by its recipe on every run. Converged TS and the newer ones join on the first 15."""
     newer = [name for name in CALIBRATORS if name not in HSU_CALIBRATORS]  # a user's own too
@@ -54,26 +52,26 @@ def calibrator_rows(
         methods = [(name, "published") for name in ("uncalibrated", *HSU_CALIBRATORS)]
         if number < SPLITS * FOLDS:
             methods += [(name, "default") for name in ("ts", *newer) if thorough or name != "gets"]
-        queries = profile.queries if thorough else 0
+        queries = runner.profile.queries if local and thorough else 0
         measures = [
-            _measure(runner, profile, backbone, name, recipe, queries)
+            _measure(runner, backbone, name, recipe, queries)
             for name, recipe in methods
             if name == "uncalibrated" or name in calibrators
         ]
-        jobs.append(hsu_job(runner, profile, backbone, seed, measures))
+        jobs.append(hsu_job(runner, backbone, seed, measures))
     return runner.rows(f"hsu-{backbone}", jobs)
 
 
-def inferred_rows(runner: Runner, profile: Profile, seeds: Sequence[int], calibrators: Collection[str]) -> pd.DataFrame:
+def inferred_rows(runner: Runner, seeds: Sequence[int], calibrators: Collection[str]) -> pd.DataFrame:
     """The paper's GAT cells again, with a last layer of eight averaged heads. All else is as published."""
     names = ["uncalibrated", *(name for name in HSU_CALIBRATORS if name in calibrators)]
-    measures = [_measure(runner, profile, "gat", name, "inferred", queries=0) for name in names]
-    jobs = [hsu_job(runner, profile, "gat", seed, measures, output_heads=INFERRED_OUTPUT_HEADS) for seed in seeds]
+    measures = [_measure(runner, "gat", name, "inferred", queries=0) for name in names]
+    jobs = [hsu_job(runner, "gat", seed, measures, output_heads=INFERRED_OUTPUT_HEADS) for seed in seeds]
     return runner.rows("inferred-gat", jobs)
 
 
-def factor_rows(runner: Runner, profile: Profile, backbone: str, seeds: Sequence[int]) -> pd.DataFrame:
+def factor_rows(runner: Runner, backbone: str, seeds: Sequence[int]) -> pd.DataFrame:
     """`factor_test` on the uncalibrated model, once a split."""
     measures = [Measure(factor_scores, {"method": "uncalibrated"})]
-    jobs = [hsu_job(runner, profile, backbone, seed, measures) for seed in seeds[:SPLITS]]
+    jobs = [hsu_job(runner, backbone, seed, measures) for seed in seeds[:SPLITS]]
     return runner.rows(f"factors-{backbone}", jobs)

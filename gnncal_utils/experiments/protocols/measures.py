@@ -5,7 +5,6 @@ independent, so that new rows can be averaged with those that sweeps have stored
 """
 
 import copy
-import hashlib
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,8 +14,9 @@ from typing import Any
 
 from torch import Tensor
 
-from ...calibrators.base import Calibrator
+from ...calibrators.base import Calibrator, fit_of, with_fit
 from ...calibrators.registry import make_calibrator
+from ...calibrators.state import Fit
 from ...core.notes import CalibrationWarning, caught_notes, warn
 from ...core.predictions import Predictions
 from ...metrics.ece import classwise_ece, ece, ece_test, kde_ece
@@ -24,9 +24,10 @@ from ...metrics.factors import LEVELS, factor_test
 from ...metrics.lce import GAMMAS, lce, lce_table, lce_test
 from ...metrics.local_bias import local_bias
 from ...metrics.scores import accuracy, brier, nll
+from .store import digest
 
 Rows = list[dict[str, Any]]
-Fits = dict[str, Calibrator]
+Fits = dict[str, Fit]
 
 FERRINI_BINS = 20
 DRAWS = 199  # of labels under the null; their p-values are fine enough to correct for many tests
@@ -37,7 +38,7 @@ EMBEDDINGS = ("hidden", "logits")
 KERNELS = {"d2/gamma": lambda gamma: gamma, "d2/2gamma2": lambda gamma: 2 * gamma**2}
 
 SHOWN_BY_SCORES = ("nll_raised", "class_not_in_validation")  # the codes of warnings that a table makes needless
-REMEMBERED = ("cagcn", "gats")  # they are slow, and read nothing that `_fit_key` leaves out
+REMEMBERED = ("cagcn", "gats")  # they are slow, and read neither features nor embedding
 _memory: ContextVar[Fits | None] = ContextVar("fits", default=None)
 
 
@@ -51,16 +52,9 @@ def remembering(fits: Fits) -> Iterator[None]:
         _memory.reset(token)
 
 
-def _fit_key(calibrator: Calibrator, pred: Predictions) -> str:
-    digest = hashlib.sha256(repr([calibrator.name, asdict(calibrator), pred.class_names, pred.calibrated_by]).encode())
-    for values in (pred.logits, pred.labels, pred.edge_index, *map(pred.mask, ("train", "val", "calib"))):
-        digest.update(b"" if values is None else values.numpy().tobytes())
-    return digest.hexdigest()
-
-
 def _fit(calibrator: Calibrator, pred: Predictions) -> Calibrator:
     with caught_notes() as notes:
-        calibrator = calibrator.fit(pred)
+        calibrator.fit(pred)
     for note in notes:
         if note.code not in SHOWN_BY_SCORES:
             warn(note)
@@ -68,15 +62,16 @@ def _fit(calibrator: Calibrator, pred: Predictions) -> Calibrator:
 
 
 def fitted(pred: Predictions, name: str, **options: Any) -> Any:
-    """The fitted calibrator. It does not warn of a worse NLL or an absent class, since a table shows their effect."""
+    """The fitted calibrator, without the warnings that a table makes needless."""
     calibrator = make_calibrator(name, **options)
     fits = _memory.get()
     if fits is None or name not in REMEMBERED:
         return _fit(calibrator, pred)
-    key = _fit_key(calibrator, pred)
+    tensors = [pred.logits, pred.labels, pred.edge_index, *map(pred.mask, ("train", "val", "calib"))]
+    key = digest(tensors, repr([name, asdict(calibrator), pred.class_names, pred.calibrated_by]))
     if key not in fits:
-        fits[key] = _fit(calibrator, pred)
-    return copy.deepcopy(fits[key])
+        fits[key] = fit_of(_fit(calibrator, pred))
+    return with_fit(calibrator, copy.deepcopy(fits[key]))
 
 
 def scored_with_vectors(pred: Predictions, embedding: str = "hidden") -> tuple[Tensor, Tensor, Tensor]:

@@ -16,6 +16,7 @@ from ...datasets.graph_file import from_arrays, to_arrays
 from ...training.config import TrainConfig
 from ...training.trainer import Run, trained
 from .measures import Rows
+from .profiles import Profile
 from .store import graph_digest, load_run, own_model, run_key, save_run
 
 Call = Callable[..., Any]
@@ -65,17 +66,11 @@ def _measure(arrays: storage.Arrays, job: Job, run: Run | None, device: str) -> 
     return [attempt(measure.function, pred, job.seed, device) for measure in job.measures]
 
 
-def _described(jobs: Sequence[Job], task: str) -> str:
-    """What a progress bar counts, such as `GCN, 28 settings` or `GAT (uncalibrated, ts)`."""
-    text = " and ".join(dict.fromkeys(job.config.backbone.upper() for job in jobs))
+def _described(jobs: Sequence[Job]) -> str:
+    """What a progress bar counts, such as `GAT` or `GCN, 28 settings`."""
+    backbones = " and ".join(dict.fromkeys(job.config.backbone.upper() for job in jobs))
     settings = len({job.config for job in jobs})
-    if settings > 1:
-        text += f", {settings} settings"
-    labels = (measure.labels for job in jobs for measure in job.measures)
-    methods = list(dict.fromkeys(label["method"] for label in labels if "method" in label))
-    if task == "training" or not methods:
-        return text
-    return f"{text}, {len(methods)} methods" if len(methods) > 3 else f"{text} ({', '.join(methods)})"
+    return f"{backbones}, {settings} settings" if settings > 1 else backbones
 
 
 class Runner:
@@ -85,8 +80,9 @@ class Runner:
     and where the rows are kept (`rows`).
     """
 
-    def __init__(self, graph: Any, device: str) -> None:
+    def __init__(self, graph: Any, profile: Profile, device: str) -> None:
         self.graph = graph
+        self.profile = profile
         self.device = device
         self.name: str = graph.name
         self.arrays = to_arrays(graph)
@@ -97,9 +93,8 @@ class Runner:
         """The name of the job's run in the store."""
         if job.config not in self._models:
             self._models[job.config] = own_model(self.arrays, job.config)
-        return run_key(
-            self.digest, job.split, job.config, job.seed, job.device or self.device, self._models[job.config]
-        )
+        device = job.device or self.device
+        return run_key(self.digest, job.split, job.config, job.seed, device, self._models[job.config])
 
     def results(self, jobs: Sequence[Job], prepare: Callable[[Job], Call]) -> Iterator[tuple[Job, Any]]:
         """Each job with the result of its call, `prepare(job)`, on the graph's arrays."""
@@ -113,7 +108,7 @@ class Runner:
 
     def _each(self, jobs: Sequence[Job], prepare: Callable[[Job], Call], task: str) -> Iterator[tuple[Job, Any]]:
         """The `results` that are no failures, under a progress bar."""
-        title = f"{self.name}: {task} {_described(jobs, task)}"
+        title = f"{self.name}: {task} {_described(jobs)}"
         bar = tqdm(self.results(jobs, prepare), title, len(jobs), unit="run", mininterval=1, disable=not jobs)
         for job, result in bar:
             if self.succeeded(result, f"{task}, {job.config.backbone}, seed {job.seed}"):

@@ -85,9 +85,6 @@ def hsu_config(dataset: str, backbone: str = "gcn") -> TrainConfig:
         dataset: a name in the catalogue. A graph that the authors did not use gets Cora's settings.
         backbone: `gcn` or `gat`. Any other gets the settings of their GCN.
 
-    Returns:
-        A `TrainConfig` for `train`.
-
     >>> gu.experiments.hsu_config("photo").weight_decay
     0.0
     """
@@ -99,9 +96,6 @@ def scar_config(dataset: str) -> TrainConfig:
 
     Args:
         dataset: a name in the catalogue. A graph that the authors did not use gets Cora's settings.
-
-    Returns:
-        A `TrainConfig` for `train`.
 
     >>> gu.experiments.scar_config("cora").output_weight_decay
     0.0001
@@ -119,9 +113,6 @@ def au_ls_config(dataset: str) -> TrainConfig:
 
     Args:
         dataset: a name in the catalogue. A graph that the authors did not use gets Cora's settings.
-
-    Returns:
-        A `TrainConfig` for `train`.
 
     >>> gu.experiments.au_ls_config("cora").smoothing
     -0.5

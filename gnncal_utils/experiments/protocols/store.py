@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from ...core import storage
 from ...core.errors import InputError, check_integer
@@ -20,13 +22,21 @@ from ...training.config import TrainConfig
 from ...training.trainer import Run, class_count
 
 
+def digest(tensors: Iterable[Tensor | None], text: str = "") -> str:
+    """The SHA-256 of the text, and then of the tensors' bytes."""
+    sha = hashlib.sha256(text.encode())
+    for values in tensors:
+        sha.update(b"" if values is None else values.numpy().tobytes())
+    return sha.hexdigest()
+
+
 def graph_digest(arrays: storage.Arrays) -> str:
     """A digest of edges, features and labels that is the same on every machine."""
-    digest = hashlib.sha256()
+    sha = hashlib.sha256()
     for name in sorted(set(arrays) - set(MASKS)):
-        digest.update(f"{name}{arrays[name].shape}".encode())
-        digest.update(np.ascontiguousarray(arrays[name], dtype="<f4" if name.endswith("_data") else "<i8").data)
-    return digest.hexdigest()
+        sha.update(f"{name}{arrays[name].shape}".encode())
+        sha.update(np.ascontiguousarray(arrays[name], dtype="<f4" if name.endswith("_data") else "<i8").data)
+    return sha.hexdigest()
 
 
 def own_model(arrays: storage.Arrays, config: TrainConfig) -> str | None:
@@ -44,10 +54,7 @@ def run_key(graph: str, split: Split, config: TrainConfig, seed: int, device: st
     parts = [graph, settings, check_integer("seed", seed), device.partition(":")[0], trainer.TRAINER_VERSION]
     if model:
         parts.append(model)
-    digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode())
-    for part in PARTS:
-        digest.update(getattr(split, part).numpy().tobytes())
-    return digest.hexdigest()[:16]
+    return digest([getattr(split, part) for part in PARTS], json.dumps(parts, sort_keys=True))[:16]
 
 
 def run_path(key: str) -> Path:
@@ -82,9 +89,6 @@ def stored_train(
         config: the backbone and its training; by default the standard GCN.
         seed: decides the initial weights and the dropout.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
-
-    Returns:
-        `Predictions` for all nodes, equal to those of `train`.
 
     >>> graph = gu.load_graph("synthetic")
     >>> arguments = graph, gu.public_split(graph), gu.TrainConfig(max_epochs=2)

@@ -1,4 +1,4 @@
-"""Tables for a paper: paired differences between calibrators, and LaTeX."""
+"""Tables for a paper: paired differences between calibrators, CSV and LaTeX."""
 
 from numbers import Integral, Real
 from typing import Any
@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import stats
 
 from ...core.errors import InputError, check_choice, check_integer
+from ...files.text_table import escape
 from .hsu import SPLITS
 
 PAIR = ["dataset", "backbone"]
@@ -78,6 +79,14 @@ def paired_table(rows: pd.DataFrame, against: str = "ts") -> pd.DataFrame:
     return table.reset_index()[COLUMNS]
 
 
+def to_csv(table: pd.DataFrame) -> str:
+    """Without the index. Text that a spreadsheet would run as a formula, such as a file's name, stays text."""
+    table = table.copy()
+    for column in table.select_dtypes(exclude=["number", "bool"]):
+        table[column] = table[column].map(lambda cell: escape(cell) if isinstance(cell, str) else cell)
+    return table.to_csv(index=False, lineterminator="\n")
+
+
 def _cell(value: object, digits: int) -> str:
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return ""
@@ -112,13 +121,10 @@ def to_latex(table: pd.DataFrame, caption: str | None = None, *, digits: int = 2
     if table.index.names != [None] or not pd.api.types.is_integer_dtype(table.index):
         table = table.reset_index(names=[name or "" for name in table.index.names], allow_duplicates=True)
     alignment = "".join("r" if pd.api.types.is_numeric_dtype(kind) else "l" for kind in table.dtypes)
-    head, *body = (
-        " & ".join(_cell(value, digits) for value in row) + r" \\"
-        for row in [table.columns, *table.itertuples(index=False, name=None)]
-    )
-    lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
-    lines.append(r"\end{tabular}")
-    if caption is not None:
-        lines = [r"\begin{table}", r"\centering\small", rf"\caption{{{_cell(caption, digits)}}}", *lines]
-        lines.append(r"\end{table}")
-    return "\n".join(lines)
+    cells = table.astype(object).map(_cell, digits=digits)
+    cells.columns = [_cell(title, digits) for title in table.columns]
+    tabular = cells.to_latex(index=False, column_format=alignment, escape=False).rstrip()
+    if caption is None:
+        return tabular
+    title = rf"\caption{{{_cell(caption, digits)}}}"
+    return "\n".join([r"\begin{table}", r"\centering\small", title, tabular, r"\end{table}"])

@@ -25,31 +25,19 @@ def read_rows(source: Path) -> pd.DataFrame:
     return pd.read_csv(source, dtype=texts, keep_default_na=False, na_values=[""])
 
 
-def _without_seed(slot: str) -> str:
+def method_of(slot: str) -> str:
+    """The slot without its seed."""
     return slot.rpartition("/")[0]
 
 
 @dataclass(frozen=True)
 class Origin:
-    """What the rows that a sweep wants in one table are made from.
-
-    Args:
-        dataset, graph: the graph's name, and the digest of its content.
-        runs: for each slot, the keys that its backbone may have in the run store: one for each kind of device.
-        options: for each slot, what is passed to its measure, as plain JSON values.
-    """
+    """What the rows that a sweep wants in one table are made from."""
 
     dataset: str
-    graph: str
-    runs: Mapping[str, Collection[str]]
-    options: Mapping[str, dict[str, Any]]
-
-    def options_by_method(self) -> dict[str, dict[str, Any]]:
-        """The options of each slot's first seed, under the slot's name without the seed."""
-        found: dict[str, dict[str, Any]] = {}
-        for slot, options in self.options.items():
-            found.setdefault(_without_seed(slot), options)
-        return found
+    graph: str  # the digest of its content
+    runs: Mapping[str, Collection[str]]  # for each slot, its run's key in the store on each kind of device
+    options: dict[str, dict[str, Any]]  # for each method, what is passed to its measure
 
 
 class Ledger:
@@ -129,13 +117,13 @@ class Ledger:
     def _recorded_options(self, table: str, rows: pd.DataFrame) -> dict[str, dict[str, Any]]:
         """The record, without the methods whose rows were deleted."""
         record = self.record(table) or {"options": {}}
-        present = set(map(_without_seed, rows["slot"]))
+        present = set(map(method_of, rows["slot"]))
         return {method: options for method, options in record["options"].items() if method in present}
 
     def _check_options(self, table: str, rows: pd.DataFrame, origin: Origin) -> None:
         """An option that only one side knows was added or removed by a release, and is no difference."""
         recorded = self._recorded_options(table, rows)
-        for method, options in origin.options_by_method().items():
+        for method, options in origin.options.items():
             for name, old in recorded.get(method, {}).items():
                 if options.get(name, old) != old:
                     how = "from other code" if name == CODE else f"with {name}={old!r}, not {options[name]!r}"
@@ -156,7 +144,7 @@ class Ledger:
         """Fill the slots that are empty. Rows and columns are sorted, so the order of arrival leaves no trace."""
         with self.lock:
             old = self.checked(table, origin)  # another sweep may have written since this one began
-            options = self._recorded_options(table, old) | origin.options_by_method()
+            options = self._recorded_options(table, old) | origin.options
             record = {"dataset": origin.dataset, "graph": origin.graph, "options": options}
             storage.write_text(self.folder / f"{table}.json", json.dumps(record, indent=1, sort_keys=True) + "\n")
 

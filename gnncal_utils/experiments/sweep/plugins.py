@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
 
-from ...calibrators import registry
+from ...calibrators.custom import REGISTERED
 from ...core.errors import InputError
 from ...core.fingerprint import fingerprint
-from ...training import config
+from ...training.config import BUILDERS
 
 _LOADING = threading.Lock()
 
@@ -33,10 +33,8 @@ _loaded: dict[str, Plugin] = {}  # in this process, by name
 
 def _own_methods() -> dict[str, object]:
     """All that users have registered, under names such as `calibrator mine`."""
-    calibrators = {name: registry.CALIBRATORS[name] for name in registry.CALIBRATORS if name not in registry.BUILT_IN}
-    builders = {name: build for name, build in config.BUILDERS.items()}
-    found: dict[str, object] = {f"calibrator {name}": kind for name, kind in calibrators.items()}
-    return found | {f"backbone {name}": build for name, build in builders.items()}
+    calibrators = {f"calibrator {name}": kind for name, kind in REGISTERED.items()}
+    return calibrators | {f"backbone {name}": build for name, build in BUILDERS.items()}
 
 
 def _located(given: str) -> Plugin:

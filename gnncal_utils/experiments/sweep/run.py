@@ -15,9 +15,10 @@ from ...core.sparse import pick_device
 from ...datasets.graph_file import to_arrays
 from ...datasets.graphs import dataset_name, load_graph
 from ...training.config import check_backbone
-from ..protocols import ferrini, hsu
+from ..protocols import hsu
 from ..protocols.cost import Costs
-from ..protocols.profiles import Profile, get_profile
+from ..protocols.ferrini import Ferrini
+from ..protocols.profiles import get_profile
 from ..protocols.runner import attempt
 from ..protocols.settings import HSU_CALIBRATORS
 from .ledger import Ledger
@@ -33,7 +34,6 @@ class Plan:
 
     protocol: str
     recipe: str
-    profile: Profile
     seeds: Sequence[int]
     backbones: Sequence[str]
     calibrators: Sequence[str]
@@ -56,13 +56,13 @@ class Plan:
 
     def estimate(self, runner: SweepRunner, jobs: int) -> str | None:
         """How long the runs that have no rows yet will take, if that is long."""
-        if self.profile.epochs or self.recipe == "inferred":
+        if runner.profile.epochs or self.recipe == "inferred":
             return None
 
         def missing(table: str) -> int:
             return len(set(self.seeds) - set(runner.ledger.read(f"{table}-{runner.name}").get("seed", ())))
 
-        costs = Costs(runner.graph, self.profile, runner.device)
+        costs = Costs(runner.graph, runner.profile, runner.device)
         with one_thread():  # as in a worker. A backbone that cannot be trained is reported by its runs.
             if self.protocol == "ferrini":
                 runs = missing("ferrini-global")
@@ -76,20 +76,19 @@ class Plan:
         return f"{text} That is with every calibrator." if text and self.calibrators else text
 
     def run(self, runner: SweepRunner) -> None:
-        profile, seeds = self.profile, self.seeds
-        if self.protocol == "ferrini":
-            tuning = ferrini.tune(runner, profile, seeds)
-            if self.recipe == "inferred":
-                ferrini.inferred_rows(runner, profile, seeds, tuning)
-            else:
-                ferrini.global_rows(runner, profile, seeds, tuning)
-                ferrini.local_rows(runner, profile, seeds, tuning)
-        elif self.recipe == "inferred":
-            hsu.inferred_rows(runner, profile, seeds, self.calibrators or HSU_CALIBRATORS)
-        else:
-            for backbone in self.backbones or hsu.BACKBONES:
-                hsu.calibrator_rows(runner, profile, backbone, seeds, self.calibrators or CALIBRATORS)
-                hsu.factor_rows(runner, profile, backbone, seeds)
+        match self.protocol, self.recipe:
+            case "ferrini", "published":
+                ferrini = Ferrini(runner, self.seeds)
+                ferrini.global_rows()
+                ferrini.local_rows()
+            case "ferrini", "inferred":
+                Ferrini(runner, self.seeds).inferred_rows()
+            case "hsu", "published":
+                for backbone in self.backbones or hsu.BACKBONES:
+                    hsu.calibrator_rows(runner, backbone, self.seeds, self.calibrators or CALIBRATORS)
+                    hsu.factor_rows(runner, backbone, self.seeds)
+            case "hsu", "inferred":
+                hsu.inferred_rows(runner, self.seeds, self.calibrators or HSU_CALIBRATORS)
 
 
 def _same_graph(first: str, second: str) -> bool:
@@ -130,7 +129,7 @@ def sweep(
     size = get_profile(profile)
     if runs is None:
         runs = size.hsu_runs if protocol == "hsu" else size.seeds
-    plan = Plan(protocol, recipe, size, range(check_integer("runs", runs, 1)), backbones, calibrators)
+    plan = Plan(protocol, recipe, range(check_integer("runs", runs, 1)), backbones, calibrators)
     plan.check(plugins)
     # A cluster's GPUs are not this machine's, so there each worker settles the device for itself.
     if not (scheduler and re.fullmatch(r"auto|cuda(:\d+)?", device)):
@@ -145,7 +144,7 @@ def sweep(
         for dataset in datasets:
             try:
                 runner = SweepRunner(load_graph(dataset), device, workers, ledger, failures)
-                runner.check_unrecorded_tables(plan.profile)
+                runner.check_unrecorded_tables()
                 if not scheduler and (estimate := plan.estimate(runner, jobs)):
                     print(estimate, file=sys.stderr)
                 plan.run(runner)

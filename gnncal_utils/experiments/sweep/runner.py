@@ -11,14 +11,13 @@ import pandas as pd
 from ...calibrators.registry import BUILT_IN, make_calibrator
 from ...core.errors import InputError
 from ...core.fingerprint import fingerprint
-from ...datasets.splits import public_split
 from ...metrics.scores import nll
-from ...training.config import TrainConfig
-from ..protocols import ferrini, hsu
-from ..protocols.profiles import Profile
+from ..protocols import hsu
+from ..protocols.ferrini import GRID, RAW, Ferrini
+from ..protocols.profiles import PROFILES
 from ..protocols.runner import DEVICE_TYPES, Call, Job, Measure, Runner, attempt
 from ..protocols.store import load_run
-from .ledger import CODE, ELSEWHERE, Ledger, Origin
+from .ledger import CODE, ELSEWHERE, Ledger, Origin, method_of
 from .workers import Workers
 
 TOLERANCE = 1e-4  # of the test NLL: the last digit that the tables print
@@ -46,7 +45,7 @@ class SweepRunner(Runner):
     """
 
     def __init__(self, graph: Any, device: str, workers: Workers, ledger: Ledger, failures: list[str]) -> None:
-        super().__init__(graph, device)
+        super().__init__(graph, PROFILES[ledger.profile], device)
         self.workers = workers
         self.ledger = ledger
         self.failures = failures
@@ -84,7 +83,7 @@ class SweepRunner(Runner):
             keys = set(self._keys(job).values())
             for measure in job.measures:
                 runs[job.slot(measure)] = keys
-                options[job.slot(measure)] = _options(measure)
+                options.setdefault(method_of(job.slot(measure)), _options(measure))
         return Origin(self.name, self.digest, runs, options)
 
     def _remainder(self, job: Job, stored: pd.DataFrame) -> Job:
@@ -119,16 +118,15 @@ class SweepRunner(Runner):
                     "made again"
                 )
 
-    def check_unrecorded_tables(self, profile: Profile) -> None:
+    def check_unrecorded_tables(self) -> None:
         """Tables of format version 1 do not record their graph, but their run keys depend on it: compute those anew."""
 
         def hsu_jobs(backbone: str, seed: int) -> list[Job]:
-            return [hsu.hsu_job(self, profile, backbone, seed)]
+            return [hsu.hsu_job(self, backbone, seed)]
 
         def ferrini_jobs(seed: int) -> list[Job]:
-            split = public_split(self.graph)
-            configs = [*ferrini.GRID, TrainConfig(normalize=False)]
-            return [Job(split, ferrini.effective(config, profile), seed) for config in configs]
+            protocol = Ferrini(self, [seed])
+            return [job for config in (*GRID, RAW) for job in protocol.jobs(config)]
 
         # Of Ferrini's rows, only those can be checked whose settings do not depend on the tuning.
         self._check_run_keys("ferrini-grid", ferrini_jobs, "stage == 1")

@@ -9,10 +9,9 @@ import pandas as pd
 
 from ...core import storage
 from ...core.errors import InputError
-from ...files.text_table import escape
 from ..protocols.measures import FERRINI_BINS
 from ..protocols.quoted import published
-from ..protocols.tables import METHOD, PAIR, paired_table, to_latex
+from ..protocols.tables import METHOD, PAIR, paired_table, to_csv, to_latex
 from .ledger import Ledger, read_rows
 
 KEYS = ["paper", "dataset", "backbone", "method", "recipe", "metric", "bins", "gamma"]
@@ -78,11 +77,6 @@ def summarise(folder: Path) -> pd.DataFrame:
     return summary.round(4).reset_index()
 
 
-def _csv(table: pd.DataFrame) -> str:
-    """A graph is named after its file, and that name must not run as a formula in a spreadsheet."""
-    return table.assign(dataset=table["dataset"].map(escape)).to_csv(index=False, lineterminator="\n")
-
-
 def _for_print(table: pd.DataFrame) -> pd.DataFrame:
     """A `paired_table` of one graph and backbone, with a row for each method."""
 
@@ -115,14 +109,14 @@ def _paired(rows: pd.DataFrame, profile: str) -> dict[str, str]:
         if profile == "smoke":
             caption += " Smoke profile: not a result."
         printed.append(to_latex(_for_print(part[part["against"] == base]), caption))
-    return {"paired.csv": _csv(table.round(4)), "paired.tex": "\n\n".join(printed) + "\n"}
+    return {"paired.csv": to_csv(table.round(4)), "paired.tex": "\n\n".join(printed) + "\n"}
 
 
 def write_tables(out: Path, ledger: Ledger) -> list[str]:
     """Write them, and return one line if some cannot be replaced, as on Windows while Excel has them open."""
     problems = []
     with ledger.lock:
-        texts = {"summary.csv": _csv(summarise(out))}
+        texts = {"summary.csv": to_csv(summarise(out))}
         if len(rows := read_runs(out, "hsu-*")):
             texts |= _paired(rows, ledger.profile)
         for name, text in texts.items():

@@ -9,6 +9,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import joblib
@@ -88,14 +89,14 @@ class Processes:
         """How many calls each worker can take at once."""
         return Counter(range(self.jobs))
 
-    def submit(self, worker: Any, call: Call, plugins: Sequence[Plugin], shared: Any) -> Future[Any]:
+    def submit(self, worker: Any, work: Call, shared: Any) -> Future[Any]:
         if worker in self.pools:
             with suppress(BrokenExecutor):
-                return self.pools[worker].submit(_work, call, plugins, shared)
+                return self.pools[worker].submit(work, shared)
         self.pools[worker] = ProcessPoolExecutor(
             1, env=_environment(worker, self.device), initializer=_end_with_the_sweep, initargs=(self.watched_end,)
         )
-        return self.pools[worker].submit(_work, call, plugins, shared)
+        return self.pools[worker].submit(work, shared)
 
     def close(self) -> None:
         self.held_end.close()
@@ -106,16 +107,6 @@ class Processes:
 
 class SchedulerLost(InputError):
     """It ends the whole sweep, where another `InputError` ends only one data set."""
-
-
-class _Parcel:
-    """Dask looks into dicts and lists, and leaves other objects whole."""
-
-    def __init__(self, content: Any) -> None:
-        self.content = content
-
-    def open(self) -> Any:
-        return self.content
 
 
 class Cluster:
@@ -164,16 +155,17 @@ class Cluster:
             warn(Note("no_workers", f"{text}. Start one with: dask worker {self.address} --nthreads 1"))
         return Counter(threads or [None])
 
-    def submit(self, worker: Hashable, call: Call, plugins: Sequence[Plugin], shared: Any) -> Future[Any]:
+    def submit(self, worker: Hashable, work: Call, shared: Any) -> Future[Any]:
         """`shared` is sent once. The scheduler keeps a copy, so it survives any worker."""
         # Dask would queue every call at the worker that holds `shared`, so each call names an idle one.
         where = {"workers": [worker], "allow_other_workers": True} if worker else {}
         with self._connected(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # Dask's, on our arrays and a run's logits
             if shared is not self.shared or self.reference.cancelled():
-                self.reference = self.client.submit(_Parcel.open, _Parcel(shared), pure=False)
+                # Dask looks into a dict that is an argument, and leaves a function whole.
+                self.reference = self.client.submit(partial(dict, shared), pure=False)
                 self.shared = shared
-            return self.client.get_executor(pure=False, **where).submit(_work, call, plugins, self.reference)
+            return self.client.get_executor(pure=False, **where).submit(work, self.reference)
 
     def close(self) -> None:
         self.reference = None
@@ -190,7 +182,7 @@ class Workers:
     def __init__(
         self, jobs: int = 1, scheduler: str | None = None, device: str = "cpu", plugins: Sequence[Plugin] = ()
     ) -> None:
-        self.plugins = tuple(plugins)
+        self.plugins = plugins
         self.pool: Cluster | Processes | None = None  # with one job, this process is the worker
         if scheduler:
             self.pool = Cluster(scheduler)
@@ -225,6 +217,7 @@ class Workers:
                 idle = self.pool.capacity() - Counter(worker for _, worker in running.values())
                 for worker in list(idle.elements())[: len(waiting)]:
                     number = waiting.popleft()
-                    running[self.pool.submit(worker, prepare(items[number]), self.plugins, shared)] = (number, worker)
+                    work = partial(_work, prepare(items[number]), self.plugins)
+                    running[self.pool.submit(worker, work, shared)] = (number, worker)
             finally:  # after the workers have new work, and also if the cluster is lost
                 yield from finished
