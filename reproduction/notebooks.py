@@ -52,6 +52,7 @@ def main() -> None:
             done = Path(folder, files[number].name)
             execute(files[number], done, {})
             notebook = nbformat.read(done, 4)
+            notebook.metadata = nbformat.read(files[number], 4).metadata
             stamp(notebook)
             nbformat.write(notebook, files[number])
         report = Path(folder, "output/cora/audit.html")

@@ -35,6 +35,7 @@ def write_notebook(path, *sources):
     ],
     ids=["a dead kernel", "Ctrl-C"],
 )
+@pytest.mark.slow
 def test_a_run_ends_with_one_line_and_the_notebook_so_far(
     ending, status, message, tmp_path, monkeypatch, caplog, capfd
 ):
@@ -55,6 +56,7 @@ def test_a_run_ends_with_one_line_and_the_notebook_so_far(
 
 
 @pytest.mark.parametrize("failing", ["main", "side"])
+@pytest.mark.slow
 def test_a_failure_in_either_process_ends_both(failing, tmp_path):
     """The first notebook waits until the second one's kernel runs, so the two do run at once."""
     marker = tmp_path / "pid"
@@ -79,6 +81,20 @@ def test_a_second_process_needs_a_second_core_and_a_small_graph(cores, edges, de
     assert [int(path.name[:2]) for path in execution.to_run_aside(notebook_files(), edges, device)] == numbers
 
 
+def test_a_notebook_that_names_no_protocol_runs_in_the_main_process(tmp_path, monkeypatch):
+    monkeypatch.setattr(execution.joblib, "cpu_count", lambda: 2)
+    own = write_notebook(tmp_path / "05_mine.ipynb", "study.hsu_runs()")
+    assert execution.to_run_aside([own], 100, "cpu") == []
+
+
+@pytest.mark.slow
+def test_a_killed_second_process_is_one_line(tmp_path):
+    side = write_notebook(tmp_path / "side.ipynb", "import psutil; psutil.Process().parent().kill()")
+    with pytest.raises(NotebookFailed, match="died"):
+        execution.execute_all([side], [side], tmp_path / "out", {})
+
+
+@pytest.mark.slow
 def test_under_papermill_a_misspelt_name_stops_the_notebook(tmp_path):
     check = "from gnncal_utils.experiments.notebooks.parameters import *\nrefuse_unknown(['dataset', 'profile'])"
     with pytest.raises(gu.InputError, match="got 'datset'"):

@@ -26,6 +26,7 @@ def dataset(graph, tmp_path):
     ("protocol", "options", "table"),
     [("hsu", {"backbones": ["gat"], "calibrators": ["ts"]}, "inferred-gat"), ("ferrini", {}, "inferred-local")],
 )
+@pytest.mark.slow
 def test_each_inferred_row_has_its_published_row_beside_it(dataset, tmp_path, protocol, options, table):
     out = tmp_path / "out"
     assert sweep(protocol, [dataset], out, **SMOKE, **options) == []

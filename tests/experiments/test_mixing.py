@@ -65,6 +65,7 @@ def with_a_gpu(monkeypatch):
     monkeypatch.setattr(sweeps, "pick_device", lambda device: torch.device("cuda"))
 
 
+@pytest.mark.slow
 def test_two_files_of_one_name_are_refused_unless_they_are_one_graph(tmp_path):
     for part in ("x", "masks"):
         with pytest.raises(gu.InputError, match="different graphs with the same name"):
@@ -88,7 +89,7 @@ def test_an_edited_graph_is_refused_whichever_table_it_would_join(version, reque
 def test_other_masks_are_refused_by_the_protocol_that_uses_them(old, tmp_path):
     def tune(path):
         ledger = Ledger(tmp_path / "new", "smoke")
-        return ferrini.Ferrini(SweepRunner(gu.load_graph(path), "cpu", Workers(), ledger, []), [0]).tuning
+        ferrini.Ferrini(SweepRunner(gu.load_graph(path), "cpu", Workers(), ledger, []), [0]).tune()
 
     tune(TINY)
     with pytest.raises(gu.InputError, match="its split"):
@@ -170,6 +171,7 @@ def test_a_gpu_measures_what_is_missing_on_the_backbone_of_the_other_rows(old, w
 
 
 @pytest.mark.parametrize("remedy", ["the first store", "deleted rows"])
+@pytest.mark.slow
 def test_a_backbone_that_comes_out_otherwise_gets_no_rows(remedy, tmp_path, monkeypatch):
     out, table = tmp_path / "out", tmp_path / "out/runs/hsu-gcn-tiny.csv"
     monkeypatch.setenv("GNNCAL_CACHE", str(tmp_path / "first"))
@@ -197,6 +199,7 @@ def test_a_backbone_that_comes_out_otherwise_gets_no_rows(remedy, tmp_path, monk
     assert len(rows(out)) == 2 * 4
 
 
+@pytest.mark.slow
 def test_the_committed_results_continue_on_a_gpu(folder, tmp_path, with_a_gpu, monkeypatch):
     monkeypatch.setattr(Trainer, "run", None)
     out, cora = shutil.copytree(ROOT / "results", tmp_path / "results"), folder("GNNCAL_DATA") / "cora.npz"

@@ -21,7 +21,7 @@ from torch_geometric.datasets import Planetoid
 
 import gnncal_utils as gu
 from gnncal_utils.experiments.notebooks import run
-from gnncal_utils.experiments.notebooks.execution import execute, notebook_files
+from gnncal_utils.experiments.notebooks.execution import execute, notebook_files, on_hsu_runs
 from gnncal_utils.experiments.notebooks.parameters import as_flag, as_number, as_seeds
 from reproduction.notebooks import is_stale
 
@@ -66,22 +66,23 @@ def nbval(cells, folder, environment):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("on_hsu_runs", [False, True], ids=["public split", "Hsu's runs"])
-def test_nbval_on_cora_from_an_empty_run_store(on_hsu_runs, folder, tmp_path):
+@pytest.mark.parametrize("hsu", [False, True], ids=["public split", "Hsu's runs"])
+@pytest.mark.slow
+def test_nbval_on_cora_from_an_empty_run_store(hsu, folder, tmp_path):
     """Notebooks that share trainings share a run store, and a kernel too, which saves importing PyTorch for each.
 
     Each starts without variables.
     """
     cells = [nbformat.v4.new_code_cell(DEMAND_LABELS)]
     for path in NOTEBOOKS:
-        own = code_cells(nbformat.read(path, 4))
-        if any("study.hsu_" in cell.source for cell in own) == on_hsu_runs:
-            cells += [nbformat.v4.new_code_cell(FORGET), *own]
+        if on_hsu_runs(path) == hsu:
+            cells += [nbformat.v4.new_code_cell(FORGET), *code_cells(nbformat.read(path, 4))]
     result = nbval(cells, tmp_path, {"GNNCAL_DATA": str(folder("GNNCAL_DATA").resolve())})
     assert result.returncode == 0, result.stdout[-6000:]
     assert f"{len(cells)} passed" in result.stdout
 
 
+@pytest.mark.slow
 def test_nbval_notices_a_changed_ece_formula(tmp_path):
     by_hand = next(cell for cell in code_cells(nbformat.read(NOTEBOOKS[2], 4)) if "by_hand" in cell.source)
     result = nbval([nbformat.v4.new_code_cell(CHANGE_ECE), by_hand], tmp_path, {})
@@ -118,6 +119,13 @@ def test_what_makes_outputs_stale(change, stale):
 def test_the_package_is_imported_first_so_that_idle_threads_sleep(notebook):
     source = "\n".join(cell.source for cell in code_cells(notebook))
     assert re.search(r"^(?:import|from) (\w+)", source, re.MULTILINE)[1] == "gnncal_utils"
+
+
+@each_notebook
+def test_the_pages_that_it_names_exist_and_it_names_no_legacy_calibrator(notebook):
+    source = "\n".join(cell.source for cell in notebook.cells)
+    assert [page for page in re.findall(r"docs/[\w/-]+\.md", source) if not (ROOT / page).exists()] == []
+    assert not re.search("support_ts|support_stack", source)
 
 
 def test_every_notebook_is_found_and_numbered_in_turn():
@@ -181,6 +189,7 @@ def test_a_captioned_table_is_whole_and_its_text_stays_text():
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_a_notebook_runs_alone_on_a_bare_graph(path, graph, tmp_path, monkeypatch):
     """It has two named classes, ids, and neither features nor a split. The cells run in this process, for speed."""
     monkeypatch.chdir(tmp_path)
@@ -201,6 +210,7 @@ def test_a_notebook_runs_alone_on_a_bare_graph(path, graph, tmp_path, monkeypatc
 
 
 @pytest.mark.long
+@pytest.mark.slow
 def test_an_installed_wheel_runs_notebooks_with_a_foreign_python3_kernel(pred, tmp_path):
     """The wheel goes into an environment of its own, which borrows only the dependencies."""
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
@@ -267,6 +277,7 @@ def test_parameters_as_text_are_converted_or_refused():
             convert("x", value)
 
 
+@pytest.mark.slow
 def test_papermill_passes_text(pred, tmp_path):
     pred.save(tmp_path / "mine.npz")
     parameters = {"seeds": "[3,1]", "normalize": "false", "weight_decay": "5e-4", "output_dir": str(tmp_path)}

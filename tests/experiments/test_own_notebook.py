@@ -64,6 +64,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_another_model_is_named_and_nothing_speaks_of_cora(run):
     variables = run(f"{OWN_MODEL}pred.features = pred.edge_index = None")  # a faster audit
     assert variables["study"].output_dir == Path("output/Linear")
@@ -73,6 +74,7 @@ def test_another_model_is_named_and_nothing_speaks_of_cora(run):
     assert not any(b"cora" in text.lower() for text in [*texts, variables["report"].to_json().encode()])
 
 
+@pytest.mark.slow
 def test_other_settings_fail_no_check_and_a_rerun_leaves_no_old_calibrator(run, capsys):
     shutil.copy(TINY, "cora.npz")
     variables = run(dataset="cora.npz", weight_decay=0.01)
@@ -85,6 +87,7 @@ def test_other_settings_fail_no_check_and_a_rerun_leaves_no_old_calibrator(run, 
     assert {path.name for path in contents("output")} == {"audit.html", "audit.png", "nodes.csv", "audit-source.txt"}
 
 
+@pytest.mark.slow
 def test_a_second_file_without_validation_nodes_gets_its_own_folder_and_no_calibrator(run):
     variables = run(predictions=write_predictions("a/model.csv", 0), groups="country")
     before = contents("output/model")
@@ -112,6 +115,7 @@ def test_a_chosen_folder_is_shared_only_by_the_same_predictions(pred, tmp_path):
     assert first == [folder(predictions) for predictions in (pred, *others)]
 
 
+@pytest.mark.slow
 def test_without_labels_it_stops_and_says_why(run):
     with pytest.raises(gu.InputError, match="true labels"):
         run(predictions=write_predictions("new.csv", 0, labelled=False))

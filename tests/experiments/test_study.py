@@ -50,8 +50,8 @@ def test_a_data_gives_the_runs_of_its_file_with_its_names(graph):
         Study(None)
 
 
-def test_what_stands_in_is_said(graph):
-    with pytest.warns(gu.CalibrationWarning, match="stand in"):
+def test_what_stands_in_is_said(graph, warns):
+    with warns("no_features"):
         study = Study(Data(edge_index=graph.edge_index, y=graph.y))
     assert study.label == "graph (features made from the edges)"
     assert f"a seeded one stands in: {gu.public_split(graph).train.sum()} training" in repr(study)

@@ -123,6 +123,7 @@ def test_a_plugins_methods_get_their_paired_rows(expected, tmp_path):
     assert expected["paired.tex"].count("own\\_ts & default") == 2
 
 
+@pytest.mark.slow
 def test_two_sweeps_at_once_and_a_killed_local_worker(dataset, expected, tmp_path):
     with ThreadPoolExecutor() as threads:
         first = threads.submit(sweep, dataset, tmp_path / "out", jobs=2)
@@ -134,6 +135,7 @@ def test_two_sweeps_at_once_and_a_killed_local_worker(dataset, expected, tmp_pat
     assert local_workers(os.getpid()) == []
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_leaves_no_worker_and_loses_no_run(start, dataset, expected, tmp_path):
     process = start("gnncal", *command(dataset, tmp_path / "out", "--jobs", 2, "--device", "cpu"))
     wait_until(lambda: list((tmp_path / "out/runs").glob("*.csv")))
@@ -151,6 +153,7 @@ def test_a_killed_sweep_leaves_no_worker_and_loses_no_run(start, dataset, expect
     assert stamps == [path.stat().st_mtime_ns for path in finished]
 
 
+@pytest.mark.slow
 def test_dask_from_no_workers_to_a_dead_scheduler(start, dataset, expected, tmp_path, monkeypatch):
     """The client has a GPU. The workers have none, and no shared folder, and one of them is killed."""
     from distributed import Client
@@ -249,6 +252,7 @@ def test_one_worker_a_gpu(gpus, visible, options, seen, tmp_path, monkeypatch):
     assert started == seen
 
 
+@pytest.mark.slow
 def test_failures_are_reported_and_the_rest_goes_on(dataset, expected, tmp_path, monkeypatch):
     def fail(*_):
         raise RuntimeError("out of memory")
@@ -287,6 +291,7 @@ def test_a_summary_that_is_open_in_excel_costs_one_line(dataset, expected, tmp_p
     assert set(pd.read_csv(tmp_path / "summary.csv").query("runs > 0")["dataset"]) == {"small", "'=other"}
 
 
+@pytest.mark.slow
 def test_a_new_calibrator_reuses_backbones_and_rows_need_no_store(dataset, expected, tmp_path, monkeypatch):
     sweep(dataset, tmp_path / "out", calibrators=["ts"])
     monkeypatch.setattr(Trainer, "run", None)
@@ -321,6 +326,7 @@ def test_an_estimate_covers_the_runs_that_are_missing(dataset, expected, tmp_pat
     assert "1 to 4 hours" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_ferrini_fills_its_tables(dataset, tmp_path):
     assert sweeps.sweep("ferrini", [dataset], tmp_path, profile="smoke", jobs=1) == []
     summary = pd.read_csv(tmp_path / "summary.csv").query("dataset == 'small' and recipe == 'published'")

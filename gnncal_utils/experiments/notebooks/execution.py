@@ -1,14 +1,11 @@
 """Executing notebooks through papermill, in the environment that holds this package, one or two at a time."""
 
-import json
 import logging
 import os
 import signal
 import sys
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +14,13 @@ import nbformat
 import papermill
 from ipykernel.kernelspec import get_kernel_dict
 from joblib.externals.loky import ProcessPoolExecutor
+from jupyter_client import AsyncKernelManager
+from jupyter_client.kernelspec import KernelSpec
 from nbclient.exceptions import DeadKernelError
 
 from ...core import storage
 from ...core.errors import InputError
 
-KERNEL = "gnncal-own"
 COMMON_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 MOST_EDGES = 2_000_000  # a larger graph makes use of several cores, and two notebooks might not fit in memory
 
@@ -38,9 +36,8 @@ def notebook_files() -> list[Path]:
     return sorted(folder.glob("[0-9]*.ipynb"))
 
 
-@contextmanager
-def _own_kernel(threads: int | None) -> Iterator[None]:
-    """Inside, `KERNEL` is this interpreter, whichever one `python3` is. A user's own number of threads stands."""
+def _own_kernel(threads: int | None) -> type[AsyncKernelManager]:
+    """Starts this interpreter, whichever one the kernel `python3` is. A user's own number of threads stands."""
     spec = get_kernel_dict(["--IPKernelApp.log_level=CRITICAL", "--HistoryManager.enabled=False"])
     spec["env"] = {
         "MPLBACKEND": "module://matplotlib_inline.backend_inline",
@@ -48,15 +45,11 @@ def _own_kernel(threads: int | None) -> Iterator[None]:
     }
     if threads and "OMP_NUM_THREADS" not in os.environ:
         spec["env"]["OMP_NUM_THREADS"] = str(threads)
-    before = os.environ.get("JUPYTER_PATH")
-    with tempfile.TemporaryDirectory() as folder:
-        storage.write_text(Path(folder, "kernels", KERNEL, "kernel.json"), json.dumps(spec))
-        os.environ["JUPYTER_PATH"] = folder
-        try:
-            yield
-        finally:
-            os.environ.pop("JUPYTER_PATH")
-            os.environ.update({} if before is None else {"JUPYTER_PATH": before})
+
+    class Manager(AsyncKernelManager):
+        kernel_spec = KernelSpec(**spec)
+
+    return Manager
 
 
 def _tidy(path: Path) -> None:
@@ -83,10 +76,9 @@ def execute(
     storage.check_writable(target)
     target.parent.mkdir(parents=True, exist_ok=True)
     bar = progress and {"desc": source.stem, "unit": "cell", "file": sys.stderr, "mininterval": 1}
+    kernel = {"kernel_name": "python3", "kernel_manager_class": _own_kernel(threads)}
     try:
-        with _own_kernel(threads):
-            paths = _literal(source), _literal(target)
-            papermill.execute_notebook(*paths, parameters, kernel_name=KERNEL, progress_bar=bar)
+        papermill.execute_notebook(_literal(source), _literal(target), parameters, progress_bar=bar, **kernel)
     except papermill.PapermillExecutionError as error:
         bad_input = [kind.__name__ for kind in (InputError, *InputError.__subclasses__())]
         kind = InputError if error.ename in bad_input else NotebookFailed

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from ...calibrators.registry import CALIBRATORS, make_calibrator
 from ...core import storage
 from ...core.errors import check_choice
+from ...core.notes import codes_of
 from ...core.predictions import Predictions, check_predictions
 from ...core.sparse import pick_device
 from ...core.split import parts_of
@@ -20,7 +21,6 @@ from ...datasets.catalogue import CATALOGUE
 from ...datasets.graph_file import checked_graph
 from ...datasets.graphs import dataset_name, find_graph, load_graph
 from ...datasets.splits import public_split, split_remark
-from ...files.graph_features import NO_FEATURES
 from ...training.config import TrainConfig
 from ..protocols import hsu
 from ..protocols.ferrini import MORE_CALIBRATORS, Ferrini, Tuning
@@ -133,7 +133,7 @@ class Study:
         remarks = []
         if self.name == "synthetic":
             remarks.append("a generated graph")
-        if "graph" in vars(self) and NO_FEATURES in self.graph.get("notes", []):
+        if "graph" in vars(self) and "no_features" in codes_of(self.graph.get("notes", [])):
             remarks.append("features made from the edges")
         if self.profile == "smoke":
             remarks.append("smoke profile: not a result")
@@ -162,17 +162,13 @@ class Study:
         return Runner(self.graph, self._profile, self.device)
 
     @cached_property
-    def _ferrini(self) -> Ferrini:
-        return Ferrini(self._runner, self.seeds)
-
-    @cached_property
     def tuning(self) -> Tuning:
         """Ferrini's search, by validation NLL.
 
         `grid` is a table of widths, depths and dropout rates, and `grid_choice` its best `TrainConfig`. `second`
         varies that one's feature scaling and weight decay, and `choice` is the best of those.
         """
-        return self._ferrini.tuning
+        return Ferrini(self._runner, self.seeds).tune()
 
     def public_run(self, config: TrainConfig) -> Predictions:
         """The `Predictions` of `config`, trained on the public split with the first seed.
@@ -191,7 +187,7 @@ class Study:
         """
         more = _checked_names("more", more, CALIBRATORS)
         with remembering(self._fits):
-            return self._ferrini.global_rows(more)
+            return Ferrini(self._runner, self.seeds).global_rows(self.tuning, more)
 
     def local_table(self, *, embedding: str = "hidden", kernel: str = "d2/gamma") -> pd.DataFrame:
         """Ferrini's Tables 2 and 3: a row for each model, seed, γ and bin count. Rows without `gamma` are at ESS 30.
@@ -208,7 +204,7 @@ class Study:
         """
         check_choice("embedding", embedding, EMBEDDINGS)
         check_choice("kernel", kernel, KERNELS)
-        return self._ferrini.local_rows(embedding, kernel)
+        return Ferrini(self._runner, self.seeds).local_rows(self.tuning, embedding, kernel)
 
     def hsu_runs(self, backbone: str = "gcn", *, most: int = 15, **changes: Any) -> list[Predictions]:
         """The `Predictions` of the first runs of Hsu's protocol.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -83,8 +83,7 @@ class Ferrini:
         best = cells.loc[[cells["val_nll"].idxmin()], SETTINGS].to_dict("records")[0]
         return cells, TrainConfig(**best)
 
-    @cached_property
-    def tuning(self) -> Tuning:
+    def tune(self) -> Tuning:
         """The paper's grid, then feature scaling and weight decay at its winner."""
         configs, pairs = STAGES[self.profile.grid]
         grid, winner = self.search(1, configs, "ferrini-grid")
@@ -96,13 +95,13 @@ class Ferrini:
         options = tuned_options(name, self.runner.name) | RECIPES.get(name, {}) | self.profile.options(name)
         return table_1_row(name, calibrator=name, options=options)
 
-    def global_rows(self, more: Sequence[str] = MORE_CALIBRATORS) -> pd.DataFrame:
+    def global_rows(self, tuning: Tuning, more: Sequence[str] = MORE_CALIBRATORS) -> pd.DataFrame:
         """Table 1. Hsu's calibrators and `more` work on the standard GCN, which is the method `uncalibrated`."""
         calibrators = dict.fromkeys([*HSU_CALIBRATORS, *more])
         models = {
             "raw": RAW,
-            "grid": self.tuning.grid_choice,
-            "tuned": self.tuning.choice,
+            "grid": tuning.grid_choice,
+            "tuned": tuning.choice,
             "au_ls": au_ls_config(self.runner.name),
             "scar": scar_config(self.runner.name),
         }
@@ -115,13 +114,13 @@ class Ferrini:
         function = partial(local_scores, queries=self.profile.queries, embedding=embedding, kernel=kernel)
         return Measure(function, {"method": method, "recipe": recipe})
 
-    def local_rows(self, embedding: str = "hidden", kernel: str = "d2/gamma") -> pd.DataFrame:
+    def local_rows(self, tuning: Tuning, embedding: str = "hidden", kernel: str = "d2/gamma") -> pd.DataFrame:
         """Tables 2 and 3, for the tuned GCN and for two layers on raw features."""
-        tuned = self.jobs(self.tuning.choice, self._local("tuned", "published", embedding, kernel))
+        tuned = self.jobs(tuning.choice, self._local("tuned", "published", embedding, kernel))
         raw = self.jobs(RAW, self._local("raw", "default", embedding, kernel))
         return self.runner.rows("ferrini-local", tuned + raw)
 
-    def inferred_rows(self) -> pd.DataFrame:
+    def inferred_rows(self, tuning: Tuning) -> pd.DataFrame:
         """Tables 2 and 3 for the tuned GCN, with an embedding and a kernel that fit the paper's numbers better."""
         measure = self._local("tuned", "inferred", "logits", "d2/2gamma2")
-        return self.runner.rows("inferred-local", self.jobs(self.tuning.choice, measure))
+        return self.runner.rows("inferred-local", self.jobs(tuning.choice, measure))

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import stats
 
 from ...core.errors import InputError, check_choice, check_integer
-from ...files.text_table import escape
+from ...files.cells import escape
 from .hsu import SPLITS
 
 PAIR = ["dataset", "backbone"]

@@ -76,19 +76,20 @@ class Plan:
         return f"{text} That is with every calibrator." if text and self.calibrators else text
 
     def run(self, runner: SweepRunner) -> None:
-        match self.protocol, self.recipe:
-            case "ferrini", "published":
-                ferrini = Ferrini(runner, self.seeds)
-                ferrini.global_rows()
-                ferrini.local_rows()
-            case "ferrini", "inferred":
-                Ferrini(runner, self.seeds).inferred_rows()
-            case "hsu", "published":
-                for backbone in self.backbones or hsu.BACKBONES:
-                    hsu.calibrator_rows(runner, backbone, self.seeds, self.calibrators or CALIBRATORS)
-                    hsu.factor_rows(runner, backbone, self.seeds)
-            case "hsu", "inferred":
-                hsu.inferred_rows(runner, self.seeds, self.calibrators or HSU_CALIBRATORS)
+        if self.protocol == "ferrini":
+            ferrini = Ferrini(runner, self.seeds)
+            tuning = ferrini.tune()
+            if self.recipe == "inferred":
+                ferrini.inferred_rows(tuning)
+            else:
+                ferrini.global_rows(tuning)
+                ferrini.local_rows(tuning)
+        elif self.recipe == "inferred":
+            hsu.inferred_rows(runner, self.seeds, self.calibrators or HSU_CALIBRATORS)
+        else:
+            for backbone in self.backbones or hsu.BACKBONES:
+                hsu.calibrator_rows(runner, backbone, self.seeds, self.calibrators or CALIBRATORS)
+                hsu.factor_rows(runner, backbone, self.seeds)
 
 
 def _same_graph(first: str, second: str) -> bool:
