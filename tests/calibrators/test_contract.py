@@ -11,7 +11,7 @@ import torch
 
 import gnncal_utils as gu
 from gnncal_utils.core.notes import caught_notes, codes_of
-from gnncal_utils.experiments.settings import HSU_CALIBRATORS
+from gnncal_utils.experiments.protocols.settings import HSU_CALIBRATORS
 
 CASES = [(name, {}) for name in gu.CALIBRATORS] + [(name, {"recipe": "hsu"}) for name in HSU_CALIBRATORS]
 

@@ -1,1 +1,0 @@
-from .protocols.settings import HSU_CALIBRATORS as HSU_CALIBRATORS  # moved
