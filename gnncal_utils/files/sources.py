@@ -43,6 +43,7 @@ PARQUET = b"PAR1"
 ZIP = b"PK\x03\x04"
 PACKED: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 BINARY = (b"\xd0\xcf\x11\xe0", b"\x93NUMPY", b"\x80", b"ARROW1", b"\x28\xb5\x2f\xfd", PARQUET, ZIP)
+JSON_START = re.compile(r'[\s\[]*\{\s*"[^"]*"\s*:')
 UNICODE_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # Code pages cannot be told apart with any certainty, so only the commonest is tried.
 USUAL_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
@@ -338,4 +339,7 @@ def open_table(source: Source) -> pa.Table | list[Sheet]:
             return _parquet(raw)
     if raw.startswith(ZIP) and _is_workbook(raw):
         return _workbook(raw)
-    return [Sheet(_decoded(_unpacked(raw), source))]
+    text = _decoded(_unpacked(raw), source)
+    if JSON_START.match(text):
+        raise InputError("JSON is not read as a table; save it as CSV, Parquet or .xlsx")
+    return [Sheet(text)]

@@ -902,3 +902,9 @@ def test_save_takes_a_name_that_promises_no_format(command, name):
     succeeds(f"{command} pred.csv --out first.csv --save {name}")
     succeeds(f"{command} pred.csv --out second.csv --load {name}")
     assert Path("first.csv").read_text() == Path("second.csv").read_text()
+
+
+@pytest.mark.parametrize("options", [{}, {"orient": "records"}, {"orient": "records", "lines": True}, {"indent": 2}])
+def test_a_table_saved_as_json_is_refused_as_json(options):
+    pd.DataFrame({"label": ["a", "b"], "prob_a": 0.8, "prob_b": 0.2}).to_json("pred.json", **options)
+    assert "JSON" in refusal("audit pred.json")
