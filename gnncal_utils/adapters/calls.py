@@ -14,7 +14,7 @@ from torch import nn
 from ..core.errors import InputError
 from ..core.named_split import split_names
 from ..core.notes import Note
-from .data import GRAPH_ROLES, PER_EDGE_ROLES, UserData, role_of
+from .data import GRAPH_ROLES, PER_EDGE_ROLES, Arrays, UserData, is_edge_list, role_of, shape_of
 
 MOST_CALLS = 16
 HINT = "pass its arguments as you do in training, as in args=(data.x, data.edge_index), or by name with kwargs={...}"
@@ -116,6 +116,22 @@ def given_call(model: nn.Module, data: UserData, args: Any, kwargs: Mapping[str,
     names += [f"args[{place}]" for place in range(len(names), len(values))]
     call = [_given(name, value, data) for name, value in zip(names, values, strict=False)]
     return call + [_given(name, value, data, by_name=True) for name, value in kwargs.items()]
+
+
+def passed_arrays(call: Call, data: UserData, nodes: int) -> tuple[Arrays, Arrays]:
+    """The model's arguments that may be its graph, and those that are its features."""
+    graphs, shaped_like_graphs, features = {}, {}, {}
+    for place, argument in enumerate(call):
+        value = argument.value_in(data)
+        source = argument.source if argument.key in data.held else f"the argument {argument.name}"
+        roles = {role_of(argument.name), role_of(argument.key)}
+        if role_of(argument.name) == "features":
+            features[f"the argument {argument.name}"] = value
+        if roles & set(GRAPH_ROLES):
+            graphs[source] = value
+        elif place > 0 and "features" not in roles and (shape_of(value)[-2:] == (nodes, nodes) or is_edge_list(value)):
+            shaped_like_graphs[source] = value
+    return graphs if graphs or data.names(*GRAPH_ROLES) else shaped_like_graphs, features
 
 
 def _passes_twice(call: Call) -> bool:

@@ -5,8 +5,8 @@ comes with a text that says where it is from.
 """
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,7 +20,7 @@ from ..core.errors import InputError
 from ..core.graph import adjacency
 from ..core.named_split import PART_OF_WORD, attributes, split_from, split_names, words_of
 from ..core.notes import Note
-from ..core.split import Split, sized
+from ..core.split import Split
 
 # The usual names of each role. Where `data` has several of one role, the first is taken.
 NAMES = {
@@ -37,6 +37,8 @@ GRAPH_ROLES = ("edges", "adjacency")
 PER_EDGE_ROLES = ("weights", "attributes", "types")
 ADDED_BY_LOADERS = ("n_id", "e_id", "input_id", "batch", "ptr")
 NOT_FOUND = "none found in data"
+
+Arrays = dict[str, Any]  # by where they are from, as in "data.edge_index"
 
 
 def role_of(name: str) -> str | None:
@@ -64,30 +66,32 @@ def is_edge_list(value: Any) -> bool:
     return dense and value.ndim == 2 and len(value) == 2 and value.dtype in (torch.int32, torch.int64)
 
 
-class Named(NamedTuple):
-    """A value, its name in `data` or in `forward`, and what messages call it."""
+def members_of(output: Any) -> dict[Any, Any]:
+    """The parts of a tuple, dict or record, by position or name."""
+    if isinstance(output, Mapping):
+        return dict(output)
+    if hasattr(output, "_asdict"):
+        return output._asdict()
+    return dict(enumerate(output)) if isinstance(output, tuple | list) else attributes(output)
 
-    name: str
-    value: Any
-    source: str
 
-
-def _edges_in(graph: Named, nodes: int) -> Tensor:
+def _edges_in(source: str, graph: Any, nodes: int) -> Tensor:
     """The (2, E) edges of an edge list, or of an (N, N) adjacency in any layout."""
-    value = graph.value
-    if hasattr(value, "sparse_sizes"):  # the package torch_sparse
-        value = torch.stack(value.coo()[:2])
-    elif hasattr(value, "as_tensor"):  # PyG's class EdgeIndex
-        value = value.as_tensor()
-    elif not is_sparse(value) and not is_edge_list(value) and shape_of(value) in ((nodes, nodes), (1, nodes, nodes)):
-        value = as_tensor("the adjacency", value).reshape(nodes, nodes).nonzero().T
-    edges = as_edges(value, nodes)
-    return edges.flip(0) if graph.name.endswith("adj_t") else edges  # PyG's name for the transpose
+    if hasattr(graph, "sparse_sizes"):  # the package torch_sparse
+        graph = torch.stack(graph.coo()[:2])
+    elif hasattr(graph, "as_tensor"):  # PyG's class EdgeIndex
+        graph = graph.as_tensor()
+    elif not is_sparse(graph) and not is_edge_list(graph) and shape_of(graph) in ((nodes, nodes), (1, nodes, nodes)):
+        graph = as_tensor("the adjacency", graph).reshape(nodes, nodes).nonzero().T
+    edges = as_edges(graph, nodes)
+    return edges.flip(0) if source.endswith("adj_t") else edges  # PyG's name for the transpose
 
 
-def _classes_of_one_hot(name: str, labels: Tensor) -> Tensor:
-    """A row without a 1 is unlabelled."""
-    problem = f"{name} has shape {tuple(labels.shape)}; each node must have one class"
+def classes_of(labels: Tensor, source: str, notes: list[Note]) -> Tensor:
+    """One value a row, from a matrix with one column or with one-hot rows. A row without a 1 is unlabelled."""
+    if labels.shape[1] == 1:
+        return labels[:, 0]
+    problem = f"{source} has shape {tuple(labels.shape)}; each node must have one class"
     if not torch.isin(labels.nan_to_num().float(), torch.tensor([UNLABELLED, 0.0, 1.0])).all():
         raise InputError(f"{problem}. These look like regression targets or soft labels, and only classes are scored")
     if not ((labels == 0) | (labels == 1)).all() or labels.sum(1).max() > 1:
@@ -95,6 +99,7 @@ def _classes_of_one_hot(name: str, labels: Tensor) -> Tensor:
             f"{problem}. Multi-label output is not supported: take one task at a time, as in "
             "Predictions(logits=out[:, 0], labels=y[:, 0])"
         )
+    notes.append(Note("one_hot_labels", f"{source} was read as one-hot rows."))
     return torch.where(labels.sum(1) == 1, labels.int().argmax(1), UNLABELLED)
 
 
@@ -105,23 +110,18 @@ class UserData:
         original: what the user passed. Messages call it `title`.
         held: its values by name.
         node_type: in a heterogeneous graph, the type that is classified.
-        targets: the part that holds the labels, split and features. That is all of a graph with one type of node.
     """
 
     node_type: str | None = None
 
     def __init__(self, data: Any, title: str = "data") -> None:
-        if isinstance(data, Dataset | Tensor | np.ndarray | list | tuple | str | DataLoader):
-            raise InputError(
-                f"data must be one graph, as a PyG Data or a dict; got {type(data).__name__}. "
-                "For batches or many graphs, see from_loader"
-            )
         self.original = data
         self.title = title
         self.held = {name: value for name, value in attributes(data).items() if not callable(value)}
 
     @property
     def targets(self) -> "UserData":
+        """The part that holds the labels, split and features. That is all of a graph with one type of node."""
         return self
 
     def get(self, name: str) -> Any:
@@ -149,8 +149,8 @@ class UserData:
             return is_sparse(value) or getattr(value, "ndim", 0) > 1
         return is_sparse(value) or hasattr(value, "__len__")
 
-    def arrays(self, *roles: str) -> list[Named]:
-        return [Named(name, self.get(name), f"{self.title}.{name}") for name in self.names(*roles)]
+    def arrays(self, *roles: str) -> Arrays:
+        return {f"{self.title}.{name}": self.get(name) for name in self.names(*roles)}
 
     def first(self, role: str) -> Any:
         """The array of that role, or None."""
@@ -172,28 +172,32 @@ class UserData:
 
     def nodes(self) -> int | None:
         """The number of nodes, if features or labels show it."""
-        for features in self.arrays("features"):
-            if len(shape := shape_of(features.value)) == 2:
+        for features in self.arrays("features").values():
+            if len(shape := shape_of(features)) == 2:
                 return int(shape[0])
         labels = self.first("labels")
         return None if labels is None else len(labels)
 
+    def is_disjoint(self) -> bool:
+        """Whether this is a neighbour batch whose `batch` vector numbers the seeds, as `disjoint=True` makes it."""
+        seeds = self.held.get("batch_size", 0)
+        if not {"batch", "batch_size", "n_id"} <= self.held.keys() or np.ndim(seeds):
+            return False
+        return self.held["batch"][:seeds].tolist() == list(range(seeds))
+
     def labels(self, notes: list[Note]) -> Tensor | None:
         """One value a node. `Predictions` checks that these are classes."""
         if not self.names("labels"):
-            notes.append(Note("no_labels", "The data has no labels y, so every node is unlabelled."))
             return None
-        name, value, source = self.arrays("labels")[0]
+        name = self.names("labels")[0]
         if name != "y":
-            notes.append(Note("labels_from_other_name", f"The labels were taken from {source}."))
-        labels = as_tensor(name, value)
+            notes.append(Note("labels_from_other_name", f"The labels were taken from {self.title}.{name}."))
+        labels = as_tensor(name, self.get(name)).squeeze()
         if not labels.numel():
             raise InputError(f"{name} is empty; give one label a node, with -1 for unlabelled nodes, or none")
-        if labels.ndim == 2 and min(labels.shape) > 1:
-            labels = _classes_of_one_hot(name, labels)
-            notes.append(Note("one_hot_labels", f"{source} was read as one-hot rows."))
-        labels = labels.flatten()
-        return torch.where(labels.isnan(), UNLABELLED, labels) if labels.is_floating_point() else labels
+        if labels.is_floating_point() and labels.ndim == 1:
+            labels = labels.masked_fill(labels.isnan(), UNLABELLED)
+        return classes_of(labels, f"{self.title}.{name}", notes) if labels.ndim == 2 else labels.flatten()
 
     def split(self, nodes: int, notes: list[Note]) -> tuple[Split | None, str]:
         if (split := split_from(self.held, nodes)) is not None:
@@ -206,9 +210,9 @@ class UserData:
             notes.append(Note("no_split", text))
         return None, NOT_FOUND
 
-    def features(self, nodes: int, notes: list[Note], passed: Sequence[Named] = ()) -> tuple[Tensor | None, str]:
+    def features(self, nodes: int, notes: list[Note], passed: Arrays) -> tuple[Tensor | None, str]:
         """The features that the data holds, or else those that were `passed` to the model."""
-        for _, value, source in [*self.arrays("features"), *passed]:
+        for source, value in (self.arrays("features") | passed).items():
             if not hasattr(value, "shape"):
                 continue
             try:
@@ -219,16 +223,13 @@ class UserData:
                 break
         return None, NOT_FOUND
 
-    def edges(self, nodes: int, notes: list[Note], passed: Sequence[Named] = ()) -> tuple[Tensor | None, str]:
-        """The graph that was `passed` to the model, or else that of the data.
-
-        An edge list goes before a matrix, which may be a power of the adjacency.
-        """
-        graphs = {graph.source: graph for graph in [*passed, *self.arrays(*GRAPH_ROLES)]}
+    def edges(self, nodes: int, notes: list[Note], passed: Arrays) -> tuple[Tensor | None, str]:
+        """The graph that was `passed` to the model, or else that of the data."""
+        graphs = passed | self.arrays(*GRAPH_ROLES)
         found = {}
         for source, graph in graphs.items():
             try:
-                found[source] = _edges_in(graph, nodes)
+                found[source] = _edges_in(source, graph, nodes)
             except InputError:  # such as a list of matrices, or edges between two kinds of node
                 if source == f"{self.title}.edge_index":
                     raise
@@ -236,7 +237,8 @@ class UserData:
             for source in graphs:
                 notes.append(Note("graph_not_read", f"No graph could be read from {source}. Assign pred.edge_index."))
             return None, NOT_FOUND
-        chosen = next((source for source in found if is_edge_list(graphs[source].value)), next(iter(found)))
+        edge_lists = [source for source in found if is_edge_list(graphs[source])]
+        chosen = next(iter(edge_lists or found))  # a matrix may be a power of the adjacency
         for other, edges in found.items():
             if other != chosen and (adjacency(edges, nodes) != adjacency(found[chosen], nodes)).nnz:
                 notes.append(Note("several_graphs", f"The graph is that of {chosen}; {other} has other edges."))
@@ -249,23 +251,6 @@ class UserData:
     def hidden_of_targets(self, value: Any, layer: str = "") -> Any:
         """The part of a layer's argument or result that is about the classified nodes."""
         return value[0] if isinstance(value, tuple) and value else value
-
-
-def given_split(split: object, nodes: int) -> tuple[Split, str]:
-    """The argument `split`, which is a `Split` or a dict of parts such as OGB's."""
-    named = split_from({"split": split}, nodes) if isinstance(split, Mapping) else None
-    return named or sized(split, nodes), "from split="
-
-
-def members_of(output: Any) -> dict[Any, Any]:
-    """The parts of a tuple, dict or record, by position or name."""
-    if isinstance(output, Mapping):
-        return dict(output)
-    if hasattr(output, "_asdict"):
-        return output._asdict()
-    if isinstance(output, tuple | list):
-        return dict(enumerate(output))
-    return {name: value for name, value in attributes(output).items() if not callable(value)}
 
 
 def _spaced(name: str) -> str:
@@ -281,16 +266,12 @@ class UserHeteroData(UserData):
     """
 
     def __init__(self, data: HeteroData, node_type: str | None) -> None:
-        self.original = data
-        self.title = "data"
-        self.node_type = node_type
         keys = dict.fromkeys(key for store in [*data.node_stores, *data.edge_stores] for key in store)
-        self.held = {f"{key}_dict": data.collect(key) for key in keys}
-        if node_type is None:
-            self._targets = UserData(dict(data.stores[0]))
-            self.held |= self._targets.held
-        else:
-            self._targets = UserData(data[node_type], f"data[{node_type!r}]")
+        of_graphs = dict(data.stores[0]) if node_type is None else {}
+        super().__init__({f"{key}_dict": data.collect(key) for key in keys} | of_graphs)
+        self.original = data
+        self.node_type = node_type
+        self._targets = UserData(of_graphs) if node_type is None else UserData(data[node_type], f"data[{node_type!r}]")
 
     @property
     def targets(self) -> UserData:
@@ -310,23 +291,22 @@ class UserHeteroData(UserData):
     def nodes(self) -> int | None:
         return self.targets.nodes() or self.original[self.node_type or self.original.node_types[0]].num_nodes
 
-    def edges(self, nodes: int, notes: list[Note], passed: Sequence[Named] = ()) -> tuple[Tensor | None, str]:
+    def edges(self, nodes: int, notes: list[Note], passed: Arrays) -> tuple[Tensor | None, str]:
         """All edges that join two nodes of the classified type."""
-        graphs = []
+        found = {}
         for edge_type, store in self.original.edge_items():
-            if edge_type[0] == edge_type[-1] == self.node_type:
-                graphs += UserData(store, f"data[{', '.join(map(repr, edge_type))}]").arrays(*GRAPH_ROLES)[:1]
-        if not graphs:
+            if edge_type[0] == edge_type[-1] == self.node_type and (names := UserData(store).names(*GRAPH_ROLES)):
+                source = f"data[{', '.join(map(repr, edge_type))}].{names[0]}"
+                found[source] = _edges_in(source, store[names[0]], nodes)
+        if not found:
             text = (
-                f"No edge type joins two {self.node_type!r} nodes, so no graph was kept. To count as neighbours those "
-                "that share a node of another type, assign such edges to pred.edge_index (PyG's AddMetaPaths makes "
-                "them)."
+                f"No edge type joins two {self.node_type!r} nodes, so no graph was kept. To link them through nodes "
+                "of another type, assign such edges to pred.edge_index (PyG's AddMetaPaths makes them)."
             )
             notes.append(Note("no_edges_within_type", text))
             return None, f"none between {self.node_type!r} nodes"
-        edges = torch.cat([_edges_in(graph, nodes) for graph in graphs], dim=1)
         others = ", without the edges to other node types" if len(self.original.node_types) > 1 else ""
-        return edges, f"from {' and '.join(graph.source for graph in graphs)}{others}"
+        return torch.cat(list(found.values()), dim=1), f"from {' and '.join(found)}{others}"
 
     def output_of_targets(self, output: Any) -> Any:
         """`output`, with each dict by node type replaced by its entry for the classified type."""
@@ -357,6 +337,11 @@ def read_data(data: Any, node_type: str | None) -> UserData:
     """One graph whose nodes are classified."""
     if isinstance(data, Dataset) and len(data) == 1:
         data = data[0]
+    if isinstance(data, Dataset | Tensor | np.ndarray | list | tuple | str | DataLoader):
+        raise InputError(
+            f"data must be one graph, as a PyG Data or a dict; got {type(data).__name__}. "
+            "For batches or many graphs, see from_loader"
+        )
     if not isinstance(data, HeteroData):
         if node_type is not None:
             raise InputError(f"node_type= is for a HeteroData, but data is a {type(data).__name__}")
@@ -366,7 +351,6 @@ def read_data(data: Any, node_type: str | None) -> UserData:
         example = (labelled or data.node_types or ["paper"])[0]
         raise InputError(
             f"data is a HeteroData with the node types {', '.join(map(repr, data.node_types))}; "
-            f"say which one the model classifies, as in node_type={example!r}"
-            + ("" if node_type is None else f" (got {node_type!r})")
+            f"say which one the model classifies, as in node_type={example!r} (got {node_type!r})"
         )
     return UserHeteroData(data, node_type)

@@ -2,11 +2,12 @@
 
 import copy
 import traceback
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -18,16 +19,13 @@ from ..core.errors import InputError
 from ..core.notes import listed
 from .calls import Call, class_name
 from .data import UserData, is_sparse
+from .scores import same_scores
 
 # Where PyG's layers keep the first graph that they saw, if made with cached=True.
 CACHES = ("_cached_edge_index", "_cached_adj_t", "_cached_x", "_cached_h")
 # The precision of each setting for float32 products. TF32 keeps as many digits as float16.
 MATMUL_PRECISION = {"highest": torch.float32, "high": torch.float16, "medium": torch.bfloat16}
 FEWEST_REPEATS = 3  # an attention layer may well transform the same input twice
-
-
-class NoForwardError(InputError):
-    """The model cannot be called, whatever the arguments."""
 
 
 class Hidden(NamedTuple):
@@ -39,42 +37,28 @@ class Hidden(NamedTuple):
 
 @dataclass
 class ForwardPass:
-    """What one pass gave.
+    """What one pass gave."""
 
-    Attributes:
-        output: what the model returned.
-        random: whether it drew random numbers.
-        dtypes: the precisions in which it computed.
-        hidden: the last hidden layer for each number of rows. Only the output may show how many nodes there are.
-        trace: the name of each layer that ran, in order, with two numbers that stand for its result.
-    """
+    epsilon: float  # the relative rounding error of its coarsest arithmetic
+    scores: Tensor = field(init=False)
+    place: Any = None  # of the scores among several results
+    random: bool = False  # whether it drew random numbers
+    hidden: dict[int, Hidden] = field(default_factory=dict)  # the last hidden layer for each number of rows
+    trace: list[tuple[str, str]] = field(default_factory=list)  # each layer that ran, with a summary of its result
 
-    dtypes: set[torch.dtype]
-    output: Any = None
-    random: bool = False
-    hidden: dict[int, Hidden] = field(default_factory=dict)
-    trace: list[tuple[str, Tensor, Tensor]] = field(default_factory=list)
-
-    @property
-    def epsilon(self) -> float:
-        """The relative rounding error of its coarsest arithmetic."""
-        return max(torch.finfo(dtype).eps for dtype in self.dtypes if dtype.is_floating_point)
+    def agrees(self, other: "ForwardPass | None") -> bool:
+        return other is not None and same_scores(self.scores, other.scores, self.epsilon)
 
     def repeats(self) -> int:
         """How often the model did the same work in a loop, as Monte Carlo dropout does once dropout is off."""
-        runs = Counter(layer for layer, *_ in self.trace)
-        looped = [place for place, (layer, *_) in enumerate(self.trace) if runs[layer] >= FEWEST_REPEATS]
+        runs = Counter(layer for layer, _ in self.trace)
+        looped = [place for place, (layer, _) in enumerate(self.trace) if runs[layer] >= FEWEST_REPEATS]
         if not looped:
             return 1
-        results: dict[str, list[str]] = {}
-        for layer, sums, norm in self.trace[looped[0] : looped[-1] + 1]:
-            results.setdefault(layer, []).append(f"{sums:.4g} {norm:.4g}")  # on a GPU, the last digits vary
-        return min(map(_periods, results.values()))
-
-
-def _periods(values: list[str]) -> int:
-    """The greatest number of equal parts that `values` falls into."""
-    return max(count for count in range(1, len(values) + 1) if values == values[: len(values) // count] * count)
+        results = defaultdict(list)
+        for layer, summary in self.trace[looped[0] : looped[-1] + 1]:
+            results[layer].append(summary)
+        return min(summaries.count(summaries[0]) for summaries in results.values())
 
 
 def filled_caches(model: nn.Module) -> list[tuple[nn.Module, str]]:
@@ -126,19 +110,17 @@ def _random_state(device: torch.device) -> Tensor:
     return torch.cat([torch.get_rng_state(), *on_gpu])
 
 
-def _precisions(device: torch.device) -> set[torch.dtype]:
-    """The precisions in which PyTorch's settings, as they are now, let it compute with float32 inputs."""
+def _epsilon(tensor: Tensor) -> float:
+    """The relative rounding error of arithmetic on `tensor`, under PyTorch's present settings."""
+    device = tensor.device.type
+    dtypes = [tensor.dtype, torch.float16] if device == "cuda" else [tensor.dtype]  # cuDNN uses TF32 by default
     try:
-        setting = torch.get_float32_matmul_precision()
+        dtypes.append(MATMUL_PRECISION[torch.get_float32_matmul_precision()])
     except RuntimeError:  # it has no answer once a backend's own `fp32_precision` is set
-        mkldnn: Any = torch.backends.mkldnn
-        setting = "medium" if mkldnn.matmul.fp32_precision == "bf16" else "high"
-    dtypes = {MATMUL_PRECISION[setting]}
-    if device.type == "cuda":
-        dtypes.add(MATMUL_PRECISION["high"])  # cuDNN uses TF32 by default
-    if torch.is_autocast_enabled(device.type):
-        dtypes.add(torch.get_autocast_dtype(device.type))
-    return dtypes
+        dtypes.append(MATMUL_PRECISION["high"])
+    if torch.is_autocast_enabled(device):
+        dtypes.append(torch.get_autocast_dtype(device))
+    return max(torch.finfo(dtype).eps for dtype in dtypes if dtype.is_floating_point)
 
 
 def _layers(module: nn.Module, name: str = "") -> Iterator[tuple[str, nn.Module]]:
@@ -197,9 +179,10 @@ def _watching(
 
     def trace(name: str, _layer: nn.Module, _args: Any, output: Any) -> None:
         if (matrix := first_result(output)) is not None:
-            seen.dtypes |= {matrix.dtype, *_precisions(matrix.device)}  # `forward` may turn autocast on
+            seen.epsilon = max(seen.epsilon, _epsilon(matrix))  # `forward` may turn autocast on
             # Either number alone may stay the same: spreading keeps the columns' sums, and normalising keeps the norm.
-            seen.trace.append((name, matrix.float().sum(0).norm(), matrix.float().norm()))
+            sums, norm = matrix.float().sum(0).norm(), matrix.float().norm()
+            seen.trace.append((name, f"{sums:.4g} {norm:.4g}"))  # on a GPU, the last digits vary
 
     with ExitStack() as hooks:
         for name, layer in _layers(model):
@@ -212,15 +195,16 @@ def _watching(
         yield
 
 
-def _refuse_missing_forward(model: nn.Module, error: NotImplementedError) -> None:
-    """Raise if `error` is from a `forward` that was never written. Layers raise it too, for inputs that they refuse."""
+def _refuse_missing_forward(error: NotImplementedError) -> None:
+    """Raise if `error` is from a `forward` that only raises it. Layers raise it too, for inputs that they refuse."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    bare_raise = frame.f_code is getattr(model.forward, "__code__", None) and not error.args
-    placeholder = bare_raise or frame.f_code is nn.Module.forward.__code__
-    if placeholder and frame.f_locals.get("self") is model:
-        inner = [name for name, child in model.named_children() if list(child.parameters())]
-        raise NoForwardError(
-            f"{class_name(model)} has no forward, so it cannot be called. Pass the inner network that gives the class "
+    code = frame.f_code
+    module = next(iter(frame.f_locals.values()), None)
+    only_raises = code.co_names == ("NotImplementedError",) and isinstance(module, nn.Module)
+    if only_raises or code is nn.Module.forward.__code__:
+        inner = [name for name, child in module.named_children() if list(child.parameters())]
+        raise InputError(
+            f"{class_name(module)} has no forward, so it cannot be called. Pass the inner network that gives the class "
             f"scores{f' (its parts are {listed(inner)})' if inner else ''}, or add a forward that returns them"
         ) from None
 
@@ -229,15 +213,14 @@ def run_once(
     model: nn.Module,
     call: Call,
     data: UserData,
-    embedding: nn.Module | None = None,
-    *,
+    embedding: nn.Module | None,
     cached: bool = False,
     redraw: bool = False,
-) -> ForwardPass:
-    """One pass without gradients. `cached` lets layers use their caches, and `redraw` gives other random numbers."""
-    tensors = [*model.parameters(), *model.buffers()]
-    device = tensors[0].device if tensors else torch.device("cpu")
-    result = ForwardPass(_precisions(device) | {tensor.dtype for tensor in tensors})
+) -> tuple[Any, ForwardPass]:
+    """The model's output, and what was seen. `cached` lets layers use caches; `redraw` gives other random numbers."""
+    weight = next(chain(model.parameters(), model.buffers()), torch.empty(0))
+    device = weight.device
+    result = ForwardPass(_epsilon(weight))
     with (
         torch.no_grad(),
         torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
@@ -256,9 +239,9 @@ def run_once(
         before = _random_state(device)
         try:
             with _watching(model, embedding, data, list(values.values()), result):
-                result.output = model(*args, **kwargs)
+                output = model(*args, **kwargs)
         except NotImplementedError as error:
-            _refuse_missing_forward(model, error)
+            _refuse_missing_forward(error)
             raise
         result.random = not torch.equal(before, _random_state(device))
-    return result
+    return output, result

@@ -1,30 +1,175 @@
-"""`Predictions` from a model that is run batch by batch."""
+"""`Predictions` from a model that is run batch by batch.
 
+A *neighbour batch* is part of one large graph: some seed nodes, then the neighbours that were sampled for them. Only
+the seeds have all their neighbours, so only they give rows. A batch of *whole graphs* gives a row for each graph; or
+for each node, if the model classifies the nodes of many graphs.
+"""
+
+import copy
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Data, HeteroData
+from torch.utils.data import BatchSampler, DataLoader, IterableDataset, RandomSampler, WeightedRandomSampler
+from torch_geometric.data import Batch, Data, HeteroData
+from torch_geometric.loader import NodeLoader
 from torch_geometric.nn import MessagePassing
 
 from ..core.arrays import UNLABELLED, ArrayLike, as_indices, as_tensor
 from ..core.errors import InputError, check_integer
-from ..core.named_split import split_from
+from ..core.named_split import split_from, split_names
 from ..core.notes import Note
 from ..core.predictions import Predictions
 from ..core.split import ALL_PARTS, Split
-from .batches import BATCH_KINDS, BatchRows, UserBatch, in_order, with_seeds
-from .data import UserData, given_split, read_data
-from .forward import Hidden
-from .runner import ModelRunner
+from .data import UserData, UserHeteroData, classes_of, read_data
+from .forward import ForwardPass, Hidden
+from .model import ModelRunner
+
+BATCH_KINDS = "neighbour batches (with n_id and batch_size) or batches of whole graphs"
 
 Loader = Iterable[Any]
-Fields = dict[str, Any]  # arguments of `Predictions`
+
+
+def _items_of(loader: DataLoader) -> list[int]:
+    """The items of its data set that a loader can yield. Some samplers repeat items, and leave others out."""
+    batches: Any = loader.batch_sampler
+    sampler = batches.sampler if isinstance(batches, BatchSampler) else None
+    if isinstance(sampler, WeightedRandomSampler):
+        return sampler.weights.nonzero()[:, 0].tolist()
+    if isinstance(sampler, RandomSampler):
+        return list(range(len(sampler.data_source)))
+    drawn = (item for batch in batches for item in batch) if sampler is None else sampler
+    return sorted({int(item) for item in drawn})
+
+
+def _in_order(loader: Any) -> Iterator[Any]:
+    """The batches that `loader` would give without shuffling, and with its last batch."""
+    indexed = isinstance(loader, DataLoader) and not isinstance(loader.dataset, IterableDataset)
+    if not indexed or loader.batch_sampler is None:
+        yield from [loader] if isinstance(loader, Data | HeteroData) else loader
+        return
+    size = loader.batch_size or len(next(iter(loader.batch_sampler)))
+    for items in BatchSampler(_items_of(loader), size, drop_last=False):
+        batch = loader.collate_fn([loader.dataset[item] for item in items])
+        # PyG's samplers may leave it to the main process to look up the features.
+        yield batch if getattr(loader, "filter_per_worker", True) else loader.filter_fn(batch)
+
+
+def _with_seeds(loader: NodeLoader, nodes: Tensor) -> Loader:
+    """Batches for other seed `nodes`, from the same sampler."""
+    other = copy.copy(loader)
+    del other.collate_fn  # that attribute is bound to the first loader; the class's method takes its place
+    other.input_data = replace(loader.input_data, node=nodes, input_id=None)
+    return (other(places.tolist()) for places in torch.arange(len(nodes)).split(loader.batch_size or 1024))
+
+
+def _sampled_from_batch(batch: Any) -> bool:
+    """Whether a batch with the `ptr` of whole graphs was sampled from such graphs, since a sampler hands `ptr` on.
+
+    A sampler adds one `batch_size`. Graphs that each came with their own have a vector of them.
+    """
+    stores = getattr(batch, "node_stores", [batch])
+    return any("n_id" in store and "batch_size" in store and np.ndim(store["batch_size"]) == 0 for store in stores)
+
+
+def _neighbours(batch: Any, node_type: str | None) -> tuple[UserData, int]:
+    """A neighbour batch, and its number of seed nodes."""
+    if isinstance(batch, HeteroData):
+        seeded = [name for name, store in batch.node_items() if "batch_size" in store]
+        if node_type not in seeded and (node_type is not None or len(seeded) != 1):
+            raise InputError(f"node_type is {node_type!r}, but the loader's seed nodes are of the types {seeded}")
+        node_type = node_type or seeded[0]
+    data = read_data(batch, node_type)
+    if "n_id" not in data.targets.held:
+        raise InputError("a neighbour batch needs n_id, which says which nodes of the whole graph it holds")
+    return data, int(data.targets.get("batch_size"))
+
+
+def _whole_graphs(batch: Any, node_type: str | None) -> tuple[UserData, int]:
+    """A batch of whole graphs, and their number."""
+    if not isinstance(batch, Batch) and "batch" not in batch.keys():  # noqa: SIM118 (`in` differs by kind of data)
+        batch = Batch.from_data_list([batch])
+    typed_graphs = isinstance(batch, HeteroData) and node_type is None
+    data = UserHeteroData(batch, None) if typed_graphs else read_data(batch, node_type)
+    held = data.targets.held
+    if hasattr(batch, "_num_graphs"):
+        return data, int(batch.num_graphs)
+    if "batch" in held:
+        return data, int(held["batch"].max()) + 1
+    return data, len(next(value for value in held.values() if isinstance(value, Tensor)))  # a DenseDataLoader stacks
+
+
+class UserBatch:
+    """One batch of either kind.
+
+    Attributes:
+        data: what the model can be given.
+        sampled: whether it is a neighbour batch.
+        size: its number of seed nodes, or of graphs.
+        nodes: its number of nodes, of the classified type. A dense batch counts its graphs.
+        row_counts: the numbers of rows that scores may have. A model may drop some or all nodes that are no seeds.
+        labels: as the batch holds them.
+    """
+
+    def __init__(self, batch: Any, node_type: str | None) -> None:
+        if isinstance(batch, list) and batch and all(isinstance(graph, Data | HeteroData) for graph in batch):
+            batch = Batch.from_data_list(batch)  # from a DataListLoader
+        keys = batch.keys() if isinstance(batch, Data | HeteroData | Mapping) else dir(batch)
+        if "edge_label_index" in keys:
+            raise InputError("these batches are about pairs of nodes; collect their scores, and use from_links")
+        self.sampled = "batch_size" in keys and ("ptr" not in keys or _sampled_from_batch(batch))
+        if isinstance(batch, tuple) or not (self.sampled or isinstance(batch, Data | HeteroData)):
+            raise InputError(f"a loader must yield {BATCH_KINDS}, as PyG's do; got a {type(batch).__name__}")
+        self.data, self.size = _neighbours(batch, node_type) if self.sampled else _whole_graphs(batch, node_type)
+        self.targets = self.data.targets
+        per_node = self.targets.held.get("n_id" if self.sampled else "batch")
+        self.nodes = self.size if per_node is None else len(per_node)
+        self.row_counts = range(self.size, self.nodes + 1) if self.sampled else [self.size, self.nodes]
+        labels = self.targets.first("labels")
+        self.labels = None if labels is None else as_tensor("labels", labels)
+
+    def classes(self) -> Tensor | None:
+        """Labels that show how many classes there are. One-hot rows show it by their length."""
+        if self.labels is not None and self.labels.ndim == 2 and self.labels.shape[1] > 1:
+            return torch.arange(self.labels.shape[1])
+        return self.labels
+
+    def checked(self, scores: Tensor) -> Tensor:
+        """The scores as a matrix, if they fit this batch."""
+        labels_of_nodes = self.labels is not None and 1 < self.nodes == len(self.labels)
+        one_graph = not self.sampled and self.size == 1 and not labels_of_nodes
+        if scores.ndim == 0 or (scores.ndim == 1 and one_graph):  # the model has squeezed a batch of one
+            scores = scores.reshape(1, -1)
+        if scores.ndim > 2 or not scores.numel() or len(scores) not in self.row_counts:
+            raise InputError(
+                f"the model's output has shape {tuple(scores.shape)} for a batch of {self.size} "
+                f"{'seed nodes' if self.sampled else 'graphs'} and {self.nodes} nodes; expected one row for each. "
+                "See args= and output="
+            )
+        scores = scores.reshape(len(scores), -1)
+        if self.sampled:
+            return scores
+        are_nodes = len(scores) != self.size
+        if self.labels is not None and len(self.labels) != len(scores):
+            # Graphs may each hold a one-hot vector, which PyG puts end to end.
+            one_hot = self.labels.shape == (scores.numel(),) and len(self.labels) != self.nodes
+            if are_nodes or not one_hot:
+                raise InputError(
+                    f"a batch of {self.size} graphs and {self.nodes} nodes has labels of shape "
+                    f"{tuple(self.labels.shape)}, but the model gives {len(scores)} rows, not a row for each "
+                    "label. Multi-label output and regression are not supported"
+                )
+        if are_nodes and (names := split_names(self.targets.held)):
+            raise InputError(
+                f"the batches hold {names[0]} and no batch_size, so they look like parts of one graph, whose nodes "
+                "are not all of one part. Use from_model on the whole graph, or a NeighborLoader for each part"
+            )
+        return scores
 
 
 class WholeGraph:
@@ -43,14 +188,6 @@ class WholeGraph:
                 raise InputError("the graph's own n_id repeats, so batches cannot say which nodes they hold; remove it")
             ids = torch.from_numpy(self.ids.get_indexer(ids.numpy()))
         return as_indices("n_id", ids, 0, self.nodes - 1, f"the whole graph has {self.nodes:,} nodes")
-
-    def split(self, nodes: np.ndarray) -> Split | None:
-        """The split that the graph holds, for these nodes."""
-        try:
-            split = split_from(self.targets.held, self.nodes)
-        except InputError:  # such as several splits, among which the loaders have chosen
-            return None
-        return split and Split(**{part: getattr(split, part)[nodes] for part in ALL_PARTS})
 
 
 def _whole_graph(loaders: Mapping[str, Any], data: Any, node_type: str | None) -> WholeGraph | None:
@@ -72,6 +209,7 @@ class Collector:
     """Runs the model on batch after batch, and keeps their rows.
 
     The first batch shows whether they are `sampled`, and of which node type. Only then can the `whole` graph be read.
+    Each row has an id: a seed's number in the whole graph, or else the row's own number. `edges` join such ids.
     """
 
     runner: ModelRunner
@@ -80,47 +218,82 @@ class Collector:
     data: Any
     node_type: str | None
     sampled: bool = False
+    about: str = "graphs"
     whole: WholeGraph | None = None
-    batches: list[BatchRows] = field(default_factory=list)
+    labels: Tensor | None = None  # the whole graph's go first, since a transform may hide those of a batch
+    parts: list[str] = field(default_factory=list)  # one for each row
+    columns: dict[str, list[Tensor]] = field(default_factory=dict)  # ids, scores and so on: a tensor for each batch
+    layers: set[tuple[str, int]] = field(default_factory=set)  # the source and width of each batch's hidden layer
+    edges: list[Tensor] = field(default_factory=list)
 
     def add(self, part: str, loader: Loader) -> None:
-        before = len(self.batches)
-        for item in in_order(loader):
+        before = len(self.parts)
+        for item in _in_order(loader):
             batch = UserBatch(item, self.node_type)
-            rows = batch.rows(part, *self._run(batch))
-            if self.whole is not None and rows.seeds is not None:
-                rows.seeds = self.whole.places(rows.seeds)
-            elif rows.about == "nodes":
-                batch.add_graph(rows, self.runner.notes)
+            if not self.parts:
+                self._start(batch)
+            if batch.sampled != self.sampled:
+                raise InputError(f"the loaders must all yield {BATCH_KINDS}, not both")
+            args = self.args(batch.data.original) if self.args else None
+            labels = batch.classes() if self.labels is None else self.labels
+            self._keep(part, batch, self.runner.run(batch.data, args, batch.row_counts, labels))
             if self.sampled and part != "rest":
                 self._check_hops(batch, part)
-            self.batches.append(rows)
-        if len(self.batches) == before:
+        if len(self.parts) == before:
             raise InputError(f"the loader {part} gave no batch; a generator can be used only once")
 
     def add_other_nodes(self) -> None:
-        """Score the nodes that are no loader's seeds, if the last loader's sampler can be asked for them."""
+        """Score the nodes that are no loader's seeds, if the last loader is PyG's and its seeds have no times."""
         last = next(reversed(self.loaders.values()))
-        if self.whole is None or getattr(last, "data", None) is not self.whole.data.original:
-            return
-        others = np.setdiff1d(np.arange(self.whole.nodes), _seeds(self.batches))
-        if len(others) and (loader := with_seeds(last, torch.from_numpy(others))) is not None:
-            self.add("rest", loader)
+        if self.whole and isinstance(last, NodeLoader) and last.data is self.whole.data.original:
+            others = np.setdiff1d(np.arange(self.whole.nodes), torch.cat(self.columns["ids"]))
+            if len(others) and last.input_data.time is None:
+                self.add("rest", _with_seeds(last, torch.from_numpy(others)))
 
-    def _run(self, batch: UserBatch) -> tuple[Tensor, dict[int, Hidden]]:
-        if self.batches and batch.sampled != self.sampled:
-            raise InputError(f"the loaders must all yield {BATCH_KINDS}, not both")
-        args = self.args(batch.data.original) if self.args else None
-        if self.batches:
-            return self.runner.run_next(batch.data, args)
+    def _start(self, batch: UserBatch) -> None:
         self.sampled = batch.sampled
         self.node_type = batch.data.node_type
         if self.sampled:
             self.whole = _whole_graph(self.loaders, self.data, self.node_type)
+            self.labels = self.whole.targets.labels(self.runner.notes) if self.whole else None
         elif self.data is not None:
             raise InputError("data= is the graph that neighbour batches come from, but these are whole graphs")
-        labels = None if self.whole is None else self.whole.targets.labels([])
-        return self.runner.run_first(batch.data, args, batch.row_counts, batch.classes() if labels is None else labels)
+
+    def _keep(self, part: str, batch: UserBatch, result: ForwardPass) -> None:
+        scores = batch.checked(result.scores)
+        hidden = result.hidden.get(len(scores))
+        if self.sampled:
+            count, hidden = batch.size, hidden or result.hidden.get(batch.nodes)
+            ids = as_tensor("n_id", batch.targets.get("n_id"))
+            ids = as_indices("n_id", ids, 0, math.inf, "nodes are numbered from 0")
+            ids = self.whole.places(ids[:count]) if self.whole else ids
+        else:
+            count = len(scores)
+            ids = len(self.parts) + torch.arange(count)
+        columns = {"ids": ids, "scores": scores, "labels": torch.full([count], UNLABELLED)}
+        if self.labels is None and batch.labels is not None:
+            labels = batch.labels[:count] if self.sampled else batch.labels
+            columns["labels"] = classes_of(labels.reshape(count, -1), "data.y", self.runner.notes)
+        if hidden is not None:
+            columns["hidden"] = hidden.values
+            self.layers.add((hidden.source, hidden.values.shape[1]))
+        # A batch whose graphs have one node each does not show which of the two its rows are.
+        if self.sampled or count != batch.size:
+            self.about = "nodes"
+            if self.whole is None:
+                self._keep_graph(batch, ids, columns)
+        self.parts += [part] * count
+        for name, values in columns.items():
+            kept = values[:count].detach().cpu().clone()  # a view would keep the whole batch in memory
+            self.columns.setdefault(name, []).append(kept)
+
+    def _keep_graph(self, batch: UserBatch, ids: Tensor, columns: dict[str, Tensor]) -> None:
+        features = batch.targets.first("features")
+        if isinstance(features, Tensor) and len(features) == batch.nodes and features.ndim <= 2:
+            columns["features"] = features.to_dense()
+        edges, _ = batch.data.edges(batch.nodes, self.runner.notes, {})
+        if edges is not None:
+            self.edges.append(ids[edges])
 
     def _check_hops(self, batch: UserBatch, part: str) -> None:
         """A loader for layer-by-layer inference samples one hop, and starves a whole model of its neighbours."""
@@ -134,81 +307,95 @@ class Collector:
             )
             self.runner.warnings.append(Note("too_few_hops", text))
 
+    def _joined(self, name: str, rows: np.ndarray) -> Any:
+        """These `rows` of a column, or None unless every batch gave it."""
+        tensors = self.columns.get(name, [])
+        if len(tensors) < len(self.columns["ids"]):
+            return None
+        if len({tensor.shape[1:] for tensor in tensors}) > 1:
+            raise InputError(f"the batches give {name} of different shapes, such as {tuple(tensors[0].shape)}")
+        return torch.cat(tensors)[rows]
 
-def _joined(name: str, tensors: list[Tensor]) -> Tensor:
-    if len({tensor.shape[1:] for tensor in tensors}) > 1:
-        raise InputError(f"the batches give {name} of different shapes, such as {tuple(tensors[0].shape)}")
-    return torch.cat(tensors)
+    def _split(self, nodes: np.ndarray, first: np.ndarray) -> Split:
+        """The split that the loaders make of the distinct ids `nodes`, which came `first` in those rows."""
+        ids, parts = torch.cat(self.columns["ids"]).numpy(), np.array(self.parts)
+        first_parts = parts[first][np.searchsorted(nodes, ids)]
+        in_part = parts != "rest"
+        if (twice := in_part & (parts != first_parts)).any():
+            row = twice.argmax()
+            raise InputError(
+                f"{len(np.unique(ids[twice])):,} nodes, such as {ids[row]}, are seeds of both {first_parts[row]} and "
+                f"{parts[row]}; give each loader its own input_nodes, or pass one loader of all nodes with split="
+            )
+        if repeats := in_part.sum() - in_part[first].sum():
+            text = f"{repeats:,} seed nodes came again. The first scores of each were kept."
+            self.runner.notes.append(Note("repeated_seeds", text))
+        return Split(**{part: parts[first] == part for part in ALL_PARTS})
 
+    def _graph(self, nodes: np.ndarray, first: np.ndarray) -> dict[str, Any]:
+        """The edges among the `nodes` that have rows, and their features. Their ids too, if other nodes have none."""
+        notes, reading = self.runner.notes, self.runner.reading
+        if self.whole:
+            total = self.whole.nodes
+            edges, reading["edges"] = self.whole.data.edges(total, notes, {})
+            features, reading["features"] = self.whole.targets.features(total, notes, {})
+            if features is not None and len(nodes) < total:
+                features = features if features.layout == torch.strided else features.to_sparse_coo()
+                features = features.index_select(0, torch.from_numpy(nodes))
+        else:
+            total, edges, features = int(nodes[-1]) + 1, None, self._joined("features", first)
+        if self.edges:
+            edges = torch.cat(self.edges, dim=1)
+            total = max(total, int(edges.numpy().max(initial=0)) + 1)
+            reading["edges"] = "those of all batches" if self.sampled else "those of all graphs, side by side"
+            if self.sampled:
+                edges = edges.unique(dim=1)
+                text = "The graph is made of the edges that were sampled. data= gives all of them."
+                notes.append(Note("sampled_edges_only", text))
+        if len(nodes) == total:
+            return {"edge_index": edges, "features": features}
 
-def _seeds(batches: Sequence[BatchRows]) -> np.ndarray:
-    return torch.cat([rows.seeds for rows in batches if rows.seeds is not None]).numpy()
-
-
-def _parts(batches: Sequence[BatchRows]) -> np.ndarray:
-    return np.repeat([rows.part for rows in batches], [len(rows.scores) for rows in batches])
-
-
-def _features(batches: Sequence[BatchRows]) -> Tensor | None:
-    known = [rows.features for rows in batches if rows.features is not None]
-    return _joined("x", known) if len(known) == len(batches) else None
-
-
-def _labels(batches: Sequence[BatchRows], notes: list[Note]) -> Tensor | None:
-    """The rows of a batch without labels are unlabelled."""
-    known = [rows.labels for rows in batches if rows.labels is not None]
-    labels = UserData({"y": _joined("labels", known)} if known else {}).labels(notes)
-    if labels is None:
-        return None
-    has_label = torch.cat([torch.full([len(rows.scores)], rows.labels is not None) for rows in batches])
-    return torch.full(has_label.shape, UNLABELLED, dtype=torch.float64).masked_scatter(has_label, labels.double())
-
-
-def _hidden(batches: Sequence[BatchRows]) -> Hidden | None:
-    """The hidden layer of all rows, if every batch showed the same layer."""
-    layers = [rows.hidden for rows in batches if rows.hidden is not None]
-    if len(layers) < len(batches) or len({(layer.source, layer.values.shape[1]) for layer in layers}) > 1:
-        return None
-    return Hidden(torch.cat([layer.values for layer in layers]), layers[0].source)
-
-
-def _fields_of_graphs(batches: Sequence[BatchRows], reading: dict[str, str], notes: list[Note]) -> Fields:
-    """For batches of whole graphs, whose rows stay in the order in which they came."""
-    parts = _parts(batches)
-    # A batch whose graphs have one node each does not show which of the two its rows are.
-    about = "nodes" if any(rows.about == "nodes" for rows in batches) else "graphs"
-    reading["order"] = f"the {about} of {', then '.join(dict.fromkeys(parts))}, each as in its data set"
-    split = Split(**{part: parts == part for part in ALL_PARTS})
-    fields = {"about": about, "labels": _labels(batches, notes), "split": split}
-    starts = np.cumsum([0, *(len(rows.scores) for rows in batches)]).tolist()
-    if edges := [rows.edges + start for rows, start in zip(batches, starts, strict=False) if rows.edges is not None]:
-        reading["edges"] = "those of all graphs, side by side"
-        fields |= {"edge_index": torch.cat(edges, dim=1), "features": _features(batches)}
-    return fields
-
-
-def _split_of_seeds(batches: Sequence[BatchRows], notes: list[Note]) -> Split:
-    """The split that the loaders make of the distinct seed nodes."""
-    seeds, parts = _seeds(batches), _parts(batches)
-    _, first, distinct = np.unique(seeds, return_index=True, return_inverse=True)
-    first_parts = parts[first]
-    in_part = parts != "rest"
-    if (twice := in_part & (parts != first_parts[distinct])).any():
-        row = twice.argmax()
-        raise InputError(
-            f"{len(np.unique(seeds[twice])):,} nodes, such as {seeds[row]}, are seeds of both "
-            f"{first_parts[distinct[row]]} and {parts[row]}; give each loader its own input_nodes, or pass one loader "
-            "of all nodes with split="
+        text = (
+            f"Only the {len(nodes):,} seed nodes have rows, and node_ids says which they are. The other nodes and "
+            "their edges are left out, so degrees are too low and the tests see less dependence. rest= adds them."
         )
-    if repeats := in_part.sum() - in_part[first].sum():
-        notes.append(Note("repeated_seeds", f"{repeats:,} seed nodes came again. The first scores of each were kept."))
-    return Split(**{part: first_parts == part for part in ALL_PARTS})
+        notes.append(Note("seed_nodes_only", text))
+        names = self.whole.targets.held.get("node_ids") if self.whole else None
+        names = nodes if names is None or len(names) != total else np.asarray(names)[nodes]
+        if edges is not None:
+            ends = pd.Index(nodes).get_indexer(edges.reshape(-1).numpy()).reshape(2, -1)
+            edges = torch.from_numpy(ends[:, (ends >= 0).all(0)])
+        return {"edge_index": edges, "features": features, "node_ids": names}
+
+    def predictions(self, split: Any, node_ids: ArrayLike, name: str | None, groups: Any) -> Predictions:
+        """One row for each distinct id, in their order."""
+        nodes, first = np.unique(torch.cat(self.columns["ids"]), return_index=True)
+        reading = self.runner.reading
+        reading["parts"] = "from the loaders" if split is None else "from split="
+        in_turn = f"the {self.about} of {', then '.join(dict.fromkeys(self.parts))}, each as in its data set"
+        reading["order"] = "the seed nodes, by their numbers in the whole graph" if self.sampled else in_turn
+        of_loaders = self._split(nodes, first)
+        if split is None:
+            split = _checked_split(of_loaders, self.whole, nodes, self.runner) if self.whole else of_loaders
+        labels = self._joined("labels", first) if self.labels is None else self.labels[nodes]
+        fields = {"about": self.about, "split": split, "labels": labels, "groups": groups, **self._graph(nodes, first)}
+        if node_ids is not None:
+            fields["node_ids"] = node_ids
+        values = self._joined("hidden", first) if len(self.layers) == 1 else None
+        hidden = None if values is None else Hidden(values, self.layers.pop()[0])
+        graph = self.whole.targets if self.whole else UserData({})
+        return self.runner.predictions(graph, self._joined("scores", first), hidden, name, **fields)
 
 
-def _checked_split(split: Split, marked: Split | None, runner: ModelRunner) -> Split:
-    """The loaders' `split`, held against the one that is `marked` in the whole graph."""
+def _checked_split(split: Split, whole: WholeGraph, nodes: np.ndarray, runner: ModelRunner) -> Split:
+    """The loaders' `split` of these nodes, held against the one that is marked in the whole graph."""
+    try:
+        marked = split_from(whole.targets.held, whole.nodes)
+    except InputError:  # such as several splits, among which the loaders have chosen
+        return split
     if marked is None:
         return split
+    marked = Split(**{part: getattr(marked, part)[nodes] for part in ALL_PARTS})
     held_out = split.val | split.test | split.calib
     if not held_out.any() and (split.train & (marked.val | marked.test)).any():
         text = "The only loader has seed nodes of several parts, so the split is that of its data."
@@ -221,63 +408,6 @@ def _checked_split(split: Split, marked: Split | None, runner: ModelRunner) -> S
         )
         runner.warnings.append(Note("training_nodes_held_out", text))
     return split
-
-
-def _fields_of_seeds(
-    batches: Sequence[BatchRows], whole: WholeGraph | None, reading: dict[str, str], notes: list[Note]
-) -> tuple[np.ndarray, Fields]:
-    """For neighbour batches: each seed node's first row, in the order of the whole graph, and their fields."""
-    nodes, first = np.unique(_seeds(batches), return_index=True)
-    reading["order"] = "the seed nodes, by their numbers in the whole graph"
-    fields: Fields = {"split": _split_of_seeds(batches, notes)}
-    # A transform may have hidden labels from the model, so those of the whole graph go first.
-    if whole is not None and whole.targets.names("labels"):
-        labels, places = whole.targets.labels(notes), nodes
-    else:
-        labels, places = _labels(batches, notes), first
-    fields["labels"] = None if labels is None else labels[places]
-
-    if whole is None:
-        total = int(nodes[-1]) + 1
-        edges = None
-        if sampled := [rows.edges for rows in batches if rows.edges is not None]:
-            edges = torch.cat(sampled, dim=1).unique(dim=1)
-            total = max(total, int(edges.numpy().max(initial=0)) + 1)
-            reading["edges"] = "those of all batches"
-            text = "The graph is made of the edges that were sampled. data= gives all of them."
-            notes.append(Note("sampled_edges_only", text))
-        features = _features(batches)
-        features = None if features is None or features.ndim > 2 else features[first]
-    else:
-        total = whole.nodes
-        edges, reading["edges"] = whole.data.edges(total, notes)
-        features, reading["features"] = whole.targets.features(total, notes)
-        if features is not None and len(nodes) < total:
-            selectable = features if features.layout == torch.strided else features.to_sparse_coo()
-            features = selectable.index_select(0, torch.from_numpy(nodes))
-
-    if len(nodes) < total:
-        text = (
-            f"Only the {len(nodes):,} seed nodes have rows, and node_ids says which they are. The other nodes and "
-            "their edges are left out, so degrees are too low and the tests see less dependence. rest= adds them."
-        )
-        notes.append(Note("seed_nodes_only", text))
-        ids = None if whole is None else whole.targets.held.get("node_ids")
-        fields["node_ids"] = nodes if ids is None or len(ids) != total else np.asarray(ids)[nodes]
-        if edges is not None:
-            ends = pd.Index(nodes).get_indexer(edges.reshape(-1).numpy()).reshape(2, -1)
-            edges = torch.from_numpy(ends[:, (ends >= 0).all(0)])
-    return first, fields | {"edge_index": edges, "features": features}
-
-
-def _checked_loaders(given: dict[str, Any]) -> dict[str, Loader]:
-    loaders = {part: loader for part, loader in given.items() if loader is not None}
-    if not loaders:
-        raise InputError("pass at least one loader, as in from_loader(model, val=val_loader, test=test_loader)")
-    for part, loader in loaders.items():
-        if not hasattr(loader, "__iter__") and not hasattr(loader, "__getitem__"):
-            raise InputError(f"{part} must be a loader or a list of batches; got {type(loader).__name__}")
-    return loaders
 
 
 def from_loader(
@@ -344,10 +474,16 @@ def from_loader(
     >>> pred.about, pred.split
     ('graphs', Split(train=0, val=4, test=6))
     """
-    runner = ModelRunner(model, embedding, returns, kwargs, output, class_names)
+    runner = ModelRunner(model, embedding, returns, {} if kwargs is None else kwargs, output, class_names)
     if args is not None and not callable(args):
         raise InputError("args must be a function of the batch, as in args=lambda batch: (batch.x, batch.edge_index)")
-    loaders = _checked_loaders({"train": train, "val": val, "calib": calib, "test": test})
+    given = {"train": train, "val": val, "calib": calib, "test": test}
+    loaders = {part: loader for part, loader in given.items() if loader is not None}
+    if not loaders:
+        raise InputError("pass at least one loader, as in from_loader(model, val=val_loader, test=test_loader)")
+    for part, loader in loaders.items():
+        if not hasattr(loader, "__iter__") and not hasattr(loader, "__getitem__"):
+            raise InputError(f"{part} must be a loader or a list of batches; got {type(loader).__name__}")
     collector = Collector(runner, loaders, args, data, node_type)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(check_integer("seed", seed, 0, 2**32 - 1))
@@ -357,21 +493,4 @@ def from_loader(
             collector.add_other_nodes()
         elif rest is not False and rest is not None:
             collector.add("rest", rest)
-
-    batches, whole = collector.batches, collector.whole
-    scores = _joined("scores", [rows.scores for rows in batches])
-    vectors, source = runner.embedding_from(_hidden(batches), scores)
-    reading = {"embedding": source, "parts": "from the loaders"}
-    if collector.sampled:
-        first, fields = _fields_of_seeds(batches, whole, reading, runner.notes)
-        scores, vectors = scores[first], vectors[first]
-        if whole is not None and split is None:
-            fields["split"] = _checked_split(fields["split"], whole.split(_seeds(batches)[first]), runner)
-    else:
-        fields = _fields_of_graphs(batches, reading, runner.notes)
-    if split is not None:
-        fields["split"], reading["parts"] = given_split(split, len(scores))
-    if node_ids is not None:
-        fields["node_ids"] = node_ids
-    graph = UserData({}) if whole is None else whole.targets
-    return runner.predictions(scores, graph, reading, name=name, embedding=vectors, groups=groups, **fields)
+    return collector.predictions(split, node_ids, name, groups)

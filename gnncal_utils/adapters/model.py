@@ -1,24 +1,257 @@
-"""`Predictions` from a user's own model."""
+"""`Predictions` from a user's own model. `from_loader` uses the same `ModelRunner`, batch by batch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+import pandas as pd
+import torch
 from torch import Tensor, nn
 
-from ..core.arrays import ArrayLike
-from ..core.errors import InputError
-from ..core.notes import Note
-from ..core.predictions import Predictions
+from ..core.arrays import UNLABELLED, ArrayLike
+from ..core.errors import InputError, check_choice
+from ..core.named_split import split_from
+from ..core.notes import Note, as_note, listed, warn
+from ..core.predictions import Predictions, changed
 from ..core.split import Split
-from .calls import Call
-from .data import GRAPH_ROLES, Named, UserData, given_split, is_edge_list, read_data, role_of, shape_of
-from .runner import ModelRunner
+from .calls import HINT, Call, CallPlanner, class_name, describe, given_call, passed_arrays, unwrapped
+from .data import PER_EDGE_ROLES, UserData, read_data, role_of, shape_of
+from .forward import FEWEST_REPEATS, ForwardPass, Hidden, filled_caches, run_once
+from .scores import MASKED, check_logits, classes_in, find_scores, spare_columns
 
+OUT_OF_MEMORY = (MemoryError, torch.OutOfMemoryError)
+
+STALE_CACHE = Note(
+    "stale_cache",
+    "A layer with cached=True still holds other edges, weights or features than those of data. These scores were "
+    "computed without that cache; the model itself goes on using it. Make such layers with cached=False.",
+)
+RANDOM_SCORES = Note(
+    "random_scores",
+    "The model gives other scores each time, even in evaluation mode, and these are one draw. The usual causes are "
+    "F.dropout without training=self.training, and tracing a model in training mode.",
+)
 ONE_BATCH = Note(
     "one_neighbour_batch",
     "data is one batch of a neighbour loader. All its nodes became rows, though only the seed nodes have their "
     "neighbours. Use from_loader.",
 )
+
+
+def _embedding_module(model: nn.Module, embedding: str | nn.Module) -> nn.Module:
+    inner = dict(unwrapped(model).named_modules())
+    module = (dict(model.named_modules()) | inner).get(embedding) if isinstance(embedding, str) else embedding
+    if not isinstance(module, nn.Module):
+        raise InputError(f"embedding must be a module of the model or its name: {', '.join(filter(None, inner))}")
+    if isinstance(module, torch.jit.ScriptModule):
+        raise InputError("TorchScript hides its layers; pass the model before scripting, or assign pred.embedding")
+    return unwrapped(module)
+
+
+@dataclass
+class ModelRunner:
+    """Runs a model with the options of `from_model`. The call is found on the first data, and repeated on others."""
+
+    model: nn.Module
+    embedding: Any  # a module, its name, or None
+    returns: str | None
+    kwargs: Mapping[str, Any]
+    output: int | str | None
+    class_names: Sequence[str] | None
+    call: Call = field(default_factory=list)
+    description: str = ""  # of the call, once it is found
+    reading: dict[str, str] = field(default_factory=dict)
+    notes: list[Note] = field(default_factory=list)
+    warnings: list[Note] = field(default_factory=list)  # they are given once the `Predictions` are made
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model, nn.Module):
+            raise InputError(f"model must be a torch.nn.Module; got {type(self.model).__name__}")
+        if not isinstance(self.kwargs, Mapping):
+            raise InputError(f"kwargs must map forward's parameters to their values; got {type(self.kwargs).__name__}")
+        check_choice("returns", self.returns, (None, "logits", "probs"))
+        self.embedding = None if self.embedding is None else _embedding_module(self.model, self.embedding)
+        self.model = unwrapped(self.model)
+
+    def run(self, data: UserData, args: Any, rows: Container[int] | None, labels: Tensor | None) -> ForwardPass:
+        """A pass on `data`. The possible numbers of `rows`, and the `labels`, tell the scores from other results."""
+        self._data, self._rows = data, rows
+        self._labels = labels if self.class_names is None else torch.arange(len(self.class_names))
+        if args is not None:
+            self.call = given_call(self.model, data, args, self.kwargs)
+        if self.description:  # a later batch
+            return self._run(self.call)
+
+        if self.output == data.node_type:
+            self.output = None
+        result = self._find_call() if args is None else self._run(self.call)
+        if result.random and not result.agrees(self._attempt(result, self.call, redraw=True)):
+            self.warnings.append(RANDOM_SCORES)
+        else:
+            self._note_dropout(result)
+        if filled_caches(self.model) and not result.agrees(self._attempt(result, self.call, cached=True)):
+            self.warnings.append(STALE_CACHE)
+        place = "" if result.place is None else f"[{result.place!r}]"
+        if place and self.output is None:
+            text = f"The model returned several things; {place} was taken as the scores. output= chooses another."
+            self.notes.append(Note("scores_chosen", text))
+        self.output = result.place
+        self.description = describe(self.model, self.call) + place
+        return result
+
+    def _run(self, call: Call, **options: bool) -> ForwardPass:
+        output, result = run_once(self.model, call, self._data, self.embedding, **options)
+        output = self._data.output_of_targets(output)
+        result.place, result.scores = find_scores(output, self.output, self._rows, self._labels, result.epsilon)
+        return result
+
+    def _attempt(self, result: ForwardPass, call: Call, **options: bool) -> ForwardPass | None:
+        """Another pass, if it gives scores of the same shape as `result`."""
+        try:
+            other = self._run(call, **options)
+        except OUT_OF_MEMORY:
+            raise
+        except Exception:
+            return None
+        return other if other.scores.shape == result.scores.shape else None
+
+    def _find_call(self) -> ForwardPass:
+        """Take the first of the planner's calls that works, and check that no other one may be meant."""
+        planner = CallPlanner(self.model, self._data, self.kwargs)
+        calls = planner.calls()
+        self.call, result = self._first_that_works(planner, calls)
+        result = self._without_sampler_batch(planner, result)
+        self._check_additions(planner, result)
+        self.notes += planner.guesses(calls[0], self.call)
+        for argument in self.call:
+            if argument.key in self._data.names("labels"):
+                text = f"The model was given {argument.source}. If it reads test labels, its scores cheat."
+                self.warnings.append(Note("labels_passed", text))
+        return result
+
+    def _first_that_works(self, planner: CallPlanner, calls: list[Call]) -> tuple[Call, ForwardPass]:
+        errors: list[Exception] = []
+        for call in calls:
+            if not planner.may_follow(calls[0], call, errors):
+                continue
+            try:
+                return call, self._run(call)
+            except (InputError, *OUT_OF_MEMORY):
+                raise
+            except Exception as error:
+                errors.append(error)
+        cause = f"{type(errors[0]).__name__}: {' '.join(str(errors[0]).split())[:300]}"
+        raise InputError(f"{describe(self.model, calls[0])} failed ({cause}); {HINT}") from errors[0]
+
+    def _without_sampler_batch(self, planner: CallPlanner, result: ForwardPass) -> ForwardPass:
+        """The whole graph lacks the `batch` vector of `disjoint=True`, so a model gets it only if it needs it."""
+        passed = next((one for one in self.call if one.key in ("batch", "batch_dict") and not one.given), None)
+        if passed is None or not self._data.targets.is_disjoint():
+            return result
+        vector = "the sampler's batch vector, which makes each seed's neighbourhood a graph of its own"
+        call = [replace(one, key="", given=True, value=None) if one is passed else one for one in self.call]
+        if passed.name in planner.required or (other := self._attempt(result, call)) is None:
+            text = f"The model was given {vector}. If training gave it another, say so with args=."
+            self.notes.append(Note("sampler_batch_passed", text))
+            return result
+        if not result.agrees(other):
+            text = f"The model ran without {vector}, and that matters. Say how it was trained, with args=."
+            self.warnings.append(Note("sampler_batch_withheld", text))
+        self.call = call
+        return other
+
+    def _check_additions(self, planner: CallPlanner, result: ForwardPass) -> None:
+        """Refuse to choose where weights could be meant. Other values for each edge, such as times, get a warning."""
+        without = ", ".join(argument.source for argument in self.call)
+        for added in planner.possible_additions(self.call):
+            other = self._attempt(result, [*self.call, added])
+            if other is None or result.agrees(other):
+                continue
+            by_name = f"kwargs={{'{added.name}': {added.source}}}"
+            by_position = f"args=({without}, {added.source})"
+            problem = (
+                f"model gives other scores with {added.source} as its {added.name} than without; "
+                f"say how it was trained, with {by_name if added.by_name else by_position} or with args=({without})"
+            )
+            if role_of(added.key) in PER_EDGE_ROLES:
+                raise InputError(f"the {problem}")
+            self.warnings.append(Note("possible_edge_weights", f"The {problem}. It ran without."))
+
+    def _note_dropout(self, result: ForwardPass) -> None:
+        """Monte Carlo dropout averages passes with dropout on, which evaluation mode turns off."""
+        dropouts = [module for module in self.model.modules() if isinstance(module, nn.Dropout) and module.p]
+        if (repeats := result.repeats()) >= FEWEST_REPEATS:
+            sign = f"The model repeats its layers {repeats} times, with the same result each time."
+        elif not getattr(self.model, "training", True) and any(module.training for module in dropouts):
+            sign = "The model came in evaluation mode, but with dropout layers in training mode."
+        else:
+            return
+        text = (
+            f"{sign} It ran with dropout off, so these are the scores of one plain pass. For Monte Carlo dropout, "
+            "average the passes yourself, and assign the result to pred.probs."
+        )
+        self.notes.append(Note("dropout_turned_off", text))
+
+    def _embedding(self, hidden: Hidden | None, scores: Tensor) -> Hidden:
+        """`hidden` is the last hidden layer with the rows of `scores`. Where there is none, the logits serve."""
+        if hidden is None and self.embedding is not None:
+            raise InputError("the module named as embedding was not called, or does not give one row a node")
+        if hidden is None:
+            scripted = any(isinstance(module, torch.jit.ScriptModule) for module in self.model.modules())
+            cause = "TorchScript hides the model's layers" if scripted else "No hidden layer was found"
+            text = f"{cause}, so the logits serve as the embedding. Assign pred.embedding for another."
+            self.notes.append(Note("logits_as_embedding", text))
+        elif not torch.equal(hidden.values.cpu(), scores):
+            return hidden
+        masked = scores <= MASKED
+        if not masked.any() or masked.all():
+            return Hidden(scores, "the logits")
+        raised = torch.where(masked, scores[~masked].min(), scores)  # so that distances can be taken
+        return Hidden(raised, "the logits, with masked ones raised to the lowest other")
+
+    def _names_in(self, graph: UserData, key: str, count: int) -> Any:
+        """The ids or class names that a graph carries, as those of `read_graph` do, if they fit."""
+        names = graph.held.get(key)
+        if not isinstance(names, Sequence | np.ndarray | pd.Index):
+            return None
+        if len(names) == len(set(map(str, names))) == count:
+            return names
+        text = f"{graph.title}.{key} was not used, since it does not hold {count:,} distinct names."
+        self.notes.append(Note("names_not_used", text))
+        return None
+
+    def predictions(
+        self, graph: UserData, scores: Tensor, hidden: Hidden | None, name: str | None, **fields: Any
+    ) -> Predictions:
+        """The `Predictions` of these scores and `fields`, with the names and notes that `graph` carries."""
+        if not scores.is_floating_point():
+            raise InputError(f"the model's output has the type {scores.dtype}; it must return scores, not classes")
+        fields[self.returns or "logits"] = scores
+        fields["embedding"], source = self._embedding(hidden, scores)
+        if isinstance(fields["split"], Mapping):
+            fields["split"] = split_from({"split": fields["split"]}, len(scores)) or fields["split"]
+        if fields.get("node_ids") is None:
+            fields["node_ids"] = self._names_in(graph, "node_ids", len(scores))
+        class_names = self.class_names
+        if class_names is None:
+            class_names = self._names_in(graph, "class_names", classes_in(scores))
+        if isinstance(carried := graph.held.get("notes"), list | tuple):
+            self.notes += [as_note(note) for note in carried if isinstance(note, str)]
+        name = class_name(self.model) if name is None else name
+        reading = {"model": self.description, "embedding": source, **self.reading}
+        pred = Predictions(class_names=class_names, name=name, reading=reading, notes=self.notes, **fields)
+
+        notes = list(pred.notes)
+        if (pred.labels == UNLABELLED).all():
+            notes.append(Note("no_labels", "The data has no labels y, so every node is unlabelled."))
+        if self.returns is None:
+            check_logits(scores, notes)
+        if class_names is None and (spare := spare_columns(pred.probs, pred.labels)):
+            (notes if spare.code == "class_without_nodes" else self.warnings).append(spare)
+        for warning in dict.fromkeys(self.warnings):
+            warn(warning)
+        return changed(pred, notes=list(dict.fromkeys(self.warnings + notes)))
 
 
 def _check_rows_are_nodes(data: UserData, scores: Tensor) -> None:
@@ -37,34 +270,6 @@ def _check_rows_are_nodes(data: UserData, scores: Tensor) -> None:
     sparse_batch = batch is not None and len(batch) != rows and getattr(data.original, "num_graphs", None) == rows
     if dense_batch or sparse_batch:
         raise InputError("the model gives one row for each graph of a batch; use from_loader(model, test=[data])")
-
-
-def _passed_arrays(call: Call, data: UserData, nodes: int) -> tuple[list[Named], list[Named]]:
-    """The model's arguments that may be its graph, and those that are its features."""
-    graphs, shaped_like_graphs, features = [], [], []
-    for place, argument in enumerate(call):
-        value = argument.value_in(data)
-        if argument.key in data.held:
-            array = Named(argument.key, value, argument.source)
-        else:
-            array = Named(argument.name, value, f"the argument {argument.name}")
-        roles = {role_of(argument.name), role_of(argument.key)}
-        if role_of(argument.name) == "features":
-            features.append(array._replace(source=f"the argument {argument.name}"))
-        if roles & set(GRAPH_ROLES):
-            graphs.append(array)
-        elif place > 0 and "features" not in roles and (shape_of(value)[-2:] == (nodes, nodes) or is_edge_list(value)):
-            shaped_like_graphs.append(array)
-    return graphs if graphs or data.names(*GRAPH_ROLES) else shaped_like_graphs, features
-
-
-def _note_types_of_equal_size(data: UserData, notes: list[Note]) -> None:
-    """Hidden layers are told apart by their number of rows, which two node types may share."""
-    for other in data.original.node_types:
-        if other != data.node_type and UserData(data.original[other]).nodes() == data.nodes():
-            text = f"There are as many {other!r} as {data.node_type!r} nodes, so check which layer is the embedding."
-            notes.append(Note("node_types_of_equal_size", text))
-            return
 
 
 def from_model(
@@ -124,27 +329,27 @@ def from_model(
     >>> pred.reading["embedding"]
     'the input of convs.1'
     """
-    runner = ModelRunner(model, embedding, returns, kwargs, output, class_names)
-    notes = runner.notes
+    runner = ModelRunner(model, embedding, returns, {} if kwargs is None else kwargs, output, class_names)
+    notes, reading = runner.notes, runner.reading
     graph = read_data(data, node_type)
     targets = graph.targets
     labels = targets.labels(notes)
     known_nodes = graph.nodes()
-    scores, hidden = runner.run_first(graph, args, None if known_nodes is None else [known_nodes], labels)
-    _check_rows_are_nodes(graph, scores)
-    nodes = len(scores)
+    result = runner.run(graph, args, None if known_nodes is None else [known_nodes], labels)
+    _check_rows_are_nodes(graph, result.scores)
+    nodes = len(result.scores)
     if "n_id" in targets.held and targets.held.get("batch_size", nodes) < nodes:
         runner.warnings.append(ONE_BATCH)
-
-    reading = {}
     if node_type is not None:
         reading["node type"] = node_type
-        if embedding is None:
-            _note_types_of_equal_size(graph, notes)
-    passed_graphs, passed_features = _passed_arrays(runner.call, graph, nodes)
-    vectors, reading["embedding"] = runner.embedding_from(hidden.get(nodes), scores)
-    split, reading["parts"] = targets.split(nodes, notes) if split is None else given_split(split, nodes)
+        alike = [kind for kind, store in graph.original.node_items() if UserData(store).nodes() == nodes]
+        if embedding is None and len(alike) > 1:  # hidden layers are told apart by their number of rows
+            text = f"The types {listed(alike)} have equally many nodes, so check which layer is the embedding."
+            notes.append(Note("node_types_of_equal_size", text))
+
+    passed_graphs, passed_features = passed_arrays(runner.call, graph, nodes)
+    split, reading["parts"] = targets.split(nodes, notes) if split is None else (split, "from split=")
     edges, reading["edges"] = graph.edges(nodes, notes, passed_graphs)
     features, reading["features"] = targets.features(nodes, notes, passed_features)
-    fields = {"labels": labels, "split": split, "edge_index": edges, "embedding": vectors, "features": features}
-    return runner.predictions(scores, targets, reading, name, node_ids=node_ids, groups=groups, **fields)
+    fields = {"labels": labels, "split": split, "edge_index": edges, "features": features, "node_ids": node_ids}
+    return runner.predictions(targets, result.scores, result.hidden.get(nodes), name, groups=groups, **fields)

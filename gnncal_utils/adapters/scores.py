@@ -1,12 +1,13 @@
 """Finding the class scores in what a model returns, and checking that they can be class scores."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container
 from itertools import permutations
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..core.arrays import as_labels
 from ..core.errors import InputError
 from ..core.notes import Note
 from .data import members_of
@@ -36,27 +37,35 @@ def _rows(tensor: Tensor) -> Tensor:
     return tensor[0] if tensor.ndim == 3 and len(tensor) == 1 else tensor
 
 
-def columns_of(scores: Tensor) -> int:
-    return 1 if scores.ndim == 1 else scores.shape[1]
+def classes_in(scores: Tensor) -> int:
+    """One column stands for two classes."""
+    return 2 if scores.ndim == 1 else max(2, scores.shape[1])
 
 
-def _logits_of_pair(pair: Mapping[Any, Tensor], epsilon: float) -> Any:
-    """The place of the logits, if the other tensor is their softmax or its logarithm. Else None."""
-    for logits, other in permutations(pair):
-        if any(
-            same_scores(form(pair[logits], -1), pair[other], epsilon) for form in (torch.softmax, torch.log_softmax)
-        ):
-            return logits
-    return None
+def _candidates(tensors: dict[Any, Tensor], labels: Tensor | None, epsilon: float) -> list[Any]:
+    """The places of those `tensors` that may be the scores: by their name, their columns, or their softmax."""
+    if named := [name for name in SCORE_NAMES if name in tensors]:
+        return named[:1]
+    places = list(tensors)
+    if len(places) > 1 and labels is not None and (classes := int(labels.nan_to_num(posinf=0).max()) + 1):
+        columns = {place: classes_in(part) for place, part in tensors.items()}
+        places = [place for place in places if columns[place] == max(2, classes)]
+        if not places:  # the cause may be the labels, such as regression targets
+            as_labels(labels, len(labels), max(columns.values()))
+    if len(places) == 2:
+        for logits, other in permutations(places):
+            forms = (tensors[logits].softmax(-1), tensors[logits].log_softmax(-1))
+            if any(same_scores(form, tensors[other], epsilon) for form in forms):
+                return [logits]
+    return places
 
 
 def find_scores(
-    output: Any, key: int | str | None, rows: Container[int] | None, classes: int | None, epsilon: float
+    output: Any, key: int | str | None, rows: Container[int] | None, labels: Tensor | None, epsilon: float
 ) -> tuple[Any, Tensor]:
     """The place of the scores in `output` (None if it is a tensor), and the scores.
 
-    `key` is the user's choice. Without it the scores are told by their name, or else by their shape: they have one of
-    the numbers of `rows`, and a column for each of the `classes`. Either may be unknown.
+    `key` is the user's choice. Scores have one of the numbers of `rows`, and a column for each class of the `labels`.
     """
     if isinstance(output, Tensor):
         if key is not None:
@@ -68,35 +77,25 @@ def find_scores(
     tensors = {place: _rows(part) for place, part in members.items() if isinstance(part, Tensor)}
     listing = ", ".join(f"{place!r} of shape {tuple(part.shape)}" for place, part in tensors.items()) or "no tensor"
     returned = f"the model returned a {type(output).__name__} with {listing}"
-    if key is not None:
-        if key not in tensors:
-            raise InputError(f"output={key!r} is not there: {returned}")
-        return key, tensors[key]
     if not tensors:
         raise InputError(f"{returned} for the nodes to classify; it must return their class scores")
-
-    found = {place: part for place, part in tensors.items() if part.is_floating_point() and part.ndim in (1, 2)}
-    found = {place: part for place, part in found.items() if rows is None or len(part) in rows}
-    for name in SCORE_NAMES:
-        if name in found:
-            return name, found[name]
-    if len(found) > 1 and classes:
-        columns = (1, 2) if classes <= 2 else (classes,)
-        found = {place: part for place, part in found.items() if columns_of(part) in columns}
-    if len(found) == 2 and (logits := _logits_of_pair(found, epsilon)) is not None:
-        return logits, found[logits]
-    if len(found) != 1:
-        raise InputError(f"{returned}; say which holds the class scores with output=, as in output=0")
-    return found.popitem()
+    if key is None:
+        floats = {place: part for place, part in tensors.items() if part.is_floating_point() and part.ndim in (1, 2)}
+        fitting = {place: part for place, part in floats.items() if rows is None or len(part) in rows}
+        places = _candidates(fitting, labels, epsilon)
+        if len(places) != 1:
+            raise InputError(f"{returned}; say which holds the class scores with output=, as in output=0")
+        key = places[0]
+    if key not in tensors:
+        raise InputError(f"output={key!r} is not there: {returned}")
+    return key, tensors[key]
 
 
-def check_kind(scores: Tensor, returns: str | None, notes: list[Note]) -> None:
-    """Scores are taken as logits only if they cannot be probabilities, or `returns` says so."""
-    if not scores.is_floating_point():
-        raise InputError(f"the model's output has the type {scores.dtype}; it must return scores, not chosen classes")
-    if returns is not None or not 0 <= scores.min() <= scores.max() <= 1:
+def check_logits(scores: Tensor, notes: list[Note]) -> None:
+    """Scores of an unstated kind are taken as logits only if they cannot be probabilities."""
+    if not 0 <= scores.min() <= scores.max() <= 1:
         return
-    if columns_of(scores) == 1 or (scores.float().sum(1) - 1).abs().max() < 0.01:
+    if scores[0].numel() == 1 or (scores.float().sum(1) - 1).abs().max() < 0.01:
         raise InputError("the model's output looks like probabilities; say returns='probs', or returns='logits'")
     text = "All scores lie between 0 and 1, as after a sigmoid, yet were taken as logits."
     notes.append(Note("logits_like_probabilities", text))

@@ -107,7 +107,9 @@ def test_pygs_models_get_what_they_use(kind, weighted):
 
 
 @pytest.mark.parametrize(
-    "wrap", [torch.compile, nn.DataParallel, torch.optim.swa_utils.AveragedModel], ids=lambda wrap: wrap.__name__
+    "wrap",
+    [pytest.param(torch.compile, marks=pytest.mark.slow), nn.DataParallel, torch.optim.swa_utils.AveragedModel],
+    ids=lambda wrap: wrap.__name__,
 )
 def test_wrappers_are_seen_through(wrap, weighted):
     model = pyg.GCN(120, 8, 2, 4, dropout=0.5)

@@ -27,6 +27,10 @@ def unwritten(self, x, edge_index):
     raise NotImplementedError
 
 
+def explained(self, x, edge_index):
+    raise NotImplementedError("call encode")
+
+
 @pytest.mark.parametrize(
     "method",
     [
@@ -34,14 +38,16 @@ def unwritten(self, x, edge_index):
         {"encode": lambda self, x, edge_index: self.gnn(x, edge_index)},
         {"forward": lambda self, *args, **kwargs: nn.Module.forward(self, *args, **kwargs)},
         {"forward": unwritten},
+        {"forward": explained},
     ],
-    ids=["training_step", "encode", "as in Lightning", "abstract"],
+    ids=["training_step", "encode", "as in Lightning", "abstract", "with a message"],
 )
 def test_a_module_without_forward_is_told_to_pass_the_inner_network(data, method):
     model = module(gnn=GCN(120, 8, 2, 4), loss=nn.CrossEntropyLoss(), **method)
     for attempt in (
         lambda: gu.from_model(model, data),
         lambda: gu.from_model(model, data, args=(data.x, data.edge_index)),
+        lambda: gu.from_model(torch.optim.swa_utils.AveragedModel(model), data),
         lambda: gu.from_loader(model, test=[data]),
     ):
         with pytest.raises(gu.InputError, match=r"no forward.*inner network.*'gnn'\)") as error:
@@ -52,9 +58,14 @@ def test_a_module_without_forward_is_told_to_pass_the_inner_network(data, method
 def test_other_faults_and_other_ways_to_be_called_are_no_missing_forward(data):
     called = module(gnn=GCN(120, 8, 2, 4), __call__=lambda self, x, edge_index: self.gnn(x, edge_index))
     assert torch.equal(gu.from_model(called, data).logits, called(data.x, data.edge_index))
-    broken = module(layers=nn.ModuleList([nn.Linear(120, 4)]), forward=lambda self, x: self.layers(x))
-    with pytest.raises(gu.InputError, match=r"failed.*ModuleList"):
-        gu.from_model(broken, data)
+
+    def forward(self, x, edge_index, pos=None):
+        if pos is not None:
+            raise NotImplementedError
+        return self.gnn(x, edge_index)
+
+    data.pos = torch.rand(900, 2)
+    assert codes_of(gu.from_model(module(gnn=called.gnn, forward=forward), data).notes) == ["argument_dropped"]
 
 
 def ten(one_pass):

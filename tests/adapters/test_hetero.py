@@ -151,6 +151,7 @@ def test_refusals(hetero, data):
         gu.from_model(model, hetero, node_type="paper")
 
 
+@pytest.mark.slow
 def test_coras_papers_and_words_from_training_to_a_calibrator(real_graph, with_words):
     graph = with_words(real_graph("cora"))
     papers = graph["paper"]

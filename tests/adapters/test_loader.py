@@ -120,7 +120,7 @@ def assert_same(pred, whole):
     assert torch.equal(pred.labels, whole.labels)
     assert torch.equal(pred.features, whole.features)
     assert all(torch.equal(pred.mask(part), whole.mask(part)) for part in PARTS)
-    assert (pred.context.adjacency != whole.context.adjacency).nnz == 0
+    assert (pred.adjacency != whole.adjacency).nnz == 0
 
 
 @pytest.fixture
@@ -190,7 +190,7 @@ def test_without_the_other_nodes_the_rows_keep_their_numbers(data, listed):
     assert torch.allclose(pred.logits, whole.logits[nodes], atol=1e-5)
     assert torch.equal(pred.features, data.x[nodes])
     assert torch.equal(pred.scored()[1], whole.scored()[1])
-    assert (pred.context.adjacency != whole.context.adjacency[nodes][:, nodes]).nnz == 0
+    assert (pred.adjacency != whole.adjacency[nodes][:, nodes]).nnz == 0
     assert "seed_nodes_only" in codes_of(pred.notes)
 
 

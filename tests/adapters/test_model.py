@@ -37,6 +37,7 @@ class TakesData(Handwritten):
 
 
 @pytest.mark.parametrize("kind", [GCN, GAT, GraphSAGE])
+@pytest.mark.slow
 def test_pygs_own_models_are_audited(kind, data):
     model = kind(120, 16, 3, 4, dropout=0.5)
     pred = gu.from_model(model, data)
@@ -239,6 +240,7 @@ def test_a_cache_of_other_edges_is_warned_of_and_not_scored(data, make, warns):
     assert torch.equal(model(other.x, other.edge_index), stale)
 
 
+@pytest.mark.slow
 def test_torchscript_gets_its_mode_back_and_a_note(data):
     data.edge_weight = torch.rand(data.num_edges)
     model = torch.jit.script(GCN(120, 16, 2, 4, dropout=0.5, cached=True))

@@ -167,6 +167,7 @@ def proteins(folder):
 
 
 @pytest.mark.parametrize(("read", "count"), [(mutag, 188), (proteins, 1113)])
+@pytest.mark.slow
 def test_real_graphs_from_training_to_a_report(read, count, folder, tmp_path):
     graphs = read(folder("GNNCAL_AS_PUBLISHED"))
     torch.manual_seed(0)
