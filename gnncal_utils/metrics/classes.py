@@ -14,7 +14,6 @@ import pandas as pd
 from scipy.stats import rankdata
 
 from ..core.arrays import ArrayLike
-from ..core.errors import InputError
 from ..core.graph import degrees
 from ..core.predictions import Predictions
 from .ece import reliability_table
@@ -95,7 +94,7 @@ def _test_one_class(outcomes: Outcomes, label: int, null: GraphNull | None) -> d
 
 def binary_scores(probs: ArrayLike, labels: ArrayLike) -> dict[str, float | None]:
     """What matters for two classes, with class 1 as the positive one. A value that is undefined is None."""
-    outcomes = _two_classes(probs, labels)
+    outcomes = Outcomes(probs, labels)
     chance = outcomes.probs[:, 1].double().numpy()
     is_positive = outcomes.labels == 1
     positives = int(is_positive.sum())
@@ -119,12 +118,5 @@ def positive_reliability(
     probs: ArrayLike, labels: ArrayLike, bins: int = 15, *, strategy: str = "width"
 ) -> pd.DataFrame:
     """The table of `reliability` for two classes, where `confidence` is P(class 1) and `accuracy` that class's rate."""
-    outcomes = _two_classes(probs, labels)
-    return reliability_table(outcomes.probs[:, 1].double().numpy(), outcomes.labels == 1, bins, strategy)
-
-
-def _two_classes(probs: ArrayLike, labels: ArrayLike) -> Outcomes:
     outcomes = Outcomes(probs, labels)
-    if outcomes.probs.shape[1] != 2:
-        raise InputError(f"this needs two classes, but probs has {outcomes.probs.shape[1]}")
-    return outcomes
+    return reliability_table(outcomes.probs[:, 1].double().numpy(), outcomes.labels == 1, bins, strategy)

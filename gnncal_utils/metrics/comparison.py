@@ -13,8 +13,6 @@ where
 ECE is no such mean, so its interval is simulated.
 """
 
-from collections.abc import Iterable
-
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
@@ -25,8 +23,8 @@ from ..core.binning import bin_of
 from ..core.errors import InputError
 from ..core.predictions import Predictions, check_predictions, indices
 from ..core.randomness import generator
-from ..core.values import canonical
-from .fields import Fields, fields_of
+from ..files.ids import Key
+from .fields import RandomFields, fields_of
 from .graph_null import Trend, fit_shares
 from .outcomes import Outcomes, scored_nodes
 from .scores import brier_by_node, nll_by_node
@@ -90,13 +88,6 @@ def compare(a: Predictions, b: Predictions, *, bins: int = 15, seed: int = 0) ->
     return pd.DataFrame.from_dict(rows, orient="index", dtype=np.float64, columns=COLUMNS)
 
 
-def _positions(names: Iterable[str], among: Iterable[str]) -> np.ndarray:
-    """Where each name stands `among` others, or -1. Its own spelling counts first, and then any equal one."""
-    by_spelling = {name: place for place, name in enumerate(among)}
-    by_value = {canonical(name): place for name, place in by_spelling.items()}
-    return np.array([by_spelling[name] if name in by_spelling else by_value.get(canonical(name), -1) for name in names])
-
-
 def _matching_rows(a: Predictions, b: Predictions, rows_a: np.ndarray) -> np.ndarray:
     """For each of a's test rows, its row in b."""
     check_predictions(b)
@@ -105,7 +96,7 @@ def _matching_rows(a: Predictions, b: Predictions, rows_a: np.ndarray) -> np.nda
     if len(kinds) > 1:
         raise InputError(f"the rows of a are {a.about}, and those of b are {b.about}")
     if a.node_ids is not None and b.node_ids is not None:
-        rows_b = _positions(a.node_ids[rows_a], b.node_ids)
+        rows_b = Key(len(b.node_ids), ids=b.node_ids).rows(a.node_ids[rows_a])
     elif len(a.labels) == len(b.labels):
         rows_b = rows_a
     else:
@@ -126,7 +117,7 @@ def _matching_rows(a: Predictions, b: Predictions, rows_a: np.ndarray) -> np.nda
 
 def _matching_classes(a: Predictions, b: Predictions, rows_a: np.ndarray, rows_b: np.ndarray) -> np.ndarray:
     """For each of a's classes, its number in b. The matched rows must have the same labels."""
-    class_in_b = _positions(a.class_names, b.class_names)
+    class_in_b = Key(len(b.class_names), ids=np.array(b.class_names, dtype=object)).rows(a.class_names)
     if sorted(class_in_b) != list(range(len(b.class_names))):
         raise InputError(f"a and b have different classes: {a.class_names[:10]} and {b.class_names[:10]}")
     differs = class_in_b[a.labels[rows_a].numpy()] != b.labels[rows_b].numpy()
@@ -146,7 +137,7 @@ def _ece_by_node(outcomes: Outcomes, bins: int) -> np.ndarray:
     return sign_of_bin[node_bins] * outcomes.gap
 
 
-def _variance_inflations(differences: np.ndarray, fields: Fields, trend: Trend) -> np.ndarray:
+def _variance_inflations(differences: np.ndarray, fields: RandomFields, trend: Trend) -> np.ndarray:
     """For each column, the variance of its mean over what that would be for independent nodes; at least 1."""
     spread = differences.std(0)
     residuals = trend.remove(torch.from_numpy(differences / np.maximum(spread, 1e-12)).float())

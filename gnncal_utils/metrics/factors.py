@@ -116,15 +116,14 @@ def factor_curve(
     >>> gu.factor_curve(pred, "entropy")[["count", "gap"]].to_dict("index")
     {0.5: {'count': 4, 'gap': 0.25}}
     """
-    table = node_factors(pred, bins=bins)
-    confidence = table["confidence"].to_numpy()
+    _, outcomes = scored_nodes(pred)
 
     def curve_in(levels: np.ndarray, correct: np.ndarray) -> pd.DataFrame:
-        error = distance_to_bin_accuracy(confidence, correct, bins)
-        by_level = pd.DataFrame({"error": error, "gap": confidence - correct}).groupby(levels)
+        error = distance_to_bin_accuracy(outcomes.confidence, correct, bins)
+        by_level = pd.DataFrame({"error": error, "gap": outcomes.confidence - correct}).groupby(levels)
         return by_level.mean().assign(count=by_level.size())
 
-    worlds = _worlds(pred, factor, table, pred.probs.amax(1).numpy(), draws, seed, redraws)
+    worlds = _worlds(pred, factor, pred.probs.amax(1).numpy(), draws, seed, redraws)
     observed, *redrawn = (curve_in(*world) for world in worlds)
     null = pd.concat(redrawn).drop(columns="count").groupby(level=0)
     bands = {"_redrawn": null.mean(), "_low": null.quantile(0.025), "_high": null.quantile(0.975)}
@@ -151,7 +150,6 @@ def factor_test(pred: Predictions, factor: str, *, draws: int = 99, seed: int = 
     >>> gu.factor_test(pred, "entropy").p_value
     1.0
     """
-    table = node_factors(pred)
     _, outcomes = scored_nodes(pred)
 
     def statistic_in(levels: np.ndarray, correct: np.ndarray) -> float:
@@ -161,7 +159,7 @@ def factor_test(pred: Predictions, factor: str, *, draws: int = 99, seed: int = 
 
     order = np.argsort(outcomes.confidence)
     chance = np.interp(pred.probs.amax(1).numpy(), outcomes.confidence[order], outcomes.curve.accuracy[order])
-    observed, *redrawn = (statistic_in(*world) for world in _worlds(pred, factor, table, chance, draws, seed))
+    observed, *redrawn = (statistic_in(*world) for world in _worlds(pred, factor, chance, draws, seed))
     test = NullTest.of(observed, np.array(redrawn))
     if factor == "homophily":
         return replace(test, low=np.nan, high=np.nan, p_value=np.nan)
@@ -169,17 +167,12 @@ def factor_test(pred: Predictions, factor: str, *, draws: int = 99, seed: int = 
 
 
 def _worlds(
-    pred: Predictions,
-    factor: str,
-    table: pd.DataFrame,
-    chance: np.ndarray,
-    draws: int,
-    seed: int,
-    null: GraphNull | None = None,
+    pred: Predictions, factor: str, chance: np.ndarray, draws: int, seed: int, null: GraphNull | None = None
 ) -> Iterator[World]:
-    """The world of the `node_factors` in `table`, and then `draws` in which each node is right with its `chance`."""
+    """The observed world, and then `draws` in which each node is right with its `chance` (given for all nodes)."""
     check_choice("factor", factor, LEVELS)
     check_integer("draws", draws, 1)
+    table = node_factors(pred)
     if factor not in table:
         needs = "edge_index and training nodes" if factor == "distance" else "edge_index"
         raise InputError(f"{factor} needs {needs}")

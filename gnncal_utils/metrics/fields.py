@@ -39,7 +39,7 @@ COLUMNS_AT_ONCE = 32  # so many cross the whole graph together
 MOST_PAIRS = 500_000  # scored pairs; each takes some kilobytes
 
 
-class Fields:
+class RandomFields:
     """`white` noise and the `smooth` fields, each as (nodes, draws). `matrix` is the whole graph's adjacency."""
 
     def __init__(self, matrix: sp.csr_array, nodes: np.ndarray, seed: int, draws: int) -> None:
@@ -47,7 +47,7 @@ class Fields:
         self.source: object = matrix
         self.nodes = torch.from_numpy(nodes.astype(np.int64))
         size = matrix.nnz + matrix.shape[0]  # each draw crosses the graph a dozen times, so a large one gets fewer
-        affordable = next(most for below, most in MOST_DRAWS.items() if size < below)
+        affordable = max(most for below, most in MOST_DRAWS.items() if size < below)
         self.draws = max(LEAST_DRAWS, min(draws, affordable))
         self._rng = generator(seed, 20)
         self._mean = Operator(neighbour_mean(matrix))  # M
@@ -131,10 +131,10 @@ class Fields:
 
 
 # An audit asks for the same fields several times. They are made again only once nobody holds them.
-_in_use: WeakValueDictionary[tuple[int, bytes, int, int], Fields] = WeakValueDictionary()
+_in_use: WeakValueDictionary[tuple[int, bytes, int, int], RandomFields] = WeakValueDictionary()
 
 
-def fields_of(pred: Predictions, rows: np.ndarray, seed: int, draws: int = 199) -> Fields | None:
+def fields_of(pred: Predictions, rows: np.ndarray, seed: int, draws: int = 199) -> RandomFields | None:
     """The fields on these rows, or None if they count as independent. Pairs get their noise through their ends."""
     links = pred.links
     matrix = pred.adjacency
@@ -143,9 +143,9 @@ def fields_of(pred: Predictions, rows: np.ndarray, seed: int, draws: int = 199) 
     if (fields := _in_use.get(key)) is not None:
         return fields
     if links is not None and len(rows) <= MOST_PAIRS:
-        fields = Fields(links.with_ends(rows), np.arange(len(rows)), seed, draws)
+        fields = RandomFields(links.with_ends(rows), np.arange(len(rows)), seed, draws)
     elif links is None and matrix is not None and matrix.nnz:
-        fields = Fields(matrix, rows, seed, draws)
+        fields = RandomFields(matrix, rows, seed, draws)
     else:
         return None
     fields.source = source  # while the fields hold it, no other object can take its id
@@ -153,25 +153,29 @@ def fields_of(pred: Predictions, rows: np.ndarray, seed: int, draws: int = 199) 
     return fields
 
 
-def fields_for_rows(edge_index: ArrayLike, nodes: ArrayLike, known: Tensor, seed: int, draws: int) -> Fields | None:
+def fields_for_rows(
+    edge_index: ArrayLike, nodes: ArrayLike, known: Tensor, seed: int, draws: int
+) -> RandomFields | None:
     """The fields for a test that takes arrays, on the rows whose label is `known`. None without edges."""
     check_integer("draws", draws, 1)
     if edge_index is None:
         if nodes is not None:
             raise InputError("nodes places the rows in a graph, so it needs edge_index")
         return None
+    matrix, node_of_row = graph_and_nodes(edge_index, torch.ones_like(known) if nodes is None else nodes)
+    if len(node_of_row) != len(known) or len(np.unique(node_of_row)) < len(known):
+        raise InputError(f"nodes must name {len(known)} different nodes, one for each row of probs")
+    return RandomFields(matrix, node_of_row[known.numpy()], seed, draws) if matrix.nnz else None
+
+
+def graph_and_nodes(edge_index: ArrayLike, nodes: ArrayLike) -> tuple[sp.csr_array, np.ndarray]:
+    """The two arguments that place rows in a graph, as its adjacency and each row's node number."""
     edges = as_edges(edge_index, math.inf)
-    last_node = edges.numpy().max(initial=-1)
-    rows = len(known)
-    if nodes is None and last_node >= rows:
-        remedy = "say which nodes the rows are, as in nodes=pred.mask()"
-        raise InputError(f"edge_index names node {last_node}, but probs has {rows} rows; {remedy}")
-    given = torch.arange(rows) if nodes is None else as_part("nodes", nodes)
+    last_node = edges.numpy().max(initial=0)
+    given = as_part("nodes", nodes)
     is_mask = given.dtype == torch.bool
     if is_mask and last_node >= len(given):
-        raise InputError(f"edge_index names node {last_node}, but the mask nodes has {len(given)} entries")
-    node_of_row = indices(given) if is_mask else given.numpy()
-    if len(node_of_row) != rows or len(np.unique(node_of_row)) < rows:
-        raise InputError(f"nodes must name {rows} different nodes, one for each row of probs")
-    matrix = adjacency(edges, 1 + max(last_node, node_of_row.max()))
-    return Fields(matrix, node_of_row[known.numpy()], seed, draws) if matrix.nnz else None
+        remedy = "say which nodes of the whole graph the rows are, as in nodes=pred.mask()"
+        raise InputError(f"edge_index names node {last_node}, but the rows cover only {len(given)} nodes; {remedy}")
+    numbers = indices(given) if is_mask else given.numpy()
+    return adjacency(edges, 1 + numbers.max(initial=last_node)), numbers

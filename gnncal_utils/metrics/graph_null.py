@@ -31,7 +31,7 @@ from ..core.graph import degrees
 from ..core.predictions import Predictions, graph_of
 from ..core.randomness import generator
 from ..core.sparse import Operator
-from .fields import Fields
+from .fields import RandomFields
 from .outcomes import Outcomes, scored_nodes
 from .significance import cells_of
 
@@ -45,7 +45,8 @@ BATCH = 16  # draws that `batches` gives at a time
 def edge_correlation(pred: Predictions, *, part: str = "test") -> float | None:
     """How much do linked nodes err together? Pearson's correlation between the residuals at the two ends of an edge.
 
-    Erring together is no miscalibration, but it makes every test less sure. Pairs are linked if they share a node.
+    A residual is confidence minus correctness, less the model's global error. Erring together is no miscalibration,
+    but it makes every test less sure. Rows that are pairs count as linked if they share a node.
 
     Args:
         pred: `Predictions` with labels and edges.
@@ -95,7 +96,7 @@ class IndependentNull:
 class GraphNull:
     """Worlds in which errors are as correlated as the observed ones. `latent` is u, of shape (nodes, draws)."""
 
-    def __init__(self, fields: Fields, trend: "Trend", outcomes: Outcomes) -> None:
+    def __init__(self, fields: RandomFields, trend: "Trend", outcomes: Outcomes) -> None:
         chance = outcomes.curve.accuracy
         sensitivity = _column(norm.pdf(ndtri(chance)))
         residual = trend.remove(_column(outcomes.gap))
@@ -137,7 +138,7 @@ class GraphNull:
         return np.maximum(1, self.counts(cells, chance).var(1, ddof=1) / np.maximum(independent, 0.1))
 
 
-def fit_graph_null(fields: Fields | None, outcomes: Outcomes, *partitions: np.ndarray) -> GraphNull | None:
+def fit_graph_null(fields: RandomFields | None, outcomes: Outcomes, *partitions: np.ndarray) -> GraphNull | None:
     """The fitted null, with a trend over the predicted classes and `partitions`. None without fields."""
     if fields is None:
         return None
@@ -170,7 +171,7 @@ class Trend:
 
 
 def fit_shares(
-    fields: Fields,
+    fields: RandomFields,
     trend: Trend,
     observed: np.ndarray,
     errors_of: Callable[[Tensor], Tensor],
@@ -186,8 +187,9 @@ def fit_shares(
     probes = sensitivity * torch.cat([field[:, :PROBE_DRAWS] for field in fields.smooth], dim=1)
     detrended = trend.remove(probes)
     slopes = fields.pair_products(detrended).reshape(-1, count, PROBE_DRAWS).mean(2)  # (9, fields)
-    before, after = (values.square().sum(0).view(count, PROBE_DRAWS).sum(1).numpy() for values in (probes, detrended))
-    usable = after > LEAST_VARYING * before
+    before = probes.square().sum(0).view(count, PROBE_DRAWS).sum(1)
+    after = detrended.square().sum(0).view(count, PROBE_DRAWS).sum(1)
+    usable = (after > LEAST_VARYING * before).numpy()
 
     def residuals_at(shares: np.ndarray, draws: int) -> Tensor:
         latent = _mix(fields, np.tile(shares, (draws, 1)))
@@ -231,7 +233,7 @@ def _nonnegative_fit(design: np.ndarray, target: np.ndarray) -> np.ndarray:
         return lsq_linear(design, target, bounds=(0, np.inf), method="bvls").x
 
 
-def _mix(fields: Fields, shares: np.ndarray) -> Tensor:
+def _mix(fields: RandomFields, shares: np.ndarray) -> Tensor:
     """u, whose draw b takes `shares[b, k]` of its variance from field k, and the rest from white noise."""
     draws = len(shares)
     white_share = np.maximum(0, 1 - shares.sum(1))

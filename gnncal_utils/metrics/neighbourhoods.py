@@ -25,15 +25,14 @@ from scipy.optimize import brentq
 from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
-from ..core.arrays import ArrayLike, as_edges, as_matrix
+from ..core.arrays import ArrayLike, as_matrix
 from ..core.binning import bin_of, cluster
 from ..core.errors import InputError, check_choice, check_integer, check_number, check_positive
-from ..core.graph import adjacency, neighbour_mean, with_loops
+from ..core.graph import neighbour_mean, with_loops
 from ..core.notes import Note, warn
 from ..core.randomness import generator
 from ..core.sparse import pick_device
-from ..core.split import as_part
-from .fields import fields_for_rows
+from .fields import fields_for_rows, graph_and_nodes
 from .graph_null import GraphNull, IndependentNull, fit_graph_null
 from .outcomes import GlobalCurve, Outcomes
 
@@ -63,11 +62,7 @@ class GraphLocality:
 
     def __init__(self, edge_index: ArrayLike, nodes: ArrayLike, kind: str = "hops", *, steps: int = 3) -> None:
         check_choice("kind", kind, ("hops", "diffusion"))
-        given = as_part("nodes", nodes)
-        edges = as_edges(edge_index, math.inf)
-        self.nodes = (given.nonzero()[:, 0] if given.dtype == torch.bool else given).numpy()
-        last_node = max(self.nodes.max(initial=0), edges.numpy().max(initial=0))
-        self.matrix = adjacency(edges, 1 + last_node)
+        self.matrix, self.nodes = graph_and_nodes(edge_index, nodes)
         self.points: Tensor | None = None
         if kind == "diffusion":
             walk = neighbour_mean(with_loops(self.matrix))

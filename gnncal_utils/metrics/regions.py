@@ -136,13 +136,15 @@ class Regions:
             columns["cluster"] = like.of_nodes["cluster"].array
         elif pred.embedding is not None:
             columns["cluster"] = _in_clusters(pred, self.nodes, predicted, clusters, seed)
-        groups = {f"group: {name}": _in_groups(name, values) for name, values in pred.groups.items()}
-        self.of_nodes: pd.DataFrame = pd.DataFrame(columns | groups)
+        for name, values in pred.groups.items():
+            codes, distinct = pd.factorize(values, sort=True)
+            columns[f"group: {name}"] = pd.Categorical.from_codes(codes, [f"{name} = {value}" for value in distinct])
+        self.of_nodes: pd.DataFrame = pd.DataFrame(columns)
 
         self.too_small: dict[str, int] = {}
         names = []
         partitions = []
-        for column, regions in (columns | groups).items():
+        for column, regions in columns.items():
             codes = regions.codes[self.nodes].astype(np.int64)
             sizes = np.bincount(codes[codes >= 0], minlength=len(regions.categories))
             large = sizes >= min_size
@@ -150,7 +152,7 @@ class Regions:
                 self.too_small[column] = int(small)
             number_among_large = np.where(large, np.cumsum(large) - 1, -1)
             partitions.append(np.where(codes >= 0, number_among_large[codes], -1))
-            factor = "group" if column in groups else column
+            factor = column if column in ("class", "cluster", *BANDS) else "group"
             names += [(factor, region, column) for region in regions.categories[large]]
         self.names = pd.DataFrame(names, columns=["factor", "region", "column"])
         self.cells = cells_of(*partitions)
@@ -186,11 +188,6 @@ def _in_clusters(pred: Predictions, nodes: np.ndarray, predicted: np.ndarray, co
         for code, label in enumerate(votes.argmax(1))
     ]
     return pd.Categorical.from_codes(codes, names)
-
-
-def _in_groups(name: str, values: np.ndarray) -> pd.Categorical:
-    codes, distinct = pd.factorize(values, sort=True)
-    return pd.Categorical.from_codes(codes, [f"{name} = {value}" for value in distinct])
 
 
 def region_table(

@@ -19,7 +19,7 @@ from ..core.binning import bin_of
 from ..core.predictions import Predictions
 from .classes import class_table
 from .ece import binned_test, independent_eces
-from .fields import Fields, fields_of
+from .fields import RandomFields, fields_of
 from .graph_null import GraphNull, IndependentNull, Trend, correlation_of
 from .lce import lce_against_floor
 from .local_bias import LocalBias, estimate_bias, weights_of_others
@@ -97,7 +97,7 @@ class Checker:
         self.node_bins = bin_of(confidence, bins)
         self.independent_eces = independent_eces(confidence, self.node_bins, 999, seed)
         self.regions: Regions = Regions(pred, seed=seed, like=like.regions if like else None)
-        self.fields: Fields | None = like.fields if like else fields_of(pred, rows, seed)
+        self.fields: RandomFields | None = like.fields if like else fields_of(pred, rows, seed)
         if self.fields is not None:
             self.trend = Trend(self.outcomes, self.regions.cells)
         self.near = None

@@ -108,6 +108,14 @@ def test_hops_pass_through_unscored_nodes_and_stop_at_gaps():
     )
 
 
+def test_a_mask_that_is_shorter_than_the_graph_is_refused(pred):
+    scored_rows = np.ones(int(pred.mask().sum()), dtype=bool)  # it would place the rows on the first nodes
+    with pytest.raises(gu.InputError, match=r"nodes=pred.mask\(\)"):
+        gu.GraphLocality(pred.edge_index, scored_rows)
+    with pytest.raises(gu.InputError, match=r"nodes=pred.mask\(\)"):
+        gu.ece_test(*pred.scored(), edge_index=pred.edge_index, nodes=scored_rows)
+
+
 @pytest.mark.parametrize("kind", ["hops", "diffusion"])
 def test_graph_locality_finds_an_error_planted_on_communities(kind):
     rng = np.random.default_rng(0)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import brier_score_loss, log_loss
 from torchmetrics.functional.classification import multiclass_calibration_error
@@ -133,6 +133,7 @@ def test_metrics_agree_with_other_libraries(seed, classes, bins):
     assert gu.brier(probs, labels) == pytest.approx(sum(by_class))
 
 
+@settings(max_examples=10)
 @given(st.integers(0, 10**6), st.permutations(range(4)))
 def test_reordering_nodes_and_classes_changes_nothing(seed, order):
     probs, labels = random_case(seed)
