@@ -14,6 +14,14 @@ LEAST_OF_RARER = 20  # nodes, which give the rate of their class to within about
 LOW_RECALL = 0.1
 # The notes with which a file's reader says that it chose how to read the labels.
 LABELS_GUESSED = {"labels_guessed", "labels_read_as_names", "labels_read_as_places", "score_of_class_1"}
+# The notes that put the whole report in doubt, and what each asks the reader to look at.
+COPIES = "the {rows} that seem to be copies (see the notes): this report takes them as distinct"
+DOUBTS = {
+    "rows_repeated": COPIES,
+    "rows_in_two_parts": COPIES,
+    "labels_may_count_from_minus_1": "the labels (see the notes): this report takes -1 as unlabelled",
+    "logits_like_probabilities": "the scores (see the notes): this report takes them as logits",
+}
 CLASS_ADVICE = (
     "If predictions may change, try a method that can make a class more or less likely (it moves the intercept), "
     "such as vs or consensus_free."
@@ -195,11 +203,8 @@ def advice(results: Results) -> list[str]:
             f"{percent(results.reading['stated_rate'])}, but {percent(found)} of the scored {rows} are positive. "
             f"Audit them before with_base_rate, or on {rows} that are drawn as in use; if these are, correct the rate."
         ]
-    paragraphs = []
-    if {"rows_repeated", "rows_in_two_parts"} & set(codes_of(results.notes)):
-        paragraphs.append(
-            f"First look at the {rows} that seem to be copies (see the notes): this report takes them as distinct."
-        )
+    doubts = dict.fromkeys(DOUBTS[code] for code in codes_of(results.notes) if code in DOUBTS)
+    paragraphs = [f"First look at {doubt.format(rows=rows)}." for doubt in doubts]
     if "too_few_nodes" in results.findings:
         wanted = max(ENOUGH_TO_SCORE, 2 * results.metrics["nodes"])
         spread = "picked at random" if rows == "graphs" else "spread over the graph"

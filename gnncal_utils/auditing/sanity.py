@@ -22,17 +22,18 @@ SHUFFLE_STREAM = 32
 MOST_SHUFFLED = 20_000  # rows
 LEAST_GAIN = 0.2  # in accuracy, from another matching of labels to classes
 LEAST_GAIN_IF_UNSURE = 0.5
-UNSURE = 0.05  # an untrained model's mean confidence is within about this of 1 / classes
+UNSURE = 0.05  # an untrained model's mean confidence exceeds 1 / classes by less than this, and by less than half
 MARGIN = 0.1  # by which an accuracy is clearly below 1 / classes, and an AUROC below 0.5
 MARGIN_FOR_TWO = 0.05  # the same for two classes, where a swap takes a weak model only a little below chance
 MOVES_NAMED = 3
 
-# A tie is a set of rows with exactly the same scores. `_copies` says how these limits tell copies from other ties.
+# A tie is a set of rows with exactly the same scores. These limits tell copies from other ties.
 LEAST_TIES = 5
 LEAST_TIED = 0.2  # of a part's rows; in Cora, a tenth are twins that mostly share their label
 LEAST_WRONG_TIES = 3
 MOST_MIXED = 0.25  # ties with mixed labels, for each tie that repeats a mistake
 LEAST_WRONG_SIZE = 2 / 3  # of the mean size of all ties; a tree's wrong leaves are its small ones
+LEAST_DISTINCT = 10  # rows, before a pattern in their counts is more than luck
 NEARLY_ALL = 0.9
 
 
@@ -106,7 +107,8 @@ def suspect_labels(pred: Predictions, seed: int) -> dict[str, Any] | None:
     """None if the test labels fit the classes. Else the `reason` to doubt it, and the `chance` that accuracy missed."""
     probs, labels = (values.numpy() for values in pred.scored())
     predicted = probs.argmax(1)
-    unsure = probs.max(1).mean() < 1 / probs.shape[1] + UNSURE
+    even = 1 / probs.shape[1]
+    unsure = probs.max(1).mean() < even + min(UNSURE, even / 2)
     chance = None if unsure else _chance_missed(probs, labels)
     other = _other_matching(predicted, labels, pred.class_names, LEAST_GAIN_IF_UNSURE if unsure else LEAST_GAIN, seed)
     if chance is None and other is None:
@@ -119,10 +121,10 @@ def suspect_labels(pred: Predictions, seed: int) -> dict[str, Any] | None:
     return {"reason": reason, "chance": chance}
 
 
-def _ties(pred: Predictions) -> pd.DataFrame:
-    """A row for each tie among the labelled rows of the split.
+def _distinct_rows(pred: Predictions) -> pd.DataFrame:
+    """How often each pair of scores (`tie`) and label occurs in each part, and whether it is `wrong`.
 
-    The columns count its rows in each part, and say whether its labels are `mixed` and its first row is `wrong`.
+    A tie is `mixed` if it has several labels.
     """
     masks = {part: pred.mask(part).numpy() for part in ALL_PARTS}
     labels = pred.labels.numpy()
@@ -130,39 +132,63 @@ def _ties(pred: Predictions) -> pd.DataFrame:
     rows = pd.DataFrame(masks | {"label": labels, "wrong": pred.probs.argmax(1).numpy() != labels})
     rows["tie"] = pd.util.hash_pandas_object(scores, index=False)
     rows = rows[np.any(list(masks.values()), axis=0)]
-    by_tie = rows[rows["tie"].duplicated(keep=False)].groupby("tie")
-    return by_tie[list(masks)].sum().assign(mixed=by_tie["label"].nunique() > 1, wrong=by_tie["wrong"].first())
+    distinct = rows.groupby(["tie", "label", "wrong"], sort=False, as_index=False).sum()
+    distinct["mixed"] = distinct["tie"].duplicated(keep=False)
+    return distinct
 
 
-def _copies(pred: Predictions, ties: pd.DataFrame, parts: list[str]) -> pd.DataFrame:
-    """The ties of one label each, if they are many in one of these parts and look like copies. Else none.
+def _repeating_mistakes(pred: Predictions, tied: pd.DataFrame, parts: list[str]) -> pd.DataFrame:
+    """Those of these rows whose tie has one label, if they are many in one of the parts and look like copies.
 
     Different rows tie too: through rounding, in one leaf of a tree, or as twins in a graph. But then their labels
     differ about as often as they share a mistake. Copies never differ, and repeat a mistake as often as any row.
     """
-    alike = ties[~ties["mixed"]]
-    if len(alike) < LEAST_TIES:
-        return alike[:0]
-    tied = max(alike[part].sum() / int(pred.mask(part).sum()) for part in parts)
+    alike = tied[~tied["mixed"]]
     mistakes = alike["wrong"].sum()
-    if mistakes >= LEAST_WRONG_TIES:
-        sizes = alike[parts].sum(axis=1)
-        repeats_mistakes = sizes[alike["wrong"]].mean() >= LEAST_WRONG_SIZE * sizes.mean()
-        copied = tied >= LEAST_TIED and repeats_mistakes and ties["mixed"].sum() <= MOST_MIXED * mistakes
-    else:  # labels that are all right agree anyway, but only copying gives all ties the same size
-        same_size = ties[parts].value_counts(normalize=True).max()
-        copied = tied >= NEARLY_ALL and same_size >= NEARLY_ALL
-    return alike if copied else alike[:0]
+    if len(alike) < LEAST_TIES or mistakes < LEAST_WRONG_TIES:
+        return alike[:0]
+    many = any(alike[part].sum() >= LEAST_TIED * int(pred.mask(part).sum()) for part in parts)
+    sizes = alike[parts].sum(axis=1)
+    repeats_mistakes = sizes[alike["wrong"]].mean() >= LEAST_WRONG_SIZE * sizes.mean()
+    seldom_mixed = tied.loc[tied["mixed"], "tie"].nunique() <= MOST_MIXED * mistakes
+    return alike if many and repeats_mistakes and seldom_mixed else alike[:0]
+
+
+def _nearly_all(holds: pd.Series) -> bool:
+    return len(holds) >= LEAST_DISTINCT and holds.mean() >= NEARLY_ALL
+
+
+def _repeats(pred: Predictions, distinct: pd.DataFrame) -> int:
+    """How many test rows seem to be copies of another."""
+    scored = distinct[distinct["test"] > 0]
+    # Whatever the rounding or the accuracy, only copying makes all counts multiples of one number.
+    # A split that was made after the copying keeps that only in the sum over its parts.
+    for counts, most_honest in ((scored["test"], 1), (scored[list(ALL_PARTS)].sum(axis=1), len(ALL_PARTS))):
+        times = counts.mode().min()
+        if times > most_honest and _nearly_all(counts % times == 0) and scored["mixed"].mean() < 0.5:
+            return int(scored["test"].sum()) - len(scored)
+    in_tie = distinct.groupby("tie")["test"].transform("sum")
+    copies = _repeating_mistakes(pred, distinct[in_tie > 1], ["test"])
+    return int(copies["test"].sum()) - len(copies)
+
+
+def _shared(pred: Predictions, distinct: pd.DataFrame, part: str) -> int:
+    """How many test rows seem to be copies of a row in `part`."""
+    parts = ["test", part]
+    as_often = distinct["test"] == distinct[part]
+    if any(_nearly_all(as_often[distinct[each] > 0]) for each in parts):  # one of the two is a copy as a whole
+        return int(distinct.loc[as_often, "test"].sum())
+    in_tie = distinct.groupby("tie")[parts].transform("sum")
+    return int(_repeating_mistakes(pred, distinct[in_tie.all(axis=1)], parts)["test"].sum())
 
 
 def notes_on_copies(pred: Predictions) -> list[Note]:
     """Notes on test rows that seem to be copies: of one another, or of rows in another part."""
-    ties = _ties(pred)
+    distinct = _distinct_rows(pred)
     row = NOUNS[pred.about]
     scored = int(pred.mask().sum())
     notes = []
-    repeated = _copies(pred, ties[ties["test"] > 1], ["test"])
-    if count := repeated["test"].sum() - len(repeated):
+    if count := _repeats(pred, distinct):
         text = (
             f"{count:,} of the {scored:,} scored {row}s repeat another's scores and label exactly. If they are copies, "
             f"the tests take {scored - count:,} {row}s for {scored:,}, and can find errors that are only chance. "
@@ -170,8 +196,7 @@ def notes_on_copies(pred: Predictions) -> list[Note]:
         )
         notes.append(Note("rows_repeated", text))
     for part in ("val", "calib", "train"):
-        shared = _copies(pred, ties[(ties["test"] > 0) & (ties[part] > 0)], ["test", part])
-        if count := shared["test"].sum():
+        if count := _shared(pred, distinct, part):
             text = (
                 f"{count:,} of the {scored:,} scored {row}s have exactly the scores and label of a {part} {row}. If "
                 f"they are copies, they flatter whatever was fitted on the {part} {row}s. Keep each in one part."
