@@ -10,22 +10,27 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from . import storage
 from .errors import InputError, RowError
-from .sparse import sparse_tensor
+from .notes import Note, option
+from .sparse import scipy_csr, sparse_tensor
+from .values import canonical
 
 ArrayLike = Any  # a list, NumPy array, pandas object or tensor
 UNLABELLED = -1
 MISSING_GROUP = "(missing)"
 TINY = float(np.finfo(np.float32).tiny)
+MOST_EMPTY = 2**16  # up to here, feature columns that hold no value cost little
+NOT_FINITE = "holds NaN or infinity; correct or drop the row"
 
 
 def as_tensor(name: str, value: ArrayLike) -> Tensor:
     if isinstance(value, Tensor):
         return value.detach().cpu()
     try:
-        array = np.asarray(value)
+        array = np.asarray(value.tolist() if np.ma.is_masked(value) else value)  # a masked entry becomes None
         if array.dtype.kind == "O":
-            array = array.astype(np.float64)
+            array = np.where(pd.isna(array), np.nan, array).astype(np.float64)
         if array.dtype.kind not in "biuf":
             raise TypeError(f"found values of type {array.dtype}")
         dtype = np.int64 if array.dtype.kind == "u" else array.dtype.newbyteorder("=")
@@ -42,9 +47,7 @@ def refuse_rows(name: str, bad: Tensor, problem: str) -> None:
 
 def _as_floats(name: str, value: ArrayLike, rows: int | None = None) -> Tensor:
     """Floats of shape (N, D); a vector becomes one column. Only float64 stays float64."""
-    matrix = as_tensor(name, value)
-    if matrix.layout != torch.strided:
-        matrix = matrix.to_dense()
+    matrix = as_tensor(name, value).to_dense()
     if matrix.dtype != torch.float64:
         matrix = matrix.float()
     if matrix.ndim not in (1, 2) or matrix.numel() == 0 or rows not in (None, len(matrix)):
@@ -57,20 +60,44 @@ def as_matrix(name: str, value: ArrayLike, rows: int | None = None) -> Tensor:
     """Finite floats of shape (N, D)."""
     matrix = _as_floats(name, value, rows)
     if not matrix.sum().isfinite():
-        refuse_rows(name, ~matrix.isfinite(), "holds NaN or infinity; mend or drop the row")
+        refuse_rows(name, ~matrix.isfinite(), NOT_FINITE)
     return matrix
+
+
+def _is_sparse(value: ArrayLike) -> bool:
+    return sp.issparse(value) or (isinstance(value, Tensor) and value.layout != torch.strided)
 
 
 def as_features(value: ArrayLike, rows: int) -> Tensor:
-    """Like `as_matrix`, but sparse input stays sparse."""
-    if sp.issparse(value):
-        value = sparse_tensor(sp.csr_array(value))
-    if not isinstance(value, Tensor) or value.layout == torch.strided:
+    """Like `as_matrix`, but sparse input stays sparse: CSR, with each row's columns once and in order."""
+    if not _is_sparse(value):
         return as_matrix("features", value, rows)
-    matrix = value.detach().cpu().to_sparse_csr().float()
-    if matrix.shape[0] != rows or not matrix.values().isfinite().all():
-        raise InputError(f"features must be finite, with {rows} rows; got shape {tuple(matrix.shape)}")
-    return matrix
+    if isinstance(value, Tensor):
+        value = scipy_csr(value.detach().cpu().to_sparse_csr().float())
+    matrix = sp.csr_array(value, dtype=np.float32)
+    if not matrix.has_canonical_format:  # SciPy would later sort it in place, under matrices that share its columns
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    if matrix.ndim != 2 or matrix.shape[0] != rows or not np.isfinite(matrix.data).all():
+        raise InputError(f"features must be finite, with {rows} rows; got shape {matrix.shape}")
+    return sparse_tensor(matrix)
+
+
+def dense_features(value: ArrayLike, nodes: int, notes: list[Note]) -> Tensor:
+    """A checked float32 copy. A very wide sparse matrix loses its empty columns, and `notes` then says so."""
+    x = as_features(value, nodes)
+    if not _is_sparse(x):
+        return as_matrix("features", x.to(torch.float32, copy=True))
+    matrix = scipy_csr(x)
+    width = matrix.shape[1]
+    if width > MOST_EMPTY and 4 * nodes * width > storage.ALWAYS_UNPACKED:
+        used, places = np.unique(matrix.indices, return_inverse=True)
+        if len(used) and width - len(used) > max(MOST_EMPTY, len(used)):
+            matrix = sp.csr_array((matrix.data, places, matrix.indptr), (nodes, len(used)))
+            text = f"Only {len(used):,} of the {width:,} feature columns hold a value, so x has just those, in order."
+            notes.append(Note("empty_columns_dropped", text))
+    storage.check_dense_size(matrix)
+    return as_matrix("features", matrix.toarray())
 
 
 def as_logits(value: ArrayLike) -> Tensor:
@@ -81,7 +108,7 @@ def as_logits(value: ArrayLike) -> Tensor:
     logits = _as_floats("logits", value)
     if logits.shape[1] == 1:
         logits = torch.cat([torch.zeros_like(logits), logits], dim=1)
-    refuse_rows("logits", ~logits.amax(1).isfinite(), "holds NaN or infinity; mend or drop the row")
+    refuse_rows("logits", ~logits.amax(1).isfinite(), NOT_FINITE)
     return logits
 
 
@@ -114,8 +141,13 @@ def as_probs(value: ArrayLike) -> Tensor:
     probs = as_matrix("probs", value)
     low, high = probs.aminmax()
     if low < 0 or high > 1 + 1e-6:
-        problem = "holds a value outside [0, 1]; pass logits or log-probabilities as logits"
-        refuse_rows("probs", (probs < 0) | (probs > 1 + 1e-6), problem + " (logits= or logit_ columns)")
+        how = f"{option('logits', flag='logit')} or logit_ columns"
+        problem = f"holds a value outside [0, 1]; pass logits or log-probabilities as logits ({how})"
+        if low >= 0 and probs.shape[1] > 1 and abs(probs.sum(1).median() - 100) < 3:
+            problem = "holds percentages, since the rows sum to about 100; divide them by 100"
+        elif low >= 0 and high <= 100 and probs.shape[1] == 1:
+            problem += ", and divide percentages by 100"
+        refuse_rows("probs", (probs < 0) | (probs > 1 + 1e-6), problem)
     if high > 1:
         probs = probs.clamp(max=1)
     if probs.shape[1] == 1:
@@ -143,20 +175,47 @@ def as_indices(name: str, values: Tensor, low: int, high: float, hint: str) -> T
     return values
 
 
+def _fractions(values: Tensor) -> int:
+    """How many values are no whole numbers."""
+    return int((values.frac().abs() > 0).sum()) if values.is_floating_point() else 0
+
+
+def _check_no_regression(labels: Tensor) -> None:
+    """A few fractions are a slip, and are refused by their row."""
+    if 4 * _fractions(labels) > labels.isfinite().sum():
+        raise InputError("labels hold fractions, as a regression target or soft labels do; only classes can be scored")
+
+
 def as_labels(value: ArrayLike, rows: int, classes: float) -> Tensor:
+    """Classes of shape (N,). A missing value becomes -1."""
     labels = as_tensor("labels", value)
+    _check_no_regression(labels)
     if labels.shape not in ((rows,), (rows, 1)):
         raise InputError(f"labels has shape {tuple(labels.shape)}; expected ({rows},), one class a node")
+    if labels.is_floating_point():
+        labels = labels.masked_fill(labels.isnan(), UNLABELLED)
     hint = f"classes run from 0 to {classes - 1}, and -1 marks an unlabelled node"
+    if (labels >= 2 * classes).any() and len(labels.unique()) > max(20, 2 * classes):
+        hint += ". If their many values are a regression target, such as a count, they cannot be scored"
     return as_indices("labels", labels.reshape(-1), UNLABELLED, classes - 1, hint)
+
+
+def check_rows(name: str, scores: Tensor, labels: Tensor) -> None:
+    if scores.numel() == 0 or scores.shape[:1] != labels.shape[:1]:
+        shapes = f"{name} has shape {tuple(scores.shape)} and labels has shape {tuple(labels.shape)}"
+        raise InputError(f"{shapes}; both need one row a node, and at least one node")
 
 
 def as_scores(name: str, scores: ArrayLike, labels: ArrayLike) -> tuple[Tensor, Tensor]:
     """Checked `probs` or `logits`, as `name` says, with their labels."""
-    scores, labels = as_tensor(name, scores), as_tensor("labels", labels)
-    if scores.numel() == 0 or scores.shape[:1] != labels.shape[:1]:
-        shapes = f"{name} has shape {tuple(scores.shape)} and labels has shape {tuple(labels.shape)}"
-        raise InputError(f"{shapes}; both need one row a node, and at least one node")
+    scores = as_tensor(name, scores)
+    labels = as_tensor("labels", labels)
+    check_rows(name, scores, labels)
+    if _fractions(labels):
+        like_scores = name == "logits" or (labels.min() >= 0 and labels.max() <= 1)
+        if like_scores and not _fractions(scores):
+            raise InputError(f"the arguments seem swapped: the order is ({name}, labels), unlike scikit-learn's")
+        _check_no_regression(labels)  # before the scores, which would be refused for a lesser cause
     scores = as_probs(scores) if name == "probs" else as_logits(scores)
     return scores, as_labels(labels, *scores.shape)
 
@@ -174,36 +233,28 @@ def _stored_positions(matrix: Any, nodes: float) -> Tensor:
 
 def as_edges(value: ArrayLike, nodes: float) -> Tensor:
     """Edges of shape (2, E), from such an array or from a sparse adjacency matrix."""
-    if sp.issparse(value) or (isinstance(value, Tensor) and value.layout != torch.strided):
+    if _is_sparse(value):
         return _stored_positions(value, nodes)
     edges = as_tensor("edge_index", value)
     if edges.numel() == 0:
         return torch.empty((2, 0), dtype=torch.long)
     if edges.ndim != 2 or len(edges) != 2:
-        raise InputError(
-            f"edge_index has shape {tuple(edges.shape)}; expected a (2, edges) array, or a sparse adjacency"
-        )
+        raise InputError(f"edge_index has shape {tuple(edges.shape)}; expected (2, edges), or a sparse adjacency")
     return as_indices("edge_index", edges.T, 0, nodes - 1, f"nodes run from 0 to {nodes - 1}").T
 
 
 def as_texts(name: str, values: ArrayLike, count: int) -> np.ndarray:
-    """`count` distinct strings."""
+    """`count` distinct strings. Texts keep their spelling, and the number 2019.0 becomes `2019`."""
     listed = values.tolist() if hasattr(values, "tolist") else values
-    texts = np.array([str(value) for value in listed], dtype=object)
+    texts = np.array(
+        [str(value) if isinstance(value, str | int) else canonical(value) for value in listed], dtype=object
+    )
     if len(texts) != count:
         raise InputError(f"{name} has {len(texts)} entries; expected {count}")
     if len(set(texts)) < count:
-        seen: dict[str, int] = {}
-        row = next(row for row, text in enumerate(texts) if seen.setdefault(text, row) != row)
+        row = int(pd.Index(texts).duplicated().argmax())
         raise RowError(name, row, f"{texts[row]!r} is repeated; each must appear once")
     return texts
-
-
-def _group_text(value: object) -> str:
-    """A column of whole numbers with gaps comes as floats, and 3.0 should still read 3."""
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return str(value) or MISSING_GROUP
 
 
 def as_groups(groups: Mapping[str, ArrayLike] | pd.DataFrame | None, rows: int) -> dict[str, np.ndarray]:
@@ -218,6 +269,6 @@ def as_groups(groups: Mapping[str, ArrayLike] | pd.DataFrame | None, rows: int) 
         if values.shape not in ((rows,), (rows, 1)):
             raise InputError(f"group {name!r} has shape {values.shape}; expected ({rows},), one value a node")
         codes, distinct = pd.factorize(values.reshape(-1))  # a missing value has the code -1
-        texts = np.array([*map(_group_text, distinct), MISSING_GROUP], dtype=object)
-        checked[str(name)] = texts[codes]
+        texts = [canonical(value) or MISSING_GROUP for value in distinct]
+        checked[str(name)] = np.array([*texts, MISSING_GROUP], dtype=object)[codes]
     return checked

@@ -104,13 +104,18 @@ class _Reader:
 
     def _definition(self, value: FunctionType | type | ModuleType) -> Iterator[Any]:
         module = value.__name__ if isinstance(value, ModuleType) else value.__module__
-        yield getattr(value, "__qualname__", value.__name__)
+        name = getattr(value, "__qualname__", value.__name__)
+        yield name
         if id(value) in self.read_before:
             return
         self.read_before[id(value)] = value
         if isinstance(value, FunctionType) and hasattr(value, "__wrapped__"):
             yield value.__wrapped__
-        if self._is_library(module):
+        if _package(module) == OURS:
+            from ..legacy.modules import RELEASED_MODULE
+
+            yield RELEASED_MODULE.get(name, module)
+        elif self._is_library(module):
             yield module
         elif isinstance(value, FunctionType):
             yield from _function_parts(value)

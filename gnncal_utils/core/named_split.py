@@ -10,7 +10,8 @@ from torch import Tensor
 
 from .arrays import as_tensor
 from .errors import InputError, check_integer
-from .split import ALL_PARTS, Split, as_part
+from .notes import option
+from .split import ALL_PARTS, Split, as_mask, as_part
 
 PART_OF_WORD = {
     **dict.fromkeys(("train", "training", "trn", "tr"), "train"),
@@ -61,11 +62,8 @@ def _part_of(name: str) -> str | None:
 
 def _masks_of_words(name: str, value: Any) -> dict[str, np.ndarray]:
     """A mask for each part that an array such as ["train", "test", "", ...] names."""
-    if not isinstance(value, list | tuple) and getattr(getattr(value, "dtype", None), "kind", "") not in (
-        "U",
-        "S",
-        "O",
-    ):
+    kind = getattr(getattr(value, "dtype", None), "kind", None)
+    if not isinstance(value, list | tuple) and kind not in ("U", "S", "O"):
         return {}
     texts = np.asarray(value).astype(str)
     return {f"{name}[{text}]": texts == text for text in np.unique(texts) if text.strip().lower() in PART_OF_WORD}
@@ -120,17 +118,6 @@ def _alternatives(name: str, value: Any, nodes: int) -> list[Any]:
     )
 
 
-def _mask(name: str, value: Any, nodes: int) -> Tensor:
-    part = as_part(name, value)
-    if part.dtype == torch.bool:
-        if len(part) != nodes:
-            raise InputError(f"{name} is a mask of {len(part)} entries; expected {nodes}, one a node")
-        return part
-    if len(part) and part.max() >= nodes:
-        raise InputError(f"{name} holds the index {int(part.max())}; nodes run from 0 to {nodes - 1}")
-    return torch.zeros(nodes, dtype=torch.bool).index_fill_(0, part, True)
-
-
 def named_masks(mapping: Any, nodes: int) -> dict[str, Tensor]:
     """For each part that `mapping` holds, masks of shape (nodes, S). S is the number of splits, or 1."""
     masks: dict[str, Tensor] = {}
@@ -138,9 +125,11 @@ def named_masks(mapping: Any, nodes: int) -> dict[str, Tensor]:
         for name, value in values.items():
             if ID_WORDS & set(words_of(name)) and "node_ids" in attributes(mapping):
                 raise InputError(f"{name} may hold node_ids or row numbers; give a mask named {part}_mask instead")
-            found = torch.stack([_mask(name, one, nodes) for one in _alternatives(name, value, nodes)], dim=1)
+            columns = [as_mask(name, as_part(name, one), nodes) for one in _alternatives(name, value, nodes)]
+            found = torch.stack(columns, dim=1)
             if not torch.equal(masks.setdefault(part, found), found):
-                raise InputError(f"{' and '.join(values)} name different nodes; keep one, or say which with split=")
+                names = " and ".join(values)
+                raise InputError(f"{names} name different nodes; keep one, or say which with {option('split')}")
     counts = {part: mask.shape[1] for part, mask in masks.items()}
     if len(set(counts.values()) - {1}) > 1:
         raise InputError(f"the parts hold different numbers of splits: {counts}")
@@ -148,13 +137,10 @@ def named_masks(mapping: Any, nodes: int) -> dict[str, Tensor]:
 
 
 def split_from(mapping: Any, nodes: int, index: int | None = None) -> Split | None:
-    """The split that `mapping` holds under the usual names, or None if it holds none.
+    """The split that a PyG `Data`, a dict or any object holds under the usual names. None if it holds none.
 
-    Args:
-        mapping: a PyG `Data`, a dict of arrays, or any object with attributes. Its names are such as `train_mask`,
-            `idx_val`, `valid_idx` or `test_index`; or `split`, for a dict of the parts or a word for each node.
-        nodes: the number of nodes, N.
-        index: which split to take, where masks of shape (N, S) or (S, N) hold several. Without it they are refused.
+    Names are such as `train_mask`, `idx_val` or `test_index`; or `split`, for a dict of the parts or a word for each
+    node. Masks of shape (N, S) or (S, N) hold several splits, and need an `index`.
 
     >>> split_from({"idx_train": [0, 1], "valid_mask": [False, False, True, False]}, 4)
     Split(train=2, val=1, test=0)
@@ -168,6 +154,3 @@ def split_from(mapping: Any, nodes: int, index: int | None = None) -> Split | No
     column = check_integer("index", index or 0, 0, count - 1)
     # A part with one column, such as WikiCS's test nodes, is shared by all splits.
     return Split(**{part: mask[:, column % mask.shape[1]].clone() for part, mask in masks.items()}, num_nodes=nodes)
-
-
-SEVERAL = "say which one was used with split=public_split(data, index), or keep only that one"  # moved

@@ -1,307 +1,70 @@
-"""`Predictions`: what a model said about every node, with whatever else is known about the graph."""
+"""`Predictions`: what a model said about every node, with whatever else is known about the graph.
+
+Every value enters through `Predictions._assign`, whether by the constructor, by `replace` or by assignment.
+"""
 
 import copy as copying
-import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
+import scipy
 import scipy.sparse as sp
 import torch
-from scipy.stats import binomtest
 from torch import Tensor
 
-from . import storage
-from .arrays import (
-    TINY,
-    UNLABELLED,
-    ArrayLike,
-    as_edges,
-    as_features,
-    as_groups,
-    as_labels,
-    as_logits,
-    as_matrix,
-    as_probs,
-    as_tensor,
-    as_texts,
-    rounding_step,
-)
+from . import arrays, storage
+from .arrays import TINY, UNLABELLED, ArrayLike
 from .errors import InputError, check_choice, check_number, check_share
 from .graph import adjacency
 from .links import Links
-from .notes import Note, as_note, codes_of
+from .notes import Note, as_note, codes_of, option, warn
 from .sparse import compact
 from .split import ALL_PARTS, Split, parts_of, sized
 
+NOUNS = {"nodes": "node", "pairs": "pair", "graphs": "graph"}  # what rows can be about, and what one is called
+FEW_ROWS = 10  # up to here, labels of only -1 and 1 may be chance
 
-class Scores:
-    """Logits and probabilities, kept in step. `kind` names the one that was given; the other follows from it.
+# The constructor's arguments. Those in ARRAYS must fit the shape of the scores.
+ARRAYS = ("labels", "split", "edge_index", "embedding", "features", "node_ids", "class_names", "groups")
+REMARKS = ("name", "notes", "reading", "calibrated_by", "base_rate")
+FIELDS = ("logits", "probs", "floor", *ARRAYS, "feature_names", "about", "links", *REMARKS)
+Fields = dict[str, Any]
 
-    PyTorch counts the changes that are made to a tensor in place. If one of the two was changed so,
-    as by `logits[3] = 0`, it becomes the given one, and the other is computed again.
-    """
 
-    def __init__(self, kind: str, values: Tensor, floor: float = TINY) -> None:
+class _Scores:
+    """Logits and probabilities. `kind` names the one that was given, and the other follows from it."""
+
+    def __init__(self, kind: str, values: Tensor, floor: float) -> None:
         self.floor = floor
         self._take(kind, values)
 
     def _take(self, kind: str, values: Tensor) -> None:
-        self._kind = kind
-        self._logits = values if kind == "logits" else values.clamp(min=self.floor).log()
-        self._probs = values if kind == "probs" else values.softmax(1)
-        self._count_changes()
+        self.kind = kind
+        self.logits = values if kind == "logits" else values.clamp(min=self.floor).log()
+        self.probs = values if kind == "probs" else values.softmax(1)
+        self._versions = (self.logits._version, self.probs._version)
 
-    def _count_changes(self) -> None:
-        self._logit_changes = self._logits._version
-        self._prob_changes = self._probs._version
+    @torch.inference_mode(False)  # tensors that are made in that mode have no version
+    def in_step(self) -> Self:
+        """A change in place, such as `logits[3] = 0`, raises a tensor's version. That one then counts as given."""
+        if self.logits._version != self._versions[0]:
+            self._take("logits", arrays.as_logits(self.logits))
+        elif self.probs._version != self._versions[1]:
+            self._take("probs", arrays.as_probs(self.probs))
+        return self
 
-    def _catch_up(self) -> None:
-        if self._logits._version != self._logit_changes:
-            self._take("logits", as_logits(self._logits))
-        elif self._probs._version != self._prob_changes:
-            self._take("probs", as_probs(self._probs))
+    def __getstate__(self) -> Fields:
+        return vars(self.in_step())
 
-    def __getstate__(self) -> dict[str, Any]:
-        self._catch_up()
-        return vars(self)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Copied tensors count their changes anew."""
+    def __setstate__(self, state: Fields) -> None:
         vars(self).update(state)
-        self._count_changes()
-
-    @property
-    def kind(self) -> str:
-        self._catch_up()
-        return self._kind
-
-    @property
-    def logits(self) -> Tensor:
-        self._catch_up()
-        return self._logits
-
-    @property
-    def probs(self) -> Tensor:
-        self._catch_up()
-        return self._probs
-
-    @property
-    def given(self) -> Tensor:
-        return self.logits if self.kind == "logits" else self.probs
+        self._versions = (self.logits._version, self.probs._version)  # those of copies start anew
 
 
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """Checked values, one for each of N rows. An unknown label is -1."""
-
-    scores: Scores
-    labels: Tensor
-    class_names: list[str]
-    split: Split | None = None
-    embedding: Tensor | None = None
-    node_ids: np.ndarray | None = None
-    groups: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
-
-    @property
-    def logits(self) -> Tensor:
-        return self.scores.logits
-
-    @property
-    def probs(self) -> Tensor:
-        return self.scores.probs
-
-    @property
-    def floor(self) -> float:
-        return self.scores.floor
-
-
-NOUNS = {"nodes": "node", "pairs": "pair", "graphs": "graph"}  # what rows can be about, and what one is called
-
-
-@dataclass(eq=False)
-class Context:
-    """Checked edges and features of `nodes` rows. Either may be unknown.
-
-    Row i is node i only if the rows are `about` nodes. Other rows have no `edge_index`, so nothing can take them
-    for nodes. For pairs, `links` says which they are.
-    """
-
-    nodes: int
-    edge_index: Tensor | None = None
-    features: Tensor | None = None
-    feature_names: list[str] | None = None
-    about: str = "nodes"
-    links: Links | None = None
-    _built: tuple[int, sp.csr_array] | None = dataclasses.field(default=None, init=False, repr=False)
-
-    @property
-    def adjacency(self) -> sp.csr_array | None:
-        """The symmetric 0/1 matrix, shared by all its users. It is built again only if the edges change in place."""
-        if self.edge_index is None:
-            return None
-        changes = self.edge_index._version
-        if self._built is None or self._built[0] != changes:
-            self._built = (changes, adjacency(as_edges(self.edge_index, self.nodes), self.nodes))
-        return self._built[1]
-
-
-ROW_FIELDS = ("logits", "probs", "floor", "labels", "split", "embedding", "node_ids", "class_names", "groups")
-CONTEXT_FIELDS = ("edge_index", "features", "feature_names", "about", "links")
-FEW_ROWS = 10  # up to here, labels of only -1 and 1 may be chance
-
-ROUNDED = (
-    "The model's probabilities came rounded to steps of {step:g}. Rows were renormalised to sum to 1, "
-    "and their NLL and calibration use a floor of {floor:g} in place of 0."
-)
-SIGNED = "labels are -1 and 1, but classes run from 0 to 1, and -1 marks an unlabelled node"
-
-Fields = dict[str, Any]
-
-
-def _owned(tensor: Tensor, copy: bool) -> Tensor:
-    return tensor.clone() if copy or tensor.is_inference() else tensor
-
-
-def _scores(old: Scores | None, fields: Fields, copy: bool, notes: list[str]) -> Scores:
-    kinds = [kind for kind in ("logits", "probs") if fields.get(kind) is not None]
-    floor = fields.get("floor")
-    if floor is not None:
-        floor = max(TINY, check_number("floor", floor, 0, 1))
-    if old is not None and "logits" not in fields and "probs" not in fields:
-        return Scores(old.kind, _owned(old.given, copy), floor or TINY) if "floor" in fields else old
-    if len(kinds) != 1:
-        raise InputError("pass either logits or probs: which kind the scores are is never guessed")
-    if kinds == ["logits"]:
-        return Scores("logits", _owned(as_logits(fields["logits"]), copy), floor or TINY)
-
-    given = as_matrix("probs", fields["probs"])
-    if old is not None and floor is None and torch.equal(given, old.probs):
-        return old  # nothing is new, so the logits stay as they are
-    probs = as_probs(given)
-    if floor is None and (step := rounding_step(given)):
-        floor = step / 2
-        notes.append(ROUNDED.format(step=step, floor=floor))
-    return Scores("probs", _owned(probs, copy), floor or TINY)
-
-
-def _labels(value: Any, scores: Scores) -> Tensor:
-    nodes, classes = scores.given.shape
-    if value is None:
-        return torch.full([nodes], UNLABELLED)
-    given = as_tensor("labels", value)
-    if given.shape[:1] != (nodes,):
-        shapes = f"{scores.kind} has shape {(nodes, classes)} and labels has shape {tuple(given.shape)}"
-        raise InputError(f"{shapes}; both need one row a node")
-    return as_labels(given, nodes, classes)
-
-
-def check_signs(rows: Rows) -> list[str]:
-    """Refuse a user's labels that look like -1 and +1 for two classes. With few rows, give a note."""
-    labels = rows.labels
-    if len(rows.class_names) > 2 or (labels == 0).any() or labels.min() == labels.max():
-        return []
-    if len(labels) > FEW_ROWS:
-        raise InputError(f"{SIGNED}. If -1 means the negative class, pass labels > 0")
-    return [f"The {SIGNED}, so those rows are not scored."]
-
-
-def checked_rows(old: Rows | None, fields: Fields, copy: bool) -> tuple[Rows, list[str]]:
-    """`old` with those of `fields` that belong to the rows, and notes on what was guessed."""
-    notes: list[str] = []
-    scores = _scores(old.scores if old else None, fields, copy, notes)
-    nodes, classes = scores.given.shape
-    if old is not None and old.scores.given.shape != (nodes, classes):
-        # All that was checked against the old shape is checked again. Class names that were never given start anew.
-        kept = {field.name: getattr(old, field.name) for field in dataclasses.fields(old)}
-        if old.class_names == [str(label) for label in range(len(old.class_names))]:
-            kept["class_names"] = None
-        fields = kept | fields
-
-    checks = {
-        "split": lambda value: sized(value, nodes),
-        "embedding": lambda value: _owned(as_matrix("embedding", value, nodes), copy),
-        "node_ids": lambda value: as_texts("node_ids", value, nodes),
-    }
-    new: Fields = {"scores": scores}
-    if "labels" in fields:
-        new["labels"] = _owned(_labels(fields["labels"], scores), copy)
-    for name, check in checks.items():
-        if name in fields:
-            new[name] = None if fields[name] is None else check(fields[name])
-    if "class_names" in fields:
-        names = range(classes) if fields["class_names"] is None else fields["class_names"]
-        new["class_names"] = as_texts("class_names", names, classes).tolist()
-    if "groups" in fields:
-        new["groups"] = as_groups(fields["groups"], nodes)
-    return Rows(**new) if old is None else dataclasses.replace(old, **new), notes
-
-
-def _feature_names(fields: Fields, features: Tensor | None) -> list[str] | None:
-    """The given names, or else the titles of a pandas table. Numbers and repeated titles name nothing."""
-    if features is None:
-        return None
-    if fields.get("feature_names") is not None:
-        return as_texts("feature_names", fields["feature_names"], features.shape[1]).tolist()
-    titles = list(getattr(fields.get("features"), "columns", []))
-    named = all(isinstance(title, str) for title in titles) and len(set(titles)) == features.shape[1]
-    return titles if named else None
-
-
-def _kind(old: Context, fields: Fields, rows: int) -> Fields:
-    """What the rows are about. Giving `links` makes them pairs."""
-    links = fields.get("links", old.links)
-    if links is None:
-        about = fields.get("about", old.about) or "nodes"
-        check_choice("about", about, NOUNS)
-        if about == "pairs":
-            raise InputError("rows that are pairs need their nodes; make them with from_links(pairs, ...)")
-        return {"about": about, "links": None}
-    if not isinstance(links, Links) or links.pairs.shape[1] != rows or fields.get("about") not in (None, "pairs"):
-        raise InputError(f"these rows are pairs of nodes; for {rows:,} other rows, call from_links(pairs, ...) again")
-    return {"about": "pairs", "links": links}
-
-
-def checked_context(old: Context | None, fields: Fields, nodes: int, copy: bool) -> Context:
-    """`old` with those of `fields` that belong to the context. Unchanged, it keeps the adjacency that it has built."""
-    if old is None:
-        old = Context(nodes)
-    if old.nodes != nodes:
-        fields = {name: getattr(old, name) for name in CONTEXT_FIELDS} | fields
-    new: Fields = {}
-    for name, check in (("edge_index", as_edges), ("features", as_features)):
-        if name in fields:
-            new[name] = None if fields[name] is None else _owned(check(fields[name], nodes), copy)
-    if "features" in fields or "feature_names" in fields:
-        new["feature_names"] = _feature_names(fields, new.get("features", old.features))
-    if "about" in fields or "links" in fields:
-        new |= _kind(old, fields, nodes)
-    context = dataclasses.replace(old, nodes=nodes, **new) if new else old
-    if context.about != "nodes" and context.edge_index is not None:
-        mend = "; the edges that the model saw go to from_links(edge_index=)" if context.links else ""
-        raise InputError(f"edges join rows that are nodes, but these rows are {context.about}{mend}")
-    return context
-
-
-Value = TypeVar("Value")
-REMARKS = ("name", "notes", "reading", "calibrated_by", "base_rate")
-
-
-class _Attribute(Generic[Value]):
-    """An attribute that lives in the rows or the context. What is assigned to it is checked."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, pred: Any, owner: type) -> Value:
-        if pred is None:
-            return self  # type: ignore[return-value]
-        return getattr(pred.context if self.name in CONTEXT_FIELDS else pred.rows, self.name)
-
-    def __set__(self, pred: "Predictions", value: Any) -> None:
-        pred._assign({self.name: value}, copy=True)
+def _of_scores(name: str) -> Any:
+    return property(lambda pred: getattr(pred._scores.in_step(), name))
 
 
 class Predictions:
@@ -313,7 +76,7 @@ class Predictions:
     Args:
         logits: (N, K) logits or log-probabilities, or (N,) logits of class 1. -inf rules a class out.
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
-        labels: (N,) classes from 0; -1 marks an unlabelled node. By default all nodes are unlabelled.
+        labels: (N,) classes from 0; -1, NaN or None marks an unlabelled node. By default all are unlabelled.
         split: the training, validation and test nodes.
         edge_index: (2, E) edges, or a sparse (N, N) adjacency. Direction, weights, repeats and loops are ignored.
         embedding: (N, D) hidden vectors, which say what "local" means.
@@ -338,22 +101,27 @@ class Predictions:
     (tensor([[0.7500, 0.2500]], dtype=torch.float64), tensor([0]))
     """
 
-    rows: Rows
-    context: Context
-    logits = _Attribute[Tensor]()
-    probs = _Attribute[Tensor]()
-    floor = _Attribute[float]()
-    labels = _Attribute[Tensor]()
-    split = _Attribute[Split | None]()
-    embedding = _Attribute[Tensor | None]()
-    node_ids = _Attribute[np.ndarray | None]()
-    class_names = _Attribute[list[str]]()
-    groups = _Attribute[dict[str, np.ndarray]]()
-    edge_index = _Attribute[Tensor | None]()
-    features = _Attribute[Tensor | None]()
-    feature_names = _Attribute[list[str] | None]()
-    about = _Attribute[str]()
-    links = _Attribute[Links | None]()
+    logits: Tensor = _of_scores("logits")
+    probs: Tensor = _of_scores("probs")
+    floor: float = _of_scores("floor")
+    labels: Tensor
+    split: Split | None
+    edge_index: Tensor | None
+    embedding: Tensor | None
+    features: Tensor | None
+    feature_names: list[str] | None
+    node_ids: np.ndarray | None
+    class_names: list[str]
+    groups: dict[str, np.ndarray]
+    name: str | None
+    about: str
+    links: Links | None
+    notes: tuple[Note, ...]
+    reading: dict[str, str]
+    calibrated_by: str | None
+    base_rate: float | None
+    _scores: _Scores
+    _built: Fields  # the adjacency, shared by all copies that have the same edges
 
     def __init__(
         self,
@@ -379,55 +147,69 @@ class Predictions:
         copy: bool = True,
         base_rate: float | None = None,
     ) -> None:
-        fields = {"logits": logits, "probs": probs, "floor": floor, "labels": labels, "split": split}
-        fields |= {"embedding": embedding, "node_ids": node_ids, "class_names": class_names, "groups": groups}
-        fields |= {"edge_index": edge_index, "features": features, "feature_names": feature_names}
-        fields |= {"about": about, "links": links}
-        fields |= {"name": name, "notes": notes, "reading": reading, "calibrated_by": calibrated_by}
-        fields["base_rate"] = base_rate
-        self._assign(fields, copy=copy)
+        arguments = locals()
+        self._assign({field: arguments[field] for field in FIELDS}, copy=copy)
 
-    @torch.inference_mode(False)  # tensors that are made in that mode do not count their changes
-    def _assign(self, fields: dict[str, Any], *, copy: bool, from_user: bool = True) -> None:
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in FIELDS:
+            self._assign({name: value}, copy=True)
+            return
+        super().__setattr__(name, value)
+        if not name.startswith("_"):
+            text = f"Predictions has no attribute {name}, so nothing will use it. It has {', '.join(FIELDS)}"
+            warn(Note("unknown_attribute", text))
+
+    @torch.inference_mode(False)
+    def _assign(self, fields: Fields, *, copy: bool, from_user: bool = True) -> None:
         """Check the fields and take them. After an error, nothing has changed."""
-        for field in fields:
-            check_choice("a field's name", field, (*ROW_FIELDS, *CONTEXT_FIELDS, *REMARKS))
-        rows, found = checked_rows(getattr(self, "rows", None), fields, copy)
-        if from_user and "labels" in fields:
-            found += check_signs(rows)
-        rate = getattr(self, "base_rate", None)
-        if rate is not None and fields.get("calibrated_by", self.calibrated_by) != self.calibrated_by:
-            rate = None
-        if (rate := fields.get("base_rate", rate)) is not None:
-            rate = check_share("base_rate", rate)
-            if len(rows.class_names) != 2:
-                raise InputError("base_rate is the share of one class among two; with more classes, make it None")
-        self.context = checked_context(getattr(self, "context", None), fields, len(rows.labels), copy)
-        self.rows = rows
-        self.base_rate = rate
+        for name in fields:
+            check_choice("a field's name", name, FIELDS)
+        old = vars(self)
+        notes: list[Note] = []
+        scores = _checked_scores(old.get("_scores"), fields, copy, notes)
+        shape = scores.probs.shape
 
-        remarks = vars(self) | fields
-        notes = [remarks["notes"]] if isinstance(remarks["notes"], str) else remarks["notes"] or ()
-        self.notes: tuple[Note, ...] = tuple(map(as_note, [*notes, *(note for note in found if note not in notes)]))
-        self.reading = {str(topic): str(text) for topic, text in (remarks["reading"] or {}).items()}
-        self.name = None if remarks["name"] is None else str(remarks["name"])
-        self.calibrated_by = None if remarks["calibrated_by"] is None else str(remarks["calibrated_by"])
-        if "calibrated_by" not in fields and ("logits" in fields or "probs" in fields):
-            self.calibrated_by = None
-        if "reading" not in fields:  # what was said of the old edges or split is no longer true
-            for field, topic in (("edge_index", "edges"), ("split", "parts"), ("features", "features")):
-                if field in fields:
-                    self.reading.pop(topic, None)
+        unchecked = fields
+        if "_scores" in old and self.probs.shape != shape:
+            kept = {name: old[name] for name in (*ARRAYS, "feature_names")}
+            if self.class_names == [str(label) for label in range(len(self.class_names))]:
+                kept["class_names"] = None
+            unchecked = kept | fields
+        new = old | {"_scores": scores}
+        for name in ARRAYS:
+            if name in unchecked:
+                new[name] = _owned(_checked_array(name, unchecked[name], scores), copy)
+        if from_user and fields.get("labels") is not None:
+            notes += _check_signs(fields["labels"], shape[1])
+        if "features" in unchecked or "feature_names" in unchecked:
+            new["feature_names"] = _feature_names(unchecked, new["features"])
+        if "edge_index" in unchecked:
+            new["_built"] = {}
+        new["about"], new["links"] = _checked_about(new, fields)
+        new |= _checked_remarks(new, fields, notes)
+        old.update(new)
 
     @property
     def score_kind(self) -> str:
         """Which of `logits` and `probs` was given. The other follows from it."""
-        return self.rows.scores.kind
+        return self._scores.in_step().kind
 
     @property
     def adjacency(self) -> sp.csr_array | None:
         """(N, N): the symmetric 0/1 matrix of the edges, without loops. It is shared, so do not change it."""
-        return self.context.adjacency
+        if self.edge_index is None:
+            return None
+        source = (id(self.edge_index), self.edge_index._version)
+        if self._built.get("source") != source:
+            nodes = len(self.labels)
+            self._built.update(matrix=adjacency(arrays.as_edges(self.edge_index, nodes), nodes), source=source)
+        return self._built["matrix"]
+
+    context = property(lambda self: self)  # moved
+    rows = property(lambda self: self)  # moved
+    scores = property(lambda self: self)  # moved
+    kind = score_kind  # moved
+    given = property(lambda self: getattr(self, self.score_kind))  # moved
 
     @property
     def pairs(self) -> Tensor | None:
@@ -445,16 +227,15 @@ class Predictions:
         """
         result = copying.copy(self)
         result._assign(fields, copy=True)
-        shared = [name for name in ("scores", "labels") if getattr(result.rows, name) is getattr(self.rows, name)]
         with torch.inference_mode(False):
-            copies = {name: copying.deepcopy(getattr(self.rows, name)) for name in shared}
-        result.rows = dataclasses.replace(result.rows, **copies)
+            for name in ("_scores", "labels"):
+                if getattr(result, name) is getattr(self, name):
+                    vars(result)[name] = copying.deepcopy(getattr(self, name))
         return result
 
     def mask(self, part: str = "test") -> Tensor:
         """(N,) booleans: the labelled nodes of `train`, `val`, `calib` or `test`. Without a split, all are `test`."""
-        if part not in ALL_PARTS:
-            raise InputError(f"part must be train, val, calib or test; got {part!r}")
+        check_choice("part", part, ALL_PARTS)
         labelled = self.labels != UNLABELLED
         return labelled & (part == "test" if self.split is None else getattr(self.split, part))
 
@@ -468,24 +249,23 @@ class Predictions:
         if Path(path).suffix.lower() != ".npz":
             raise InputError(f"{path}: save() writes .npz; for a table use write_csv(pred, path)")
         meta = {name: getattr(self, name) for name in ("class_names", "feature_names", "floor", *REMARKS)}
-        meta["note_codes"] = codes_of(self.notes)
-        meta["groups"] = list(self.groups)
-        arrays = {name: getattr(self, name) for name in (self.rows.scores.kind, "labels", "edge_index", "embedding")}
-        arrays |= {f"group_{place}": values.astype(str) for place, values in enumerate(self.groups.values())}
+        meta |= {"note_codes": codes_of(self.notes), "groups": list(self.groups)}
+        held = {name: getattr(self, name) for name in (self.score_kind, "labels", "edge_index", "embedding")}
+        held |= {f"group_{place}": values.astype(str) for place, values in enumerate(self.groups.values())}
         if self.split is not None:
-            arrays |= {f"{part}_mask": getattr(self.split, part) for part in parts_of(self.split)}
+            held |= {f"{part}_mask": getattr(self.split, part) for part in parts_of(self.split)}
         if self.node_ids is not None:
-            arrays["node_ids"] = self.node_ids.astype(str)
+            held["node_ids"] = self.node_ids.astype(str)
         if self.about != "nodes":
             meta["about"] = self.about
         if self.links is not None:
-            arrays |= {"pairs": self.links.pairs, "seen_edges": self.links.seen}
+            held |= {"pairs": self.links.pairs, "seen_edges": self.links.seen}
             meta["bipartite"] = self.links.bipartite
         if self.features is not None:
             features = compact(self.features)
-            arrays |= storage.pack_csr("features", features) if sp.issparse(features) else {"features": features}
+            held |= storage.pack_csr("features", features) if sp.issparse(features) else {"features": features}
             meta["dense_features"] = self.features.layout == torch.strided
-        storage.save(path, "predictions", meta, {name: value for name, value in arrays.items() if value is not None})
+        storage.save(path, "predictions", meta, {name: value for name, value in held.items() if value is not None})
 
     def __repr__(self) -> str:
         named = [repr(self.name)] if self.name else []
@@ -493,6 +273,135 @@ class Predictions:
         split = repr(self.split) if self.split else "no split"
         parts = [name for name in ("edge_index", "embedding", "features") if getattr(self, name) is not None]
         return f"Predictions({', '.join([*named, size, split, *parts])})"
+
+
+# Checking the fields
+
+
+def _owned(value: Any, copy: bool) -> Any:
+    return value.clone() if isinstance(value, Tensor) and (copy or value.is_inference()) else value
+
+
+def _checked_scores(old: _Scores | None, fields: Fields, copy: bool, notes: list[Note]) -> _Scores:
+    floor = fields.get("floor")
+    if floor is not None:
+        floor = max(TINY, check_number("floor", floor, 0, 1))
+    if old is not None:
+        old.in_step()
+        if "logits" not in fields and "probs" not in fields:
+            return _Scores(old.kind, _owned(getattr(old, old.kind), copy), floor or TINY) if "floor" in fields else old
+    if (fields.get("logits") is None) == (fields.get("probs") is None):
+        raise InputError("pass either logits or probs: which kind the scores are is never guessed")
+    if fields.get("logits") is not None:
+        return _Scores("logits", _owned(arrays.as_logits(fields["logits"]), copy), floor or TINY)
+
+    given = arrays.as_matrix("probs", fields["probs"])
+    if old is not None and floor is None and torch.equal(given, old.probs):
+        return old  # nothing is new, so the logits stay as they are
+    probs = arrays.as_probs(given)
+    if floor is None and (step := arrays.rounding_step(given)):
+        floor = step / 2
+        text = (
+            f"The model's probabilities came rounded to steps of {step:g}. Rows were renormalised to sum to 1, "
+            f"and their NLL and calibration use a floor of {floor:g} in place of 0."
+        )
+        notes.append(Note("rounded_probabilities", text))
+    return _Scores("probs", _owned(probs, copy), floor or TINY)
+
+
+def _checked_array(name: str, value: Any, scores: _Scores) -> Any:
+    nodes, classes = scores.probs.shape
+    match name:
+        case "labels" if value is None:
+            return torch.full([nodes], UNLABELLED)
+        case "labels":
+            labels = arrays.as_tensor(name, value)
+            arrays.check_rows(scores.kind, scores.probs, labels)
+            return arrays.as_labels(labels, nodes, classes)
+        case "class_names":
+            return arrays.as_texts(name, range(classes) if value is None else value, classes).tolist()
+        case "groups":
+            return arrays.as_groups(value, nodes)
+        case _ if value is None:
+            return None
+        case "split":
+            return sized(value, nodes)
+        case "edge_index":
+            return arrays.as_edges(value, nodes)
+        case "embedding":
+            return arrays.as_matrix(name, value, nodes)
+        case "features":
+            return arrays.as_features(value, nodes)
+        case "node_ids":
+            return arrays.as_texts(name, value, nodes)
+
+
+def _check_signs(value: ArrayLike, classes: int) -> list[Note]:
+    """Refuse labels that look like -1 and +1 for two classes. With few rows, give a note."""
+    labels = arrays.as_tensor("labels", value)
+    if classes > 2 or (labels == 0).any() or not ((labels == -1).any() and (labels == 1).any()):
+        return []
+    problem = "labels are -1 and 1, but classes run from 0 to 1, and -1 marks an unlabelled node"
+    if len(labels) > FEW_ROWS:
+        raise InputError(f"{problem}. If -1 means the negative class, pass labels > 0; if not, pass NaN for it")
+    return [Note("signed_labels", f"The {problem}, so those rows are not scored.")]
+
+
+def _feature_names(fields: Fields, features: Tensor | None) -> list[str] | None:
+    """The given names, or else the titles of a pandas table. Numbers and repeated titles name nothing."""
+    if features is None:
+        return None
+    if fields.get("feature_names") is not None:
+        return arrays.as_texts("feature_names", fields["feature_names"], features.shape[1]).tolist()
+    titles = list(getattr(fields.get("features"), "columns", []))
+    named = all(isinstance(title, str) for title in titles) and len(set(titles)) == features.shape[1]
+    return titles if named else None
+
+
+def _checked_about(new: Fields, fields: Fields) -> tuple[str, Links | None]:
+    """What the rows are about, and their links. Giving `links` makes them pairs."""
+    rows = len(new["labels"])
+    links = (new | fields)["links"]
+    about = (new | fields)["about"] or "nodes"
+    if links is None:
+        check_choice("about", about, NOUNS)
+        if about == "pairs":
+            raise InputError("rows that are pairs need their nodes; make them with from_links(pairs, ...)")
+    elif isinstance(links, Links) and links.pairs.shape[1] == rows and fields.get("about") in (None, "pairs"):
+        about = "pairs"
+    else:
+        raise InputError(f"these rows are pairs of nodes; for {rows:,} other rows, call from_links(pairs, ...) again")
+    if about != "nodes" and new["edge_index"] is not None:
+        remedy = "; the edges that the model saw go to from_links(edge_index=)" if links else ""
+        raise InputError(f"edges join rows that are nodes, but these rows are {about}{remedy}")
+    return about, links
+
+
+def _checked_remarks(new: Fields, fields: Fields, found: list[Note]) -> Fields:
+    """The remarks, without those that the new `fields` have made untrue."""
+    remarks = {name: (new | fields)[name] for name in REMARKS}
+    notes = [remarks["notes"]] if isinstance(remarks["notes"], str) else list(remarks["notes"] or ())
+    notes += [note for note in found if note not in notes]
+    remarks["notes"] = tuple(map(as_note, notes))
+    remarks["reading"] = {str(topic): str(text) for topic, text in (remarks["reading"] or {}).items()}
+    for field, topic in (("edge_index", "edges"), ("split", "parts"), ("features", "features")):
+        if field in fields and "reading" not in fields:
+            remarks["reading"].pop(topic, None)
+    for name in ("name", "calibrated_by"):
+        remarks[name] = None if remarks[name] is None else str(remarks[name])
+
+    if "calibrated_by" not in fields and ("logits" in fields or "probs" in fields):
+        remarks["calibrated_by"] = None
+    elif "base_rate" not in fields and remarks["calibrated_by"] != new["calibrated_by"]:
+        remarks["base_rate"] = None
+    if remarks["base_rate"] is not None:
+        remarks["base_rate"] = check_share("base_rate", remarks["base_rate"])
+        if len(new["class_names"]) != 2:
+            raise InputError("base_rate is the share of one class among two; with more classes, make it None")
+    return remarks
+
+
+# For the rest of the package
 
 
 def check_predictions(pred: object) -> None:
@@ -528,7 +437,7 @@ def other_rate(pred: Predictions, part: str) -> float | None:
     positives = int((labels == 1).sum())
     rate = positives / len(labels)
     odds = (rate * (1 - stated), stated * (1 - rate))
-    clear = max(odds) > 1.5 * min(odds) and binomtest(positives, len(labels), stated).pvalue < 0.001
+    clear = max(odds) > 1.5 * min(odds) and scipy.stats.binomtest(positives, len(labels), stated).pvalue < 0.001
     return rate if clear else None
 
 
@@ -536,10 +445,9 @@ def graph_of(pred: Predictions, user: str) -> sp.csr_array:
     """The adjacency matrix, which `user` cannot do without."""
     if pred.about != "nodes":
         raise InputError(f"{user} needs rows that are nodes with neighbours, but these rows are {pred.about}")
-    matrix = pred.context.adjacency
-    if matrix is None:
-        raise InputError(f"{user} needs the graph; pass edge_index= (on the command line, --edges FILE)")
-    return matrix
+    if pred.adjacency is None:
+        raise InputError(f"{user} needs the graph; pass {option('edge_index', flag='edges')}")
+    return pred.adjacency
 
 
 def indices(mask: Tensor) -> np.ndarray:

@@ -11,22 +11,25 @@ PARTS = ("train", "val", "test")
 ALL_PARTS = (*PARTS, "calib")  # most splits have no calib nodes
 
 
-def _is_mask(part: Tensor) -> bool:
-    """Booleans, or more zeros and ones than a list of distinct indices could hold."""
-    return part.dtype == torch.bool or (len(part) > 2 and bool(((part == 0) | (part == 1)).all()))
-
-
 def as_part(name: str, value: ArrayLike) -> Tensor:
-    """A boolean mask, or else node indices."""
+    """A boolean mask, or else node indices. More zeros and ones than distinct indices could hold are a mask."""
     part = as_tensor(name, [] if value is None else value)
     if part.ndim == 0 or part.numel() != len(part):
         raise InputError(f"{name} has shape {tuple(part.shape)}; pass one mask or one list of node indices")
-    part = part.reshape(-1)
-    return (
-        part.bool().clone()
-        if _is_mask(part)
-        else as_indices(name, part.clone(), 0, MAX_ROWS, "node indices start at 0")
-    )
+    part = part.reshape(-1).clone()
+    if part.dtype == torch.bool or (len(part) > 2 and ((part == 0) | (part == 1)).all()):
+        return part.bool()
+    return as_indices(name, part, 0, MAX_ROWS, "node indices start at 0")
+
+
+def as_mask(name: str, part: Tensor, nodes: int) -> Tensor:
+    """The result of `as_part` as a mask of shape (nodes,)."""
+    if part.dtype != torch.bool:
+        as_indices(name, part, 0, nodes - 1, f"nodes run from 0 to {nodes - 1}")
+        return torch.zeros(nodes, dtype=torch.bool).index_fill_(0, part, True)
+    if len(part) != nodes:
+        raise InputError(f"{name} is a mask of {len(part)} entries; expected {nodes}, one a node")
+    return part
 
 
 class Split:
@@ -58,18 +61,11 @@ class Split:
     ) -> None:
         given = zip(ALL_PARTS, (train, val, test, calib), strict=True)
         self._given = {name: as_part(name, part) for name, part in given}
-        parts = self._given.values()
-        sizes = [len(part) for part in parts if part.dtype == torch.bool]
         if num_nodes is None:
+            parts = self._given.values()
+            sizes = [len(part) for part in parts if part.dtype == torch.bool]
             num_nodes = sizes[0] if sizes else max(int(part.max()) + 1 if len(part) else 0 for part in parts)
-        if any(size != num_nodes for size in sizes):
-            raise InputError(f"the split's masks have lengths {sizes}; expected {num_nodes}, one entry a node")
-        masks = []
-        for name, part in self._given.items():
-            if part.dtype != torch.bool:
-                as_indices(name, part, 0, num_nodes - 1, f"nodes run from 0 to {num_nodes - 1}")
-                part = torch.zeros(num_nodes, dtype=torch.bool).index_fill_(0, part, True)
-            masks.append(part)
+        masks = [as_mask(name, part, num_nodes) for name, part in self._given.items()]
         self.train, self.val, self.test, self.calib = masks
         overlap = (self.train & self.val) | (self.test & (self.train | self.val))
         refuse_rows("split", overlap, "the node is in two of train, val and test; the parts must not overlap")

@@ -3,12 +3,14 @@
 import json
 import math
 import os
-import tempfile
+import stat
+import sys
+import time
 import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,6 +21,9 @@ import scipy.sparse as sp
 from .errors import InputError
 from .notes import Note, with_codes
 
+if sys.platform != "win32":
+    import fcntl
+
 FORMAT_VERSION = 2
 MAX_BYTES = 8 * 2**30
 MAX_ROWS = 50_000_000
@@ -26,6 +31,7 @@ MAX_EMPTY_COLUMNS = 2**24  # hashed features leave most of their columns empty
 # A small archive may unpack to this much, or to MAX_EXPANSION times its size if that is more.
 ALWAYS_UNPACKED = 512 * 2**20
 MAX_EXPANSION = 200
+PARTIAL_FILES = f".{'[0-9a-f]' * 32}.partial"
 
 PathLike = str | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
@@ -46,21 +52,78 @@ def naming(path: PathLike) -> Iterator[None]:
         raise InputError(f"{path}: {error.strerror or error}") from None
 
 
+def _replaced_file(target: Path) -> os.stat_result | None:
+    """The status of the file that a write would replace, if there is one and it may be replaced."""
+    try:
+        status = target.stat()
+    except FileNotFoundError:
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError(f"it is {'a folder' if target.is_dir() else 'a pipe or device'}; name a file")
+    if not status.st_mode & 0o222 or not os.access(target, os.W_OK):
+        raise InputError("it is read-only; make it writable, or name another file")
+    return status
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """Remove the partial files of writers that were killed. A live writer holds a lock on its own."""
+    for partial in folder.glob(PARTIAL_FILES):
+        with suppress(OSError):
+            if sys.platform != "win32":
+                with partial.open("rb") as file:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    partial.unlink()
+            elif time.time() - partial.stat().st_mtime > 10:
+                partial.unlink()  # fails while the file is open
+
+
 @contextmanager
-def atomic(path: PathLike) -> Iterator[IO[bytes]]:
-    """A binary file that replaces `path` only once it is complete."""
-    path = Path(path)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    with naming(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+def _partial_file(folder: Path) -> Iterator[IO[bytes]]:
+    """A new, locked file, which is removed at the end unless it has been renamed."""
+    while True:
+        partial = folder / f".{uuid.uuid4().hex}.partial"
         try:
-            with partial.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
+            with partial.open("xb") as file:
+                if sys.platform != "win32":
+                    with suppress(OSError):  # where files cannot be locked, none is taken for abandoned
+                        fcntl.flock(file, fcntl.LOCK_EX)
+                if partial.exists():  # another writer may have removed it just before it was locked
+                    yield file
+                    return
         finally:
             partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic(path: PathLike) -> Iterator[IO[bytes]]:
+    """A binary file that replaces `path`, or the file that it links to, once it is complete. Permissions stay."""
+    with naming(path):
+        target = Path(os.path.realpath(path))
+        old = _replaced_file(target)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned(target.parent)
+        with _partial_file(target.parent) as file:
+            if old is not None and sys.platform != "win32":
+                with suppress(OSError):  # some file systems have no permissions
+                    os.chmod(file.name, stat.S_IMODE(old.st_mode))
+                    os.chown(file.name, -1, old.st_gid)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            if sys.platform == "win32":
+                file.close()  # an open file cannot be renamed there
+            os.replace(file.name, target)
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse an output that cannot be written, before the work that would fill it."""
+    with naming(path):
+        target = Path(os.path.realpath(path))
+        _replaced_file(target)
+        nearest = next(folder for folder in target.parents if folder.exists())
+        with _partial_file(nearest):
+            for name in target.relative_to(nearest).parts:
+                (nearest / name).exists()  # fails for a name that is too long
 
 
 def write_text(path: PathLike, text: str) -> None:
@@ -91,17 +154,13 @@ def check_shape(rows: int, columns: int, stored: int) -> None:
         )
 
 
-def check_writable(path: PathLike) -> None:
-    """Refuse an output that cannot be written, before the work that would fill it."""
-    with naming(path):
-        nearest = next(place for place in (Path(path), *Path(path).absolute().parents) if place.exists())
-        if nearest == Path(path):
-            if nearest.is_dir():
-                raise InputError("it is a folder; name a file")
-            nearest = nearest.parent
-        tempfile.TemporaryFile(dir=nearest).close()
-        for name in Path(path).parts:
-            (nearest / name).exists()  # fails for a name that is too long
+def check_dense_size(features: sp.csr_array) -> None:
+    """A few bytes of a sparse matrix can claim any width."""
+    size = 4 * math.prod(features.shape)
+    if size > MAX_BYTES:
+        raise InputError(f"too large: features of shape {features.shape} exceed {MAX_BYTES // 2**30} GiB")
+    if size > ALWAYS_UNPACKED and features.shape[1] > 100 * features.nnz:
+        raise InputError(f"too large: it claims {features.shape[1]:,} feature columns for {features.nnz:,} values")
 
 
 def _read_array(file: IO[bytes], name: str, size: int) -> np.ndarray:

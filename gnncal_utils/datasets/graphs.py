@@ -1,18 +1,17 @@
-"""Finding a graph: by path, in `GNNCAL_DATA`, in the cache, or by download."""
+"""Finding a graph: by path, in `GNNCAL_DATA`, in the cache or by download; and the synthetic one."""
 
 import os
 from pathlib import Path
 
+import numpy as np
+import torch
 from torch_geometric.data import Data
 
 from ..core import storage
 from ..core.errors import InputError
-from .catalogue import CATALOGUE
-from .download import counts, download
-from .graph_file import from_arrays, to_arrays, write_graph
-from .graph_layouts import read_graph_file
-from .ogb import read_ogb
-from .synthetic import synthetic_graph
+from ..core.graph import adjacency, edge_list
+from .catalogue import CATALOGUE, counts, download, read_ogb
+from .graph_file import from_arrays, read_graph_file, to_arrays, write_graph
 
 
 def _read(path: Path, name: str) -> Data:
@@ -36,6 +35,7 @@ def _from_catalogue(name: str, data: Path | None, timeout: float | None) -> Data
                 return from_arrays(to_arrays(graph), name)  # not the real graph, so not for the cache
     else:
         try:
+            storage.check_writable(cached)
             graph = download(entry, cached.parent, timeout)
         except (InputError, OSError) as error:
             raise InputError(
@@ -101,3 +101,31 @@ def load_graph(name: storage.PathLike, *, timeout: float | None = None) -> Data:
     if path := find_graph(name):
         return _read(path, key)
     return synthetic_graph() if key == "synthetic" else _from_catalogue(key, _data_folder(), timeout)
+
+
+def synthetic_graph(
+    nodes: int = 2000, edges: int = 4200, features: int = 400, classes: int = 6, *, dense: bool = False, seed: int = 0
+) -> Data:
+    """Like a citation network: uneven classes, heavy-tailed degrees, mostly homophilous edges, and bags of words."""
+    rng = np.random.default_rng(seed)
+    shares = np.linspace(2, 1, classes)
+    topic = np.sort(rng.choice(classes, nodes, p=shares / shares.sum()))
+    # Nodes are sorted by topic, so one draw along the summed popularity picks within a topic or among all.
+    popularity = np.concatenate([[0], np.cumsum(rng.pareto(2.5, nodes) + 0.3)])
+    bounds = popularity[np.searchsorted(topic, np.arange(classes + 1))]
+    source = rng.integers(nodes, size=edges)
+    within = rng.random(edges) < 0.8
+    low, high = np.where(within, bounds[topic[source]], 0), np.where(within, bounds[topic[source] + 1], bounds[-1])
+    target = np.searchsorted(popularity, rng.uniform(low, high), side="right") - 1
+    if dense:
+        x = rng.standard_normal((nodes, features), dtype=np.float32)
+        x += 0.15 * rng.standard_normal((classes, features), dtype=np.float32)[topic]
+    else:
+        words = rng.gamma(2.5, size=(classes, features))
+        x = (rng.random((nodes, features)) < (16 * words / words.sum(1, keepdims=True))[topic]).astype(np.float32)
+    # Some labels do not follow the topic, so that no model can be sure.
+    labels = np.where(rng.random(nodes) < 0.1, rng.integers(classes, size=nodes), topic)
+    order = rng.permutation(nodes)
+    pairs = torch.from_numpy(np.argsort(order)[np.stack([source, target])])
+    x, labels = x[order], labels[order]
+    return Data(torch.from_numpy(x), edge_list(adjacency(pairs, nodes)), y=torch.from_numpy(labels), name="synthetic")

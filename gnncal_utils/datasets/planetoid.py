@@ -1,6 +1,6 @@
 """Cora, Citeseer and Pubmed from Planetoid's raw files.
 
-Those files are pickles, and a pickle can name any function for its reader to call. Our reader calls none: it notes
+Those files are pickles, and a pickle can name any function for its reader to call. Our reader calls none: it records
 what the file says about each array, and builds the array from the bytes itself.
 """
 
@@ -31,7 +31,7 @@ SHA256 = {
 }
 
 
-class _Note:
+class _Recorded:
     """Stands in for an array, a number type or a sparse matrix, and keeps what the file says about it."""
 
     def __init__(self, *arguments: Any) -> None:
@@ -44,7 +44,7 @@ class _Note:
 class _ArraysOnly(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if name in ("_reconstruct", "ndarray", "dtype", "csr_matrix", "list"):
-            return _Note
+            return _Recorded
         if name == "defaultdict":  # the lists of neighbours
             return lambda _default: {}
         if (module, name) == ("_codecs", "encode"):  # Python 3 writes bytes so
@@ -52,13 +52,13 @@ class _ArraysOnly(pickle.Unpickler):
         raise InputError(f"it asks for {module}.{name}, and only arrays are read")
 
 
-def _array(note: _Note) -> np.ndarray:
-    if isinstance(note.state, dict):  # a sparse matrix
-        parts = tuple(_array(note.state[name]) for name in ("data", "indices", "indptr"))
-        matrix = sp.csr_array(parts, shape=note.state["_shape"], copy=True)
+def _array(recorded: _Recorded) -> np.ndarray:
+    if isinstance(recorded.state, dict):  # a sparse matrix
+        parts = tuple(_array(recorded.state[name]) for name in ("data", "indices", "indptr"))
+        matrix = sp.csr_array(parts, shape=recorded.state["_shape"], copy=True)
         matrix.check_format(full_check=True)
         return matrix.toarray()
-    _version, shape, number_type, by_columns, content = note.state
+    _version, shape, number_type, by_columns, content = recorded.state
     if isinstance(content, str):
         content = content.encode("latin1")
     byte_order = number_type.state[1]

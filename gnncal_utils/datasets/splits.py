@@ -1,7 +1,6 @@
 """The two papers' ways to split a graph."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from ..core.arrays import as_labels
 from ..core.errors import InputError, check_integer
 from ..core.named_split import named_masks, named_parts, split_from
-from ..core.notes import CalibrationWarning
+from ..core.notes import Note, warn
 from ..core.split import PARTS, Split
 
 PER_CLASS = 20
@@ -59,6 +58,28 @@ def _completed(labels: np.ndarray, given: dict[str, np.ndarray], seed: int) -> S
     return _checked(train, val, test, len(labels))
 
 
+def _own_or_drawn(graph: Any, index: int) -> tuple[Split, Note | None]:
+    """The split, and a note on what was drawn."""
+    named = named_parts(graph)
+    if not named:
+        split = _completed(_labels(graph), {}, index)
+        train, val, test = (int(getattr(split, part).sum()) for part in PARTS)
+        sizes = f"{train:,} training, {val:,} validation and {test:,} test nodes"
+        return split, Note("seeded_split", f"The graph has no public split, so a seeded one stands in: {sizes}.")
+    nodes = graph.num_nodes if getattr(graph, "y", None) is None else len(graph.y)
+    whole = set(PARTS) <= set(named)
+    several = any(mask.shape[1] > 1 for mask in named_masks(graph, nodes).values())
+    own = split_from(graph, nodes, index if whole or several else 0)
+    assert own is not None
+    if whole:
+        return own, None
+    given = {part: np.flatnonzero(getattr(own, part).numpy()) for part in PARTS if part in named}
+    drawn = _completed(np.where(own.calib.numpy(), -1, _labels(graph)), given, index)
+    split = Split(drawn.train, drawn.val, drawn.test, calib=own.calib)
+    text = f"The graph's split lacks a part: it has only {' and '.join(named)} nodes, so the rest was drawn: {split}."
+    return split, Note("split_completed", text)
+
+
 def public_split(graph: Any, index: int = 0) -> Split:
     """The graph's own split, or else a seeded one of the Planetoid shape (Yang et al. 2016).
 
@@ -76,43 +97,21 @@ def public_split(graph: Any, index: int = 0) -> Split:
     >>> gu.public_split(gu.load_graph("synthetic"))
     Split(train=120, val=500, test=1000)
     """
-    check_integer("index", index)
-    named = named_parts(graph)
-    held = [part for part in PARTS if part in named]
-    if not named:
-        return _completed(_labels(graph), {}, index)
-    nodes = graph.num_nodes if getattr(graph, "y", None) is None else len(graph.y)
-    several = any(mask.shape[1] > 1 for mask in named_masks(graph, nodes).values())
-    split = split_from(graph, nodes, index if several or len(held) == len(PARTS) else 0)
-    assert split is not None
-    if len(held) == len(PARTS):
-        return split
-    given = {part: np.flatnonzero(getattr(split, part).numpy()) for part in held}
-    reserved = split.calib.numpy()
-    drawn = _completed(np.where(reserved, -1, _labels(graph)), given, index)
-    completed = Split(drawn.train, drawn.val, drawn.test, calib=reserved)
-    message = f"The graph's split has only {' and '.join(named)} nodes, so the rest was drawn: {completed}."
-    warnings.warn(message, CalibrationWarning, stacklevel=2)
-    return completed
+    split, note = _own_or_drawn(graph, check_integer("index", index))
+    if note and note.code == "split_completed":
+        warn(note)
+    return split
 
 
-def split_remark(graph: Any) -> str | None:
+def split_remark(graph: Any) -> Note | None:
     """What `public_split` puts in the place of a missing split; None if the graph has all three parts."""
-    if set(PARTS) <= set(named_parts(graph)):
-        return None
-    with warnings.catch_warnings(action="ignore", category=CalibrationWarning):
-        split = public_split(graph)
-    train, val, test = (int(getattr(split, part).sum()) for part in PARTS)
-    sizes = f"{train:,} training, {val:,} validation and {test:,} test nodes"
-    if named_parts(graph):
-        return f"The graph's split lacks a part, which was drawn with a seed. It now has {sizes}."
-    return f"The graph has no public split, so a seeded one stands in: {sizes}."
+    return None if set(PARTS) <= set(named_parts(graph)) else _own_or_drawn(graph, 0)[1]
 
 
 def kfold_split(graph: Any, split: int = 0, fold: int = 0, *, seed: int = 0) -> Split:
     """The stratified split of Hsu et al. (2022), whatever split the graph itself has.
 
-    15 % of each class is dealt into three folds: one validates and the other two train. As in
+    15 % of each class is divided among three folds: one validates and the other two train. As in
     their code, the test nodes are 85 % of the rest (72 % of the graph), shared by the three folds.
 
     Args:
@@ -138,8 +137,8 @@ def kfold_split(graph: Any, split: int = 0, fold: int = 0, *, seed: int = 0) -> 
         test.append(members[count:][: (len(members) - count) * 85 // 100])
     if not observed:
         raise InputError("the graph has no labelled nodes")
-    dealt = np.concatenate(observed)
-    if len(dealt) < 2:
+    pool = np.concatenate(observed)
+    if len(pool) < 2:
         raise InputError("the graph has too few labelled nodes for a split that takes 15 % of each class")
-    validates = np.arange(len(dealt)) % 3 == fold
-    return _checked(dealt[~validates], dealt[validates], np.concatenate(test), len(graph.y))
+    validates = np.arange(len(pool)) % 3 == fold
+    return _checked(pool[~validates], pool[validates], np.concatenate(test), len(graph.y))

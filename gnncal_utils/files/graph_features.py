@@ -1,19 +1,13 @@
-"""The features that a graph is trained on: their size, columns that give the label away, and stand-ins for none."""
-
-import math
-from typing import Any
+"""The features that a graph is trained on: columns that give the label away, and stand-ins for none."""
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from ..core import storage
-from ..core.arrays import UNLABELLED, as_features
-from ..core.errors import InputError
+from ..core.arrays import UNLABELLED
 from ..core.graph import degrees, scale_rows
 from ..core.notes import Note, codes_of, listed
-from ..core.sparse import scipy_csr
 
 COORDINATES = 32
 NO_FEATURES = Note(
@@ -79,20 +73,3 @@ def leak_remark(x: np.ndarray, labels: np.ndarray, notes: list[Note], titles: li
         f"These features give the label away, or nearly: {names}. They were kept. If they are made from the label, "
         "or are not known when a prediction is needed, leave them out, or every result will be too good.",
     )
-
-
-def check_dense_size(features: sp.csr_array) -> None:
-    """A few bytes of a sparse matrix can claim any width."""
-    size = 4 * math.prod(features.shape)
-    if size > storage.MAX_BYTES:
-        raise InputError(f"too large: features of shape {features.shape} exceed {storage.MAX_BYTES // 2**30} GiB")
-    if size > storage.ALWAYS_UNPACKED and features.shape[1] > 100 * features.nnz:
-        raise InputError(f"too large: it claims {features.shape[1]:,} feature columns for {features.nnz:,} values")
-
-
-def dense_features(matrix: Any, nodes: int, notes: Any = None) -> Tensor:
-    """A checked float32 copy."""
-    x = as_features(matrix, nodes)
-    if x.layout != torch.strided:
-        check_dense_size(scipy_csr(x))
-    return as_features(x.to_dense().to(torch.float32, copy=True), nodes)

@@ -12,7 +12,7 @@ import torch
 from torch_geometric.data import Data
 
 from ..core import storage
-from ..core.arrays import UNLABELLED
+from ..core.arrays import UNLABELLED, dense_features
 from ..core.errors import InputError
 from ..core.graph import adjacency, degrees, edge_list
 from ..core.notes import listed, option, warn, warn_and_keep
@@ -21,7 +21,7 @@ from .cells import is_number
 from .columns import ID_NAMES, LABEL_NAMES, NONE, find_title, plain, speaks_of_ids
 from .edges import read_edges
 from .features import Features, Labels, named_columns, read_features, usable_columns
-from .graph_features import NO_FEATURES, dense_features, leak_remark, stand_in_features
+from .graph_features import NO_FEATURES, leak_remark, stand_in_features
 from .ids import NodeIds
 from .labels import FEW_CLASSES, find_labels, read_classes
 from .sources import Source

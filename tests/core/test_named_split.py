@@ -9,7 +9,7 @@ import torch
 from torch_geometric.data import Data
 
 import gnncal_utils as gu
-from gnncal_utils.core.named_split import split_from, split_names
+from gnncal_utils.core.named_split import SeveralSplits, split_from, split_names
 
 NODES = 12
 INDICES = [[0, 1, 2], [3, 4], [7, 8, 9, 11]]
@@ -56,7 +56,7 @@ def test_several_splits_need_an_index(stack):
     names = ("train_masks", "val_masks", "test_masks")
     arrays = {name: stack([np.roll(mask, 1), mask, np.roll(mask, 2)]) for name, mask in zip(names, MASKS, strict=True)}
     assert listed(split_from(arrays, NODES, 1)) == INDICES
-    with pytest.raises(gu.InputError, match="several splits"):
+    with pytest.raises(SeveralSplits):
         split_from(arrays, NODES)
     with pytest.raises(gu.InputError, match="from 0 to 2"):
         split_from(arrays, NODES, 3)
@@ -70,7 +70,7 @@ def test_other_names_are_not_a_split():
     ("arrays", "message"),
     [
         ({"train_mask": MASKS[0], "idx_train": [5, 6]}, "train_mask and idx_train name different nodes"),
-        ({"idx_test": [3, 12]}, "idx_test holds the index 12"),
+        ({"idx_test": [3, 12]}, "idx_test, row 1: 12 is out of range"),
         ({"val_mask": MASKS[0][:5]}, "val_mask is a mask of 5 entries"),
         ({"val_mask": np.ones((3, 5), bool)}, r"val_mask has shape \(3, 5\)"),
         ({"test_ids": [3, 4], "node_ids": np.arange(NODES)[::-1]}, "node_ids or row numbers"),
@@ -95,11 +95,11 @@ def test_calib_nodes_survive_every_way_in_and_out(tmp_path):
         gu.Split([0], [1, 2], [5], calib=[2])
 
 
-def test_a_drawn_part_leaves_the_calib_nodes_alone():
+def test_a_drawn_part_leaves_the_calib_nodes_alone(warns):
     graph = gu.load_graph("synthetic").clone()
     whole = gu.public_split(graph)
     graph.train_mask, graph.calib_mask, graph.val_mask, graph.test_mask = whole.train, whole.val, None, None
-    with pytest.warns(gu.CalibrationWarning, match="only train and calib nodes"):
+    with warns("split_completed"):
         split = gu.public_split(graph)
     assert split.calib.equal(whole.val)
     assert split.val.any()

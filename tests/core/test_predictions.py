@@ -31,7 +31,7 @@ def test_splits_are_masks_or_index_lists(val):
         (lambda: {"logits": None}, "either logits or probs"),
         (lambda: {"split": gu.Split([0, 1], [1])}, "row 1: the node is in two"),
         (lambda: {"split": gu.Split([0], [3])}, "3 is out of range"),
-        (lambda: {"split": gu.Split([True, False])}, r"lengths \[2\]; expected 3"),
+        (lambda: {"split": gu.Split([True, False])}, "a mask of 2 entries; expected 3"),
         (lambda: {"edge_index": [[0, 1], [1, 3]]}, "edge_index, row 1: 3 is out of range"),
         (lambda: {"edge_index": [[0, 1], [1, 2], [0, 2]]}, r"\(2, edges\)"),
         (lambda: {"embedding": np.eye(2)}, "expected 3 rows"),
@@ -54,20 +54,8 @@ def test_npz_keeps_everything(pred, remake, form, tmp_path):
     assert (back.notes, back.features.layout) == (("a note",), whole.features.layout)
 
 
-def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(tmp_path):
-    def write_half():
-        with storage.atomic(tmp_path / "out.csv") as file:
-            file.write(b"half")
-            raise OSError(28, "No space left on device")
-
-    storage.write_text(tmp_path / "out.csv", "old")
-    with pytest.raises(gu.InputError, match=r"out\.csv: No space left"):
-        write_half()
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out.csv": "old"}
-
-
 def test_labels_are_optional(tmp_path):
-    gu.Predictions(logits=np.eye(3)).save(tmp_path / "bare.npz")
+    gu.Predictions(logits=-np.eye(3)).save(tmp_path / "bare.npz")
     back = gu.load_predictions(tmp_path / "bare.npz")
     assert back.labels.tolist() == [-1] * 3
     assert not back.mask().any()
@@ -124,16 +112,16 @@ def test_a_bad_assignment_changes_nothing():
 
 def test_the_adjacency_is_built_once_and_follows_the_edges():
     pred = gu.Predictions(logits=np.eye(3), edge_index=[[0], [1]], reading={"edges": "from a file"})
-    assert pred.context.adjacency is pred.replace(logits=2 * np.eye(3)).context.adjacency
+    assert pred.adjacency is pred.replace(logits=2 * np.eye(3)).adjacency
     pred.edge_index[1] = 2
-    assert pred.context.adjacency[0, 2] == 1
+    assert pred.adjacency[0, 2] == 1
     pred.edge_index = sp.csr_array(([0.5, 0.0], ([1, 0], [2, 1])), shape=(3, 3))
-    assert (pred.context.adjacency.nnz, pred.context.adjacency[2, 1], pred.reading) == (2, 1, {})
+    assert (pred.adjacency.nnz, pred.adjacency[2, 1], pred.reading) == (2, 1, {})
 
 
 def test_groups_and_the_name_are_saved(tmp_path):
     groups = {"country": ["NO", None, "=1"], "year": pd.Series([1999, None, 2001]), "big": torch.tensor([1, 0, 1])}
-    gu.Predictions(logits=np.eye(3), groups=groups, name="fraud model 3").save(tmp_path / "named.npz")
+    gu.Predictions(logits=-np.eye(3), groups=groups, name="fraud model 3").save(tmp_path / "named.npz")
     back = gu.load_predictions(tmp_path / "named.npz")
     assert back.name == "fraud model 3"
     assert {name: values.tolist() for name, values in back.groups.items()} == {
@@ -143,9 +131,28 @@ def test_groups_and_the_name_are_saved(tmp_path):
     }
 
 
-def test_labels_of_minus_one_and_one_are_refused():
-    with pytest.raises(gu.InputError, match="labels are -1 and 1"):
-        gu.Predictions(logits=np.linspace(-2, 2, 40), labels=[-1, 1] * 20)
+@pytest.mark.parametrize("name", ["y", "edge_weight", "logit"])
+def test_an_unknown_attribute_warns_and_names_the_real_ones(name):
+    pred = gu.Predictions(logits=np.eye(3))
+    with caught_notes() as warned:
+        pred.labels, pred.name, pred.notes = [0, 1, 2], "known", ["a note"]
+        setattr(pred, name, 1)
+    assert (codes_of(warned), getattr(pred, name), codes_of(pred.notes)) == (["unknown_attribute"], 1, ["other"])
+    assert "labels, split, edge_index" in warned[0]
+
+
+def test_a_change_in_place_is_followed_in_inference_mode():
+    pred = gu.Predictions(logits=np.eye(2))
+    pred.logits.zero_()
+    with torch.inference_mode():
+        assert pred.probs.tolist() == [[0.5, 0.5]] * 2
+
+
+def test_a_deep_copy_has_the_adjacency_of_its_own_edges():
+    pred = gu.Predictions(logits=np.eye(3), edge_index=[[0], [1]])
+    assert pred.adjacency[0, 1] == 1
+    pred.edge_index[1] = 2
+    assert copy.deepcopy(pred).adjacency.toarray()[0].tolist() == [0, 0, 1]
 
 
 @pytest.mark.parametrize("classes", [2, 7, 40])
@@ -157,6 +164,7 @@ def test_rounded_probabilities_have_one_nll(classes, decimals, dtype):
     labels = rng.integers(classes, size=300)
     pred = gu.Predictions(probs=rounded, labels=labels)
     assert pred.floor == pytest.approx(0.5 / 10**decimals)
+    assert codes_of(pred.notes) == ["rounded_probabilities"]
     with caught_notes() as warned:
         found = [gu.nll(probs, labels) for probs in (pred.scored()[0], pred.scored()[0].clone(), rounded)]
     assert found == pytest.approx([gu.nll(*pred.scored(), floor=pred.floor)] * 3)

@@ -19,10 +19,10 @@ from torch_geometric import datasets
 from torch_geometric.io import read_planetoid_data
 
 import gnncal_utils as gu
-from gnncal_utils.datasets import ogb, planetoid
+from gnncal_utils.datasets import catalogue, planetoid
 from gnncal_utils.datasets.catalogue import CATALOGUE, Entry
 from gnncal_utils.datasets.graph_file import to_arrays
-from gnncal_utils.datasets.synthetic import synthetic_graph
+from gnncal_utils.datasets.graphs import synthetic_graph
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ def served(monkeypatch):
         ends = {"Planetoid": "", "HeterophilousGraphDataset": "", "Amazon": "/", "Coauthor": "/"}
         for loader, end in (ends | {"CitationFull": "/{}.npz"}).items():
             monkeypatch.setattr(getattr(datasets, loader), "url", address + end)
-        monkeypatch.setattr(ogb, "URL", address)
+        monkeypatch.setattr(catalogue, "OGB_URL", address)
         yield files
         server.shutdown()
 

@@ -2,13 +2,17 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch_geometric.data import Data
 
 import gnncal_utils as gu
+from gnncal_utils.core import storage
+from gnncal_utils.core.notes import caught_notes, codes_of
 from gnncal_utils.datasets.graph_file import write_graph
-from gnncal_utils.datasets.synthetic import synthetic_graph
+from gnncal_utils.datasets.graphs import synthetic_graph
 
 
 def assert_same(first, second):
@@ -74,25 +78,53 @@ def test_a_split_under_other_names_or_as_rows_is_the_split(graph, tmp_path):
 
 
 @pytest.mark.parametrize("parts", ["train", "test", "train test", "train val", "val test"])
-def test_a_partial_split_is_kept_and_completed(graph, parts):
+def test_a_partial_split_is_kept_and_completed(graph, parts, warns):
     whole = gu.kfold_split(graph)
     partial = graph.clone().update({f"{part}_mask": getattr(whole, part) for part in parts.split()})
-    with pytest.warns(gu.CalibrationWarning, match="the rest was drawn"):
+    with warns("split_completed"):
         split = gu.public_split(partial)
     assert all(torch.equal(getattr(split, part), getattr(whole, part)) for part in parts.split())
 
 
-def test_validation_nodes_come_from_the_test_nodes_if_no_others_are_left(graph):
+def test_validation_nodes_come_from_the_test_nodes_if_no_others_are_left(graph, warns):
     train = torch.arange(900) < 300
-    with pytest.warns(gu.CalibrationWarning, match="train=300, val=200, test=400"):
-        assert torch.equal(
-            gu.public_split(graph.clone().update({"train_mask": train, "test_mask": ~train})).train, train
-        )
+    with warns("split_completed"):
+        split = gu.public_split(graph.clone().update({"train_mask": train, "test_mask": ~train}))
+    assert torch.equal(split.train, train)
+    assert (split.val.sum(), split.test.sum()) == (200, 400)
 
 
-@pytest.mark.parametrize("columns", [10**11, 2 * 10**6])
-def test_a_tiny_file_that_claims_many_columns_is_refused(columns, tmp_path):
+def test_a_tiny_file_that_claims_many_columns_is_refused(tmp_path):
     write_graph(synthetic_graph(900, 10, 2, 2), path := tmp_path / "wide.npz")
-    np.savez(path, **dict(np.load(path)) | {"attr_shape": [900, columns]})
+    np.savez(path, **dict(np.load(path)) | {"attr_shape": [900, 10**11]})
     with pytest.raises(gu.InputError, match=r"wide\.npz: too large"):
         gu.load_graph(path)
+
+
+def test_hashed_features_cost_by_the_columns_in_use(graph, tmp_path, warns):
+    rng = np.random.default_rng(0)
+    narrow = sp.random_array((900, 5000), density=0.045, format="csr", dtype=np.float32, rng=rng)
+    columns = np.sort(rng.choice(2**22, 5000, replace=False))
+    wide = sp.csr_array((narrow.data, columns[narrow.indices], narrow.indptr), (900, 2**22))
+    hashed = Data(wide, graph.edge_index, y=graph.y)
+    write_graph(hashed, tmp_path / "ours.npz")
+    np.savez(tmp_path / "pyg.npz", **storage.pack_csr("attr", wide), edge_index=graph.edge_index, y=graph.y)
+    with warns("empty_columns_dropped"):
+        gu.save_graph(hashed, tmp_path / "saved.npz")
+    for path in tmp_path.glob("*.npz"):
+        with caught_notes():
+            loaded = gu.load_graph(path)
+        assert np.array_equal(loaded.x, narrow.toarray())
+        assert codes_of(loaded.notes) == ["empty_columns_dropped"]
+
+
+@pytest.mark.parametrize("saved_with_codes", [True, False])
+def test_the_notes_of_a_saved_graph_have_their_codes(graph, saved_with_codes, tmp_path):
+    path = tmp_path / "mine.npz"
+    for code, x in (("no_features", None), ("label_leak", graph.y[:, None])):
+        with caught_notes() as warned:
+            gu.save_graph(Data(x, graph.edge_index, y=graph.y, notes=["mine"]), path)
+        if not saved_with_codes:
+            meta, arrays = storage.load(path, "graph")
+            storage.save(path, "graph", {"notes": meta["notes"]}, arrays)
+        assert codes_of(gu.load_graph(path).notes) == ["other", code] == ["other", *codes_of(warned)]

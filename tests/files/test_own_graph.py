@@ -251,8 +251,8 @@ def test_pygs_names_and_what_is_left_over(graph, tmp_path):
     np.savez(path, x=graph.x, y=graph.y, edge_index=graph.edge_index, year=graph.y, class_names=["too few"])
     again = gu.load_graph(path)
     assert all(torch.equal(again[key], graph[key]) for key in ("x", "y", "edge_index"))
-    assert "not used: 'year'" in said(again)
-    assert "class_names was not used" in said(again)
+    assert "'year'" in said(again)["arrays_unused"]
+    assert "class_names" in said(again)["names_unused"]
     np.savez(path, x=graph.x)
     with pytest.raises(gu.InputError, match=r"mine\.npz: a graph needs"):
         gu.load_graph(path)

@@ -1,0 +1,62 @@
+"""Seeded random numbers, and the two ways to group values: bins and clusters."""
+
+import random
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from .errors import check_choice, check_integer
+
+KMEANS_SAMPLE = 50_000
+_GLOBAL_GENERATORS = threading.RLock()  # the threads of a Dask worker share them
+
+
+def generator(seed: int, stream: int) -> np.random.Generator:
+    """A stream of its own, which differs from the one that a user's simulation has from the same seed."""
+    return np.random.default_rng(np.random.SeedSequence(check_integer("seed", seed), spawn_key=[7001, stream]))
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the global generators of PyTorch, NumPy and Python. Afterwards they are as they were."""
+    seed = check_integer("seed", seed, 0, 2**63 - 1)
+    gpus = [device] if device.type == "cuda" else []
+    with _GLOBAL_GENERATORS, torch.random.fork_rng(devices=gpus):
+        python_state = random.getstate()
+        numpy_state = np.random.get_state()
+        try:
+            random.seed(seed)
+            np.random.seed(seed % 2**32)
+            torch.default_generator.manual_seed(seed)
+            for gpu in gpus:
+                with torch.cuda.device(gpu):
+                    torch.cuda.manual_seed(seed)
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
+
+
+def bin_of(values: np.ndarray, bins: int, strategy: str = "width") -> np.ndarray:
+    """Each value's bin. Bins are [low, high), the last is closed, and equal values share a bin."""
+    check_integer("bins", bins, 1, 10**6)
+    check_choice("strategy", strategy, ("width", "mass"))
+    if strategy == "mass":
+        return np.searchsorted(np.sort(values)[np.arange(1, bins) * len(values) // bins], values, side="right")
+    return np.minimum((values * bins).astype(np.int64), bins - 1)
+
+
+def cluster(points: np.ndarray, count: int, seed: int) -> Any:
+    """A fitted `KMeans`."""
+    from sklearn.cluster import KMeans  # takes a second, and training does without it
+    from sklearn.exceptions import ConvergenceWarning
+
+    if len(points) > KMEANS_SAMPLE:
+        points = points[generator(seed, 4).choice(len(points), KMEANS_SAMPLE, replace=False)]
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer distinct points than clusters
+        return KMeans(min(count, len(points)), n_init=1, random_state=seed).fit(points)
