@@ -1,7 +1,6 @@
 """The default: `consensus`, `ts` or nothing, as the validation labels warrant."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,20 +9,19 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..core.notes import Note
-from .base import Calibrator, from_legacy, with_fit
+from .base import Calibrator, from_legacy
 from .consensus.calibrator import Consensus
 from .inputs import Inputs, Labelled
 from .matching import in_words
-from .published.grouped import RatioBinned
+from .published.nodewise import RatioBinned
 from .published.scaling import EnsembleScaling, TemperatureScaling
-from .state import Fit, State, prefixed
+from .state import State, prefixed, within
 from .temperature import obstacle
 
 MOST_FOR_CHOICE = 3000  # validation nodes that are scored
 LEAST_CHANCE = 0.05  # that the supports matter; below it, a temperature does as well and is simpler
 
 
-@dataclass(kw_only=True)
 class _Unchanged(Calibrator):
     name = "none"
     preserves_class = True
@@ -36,24 +34,14 @@ class _Unchanged(Calibrator):
 
 
 # Saved files name a candidate by its place here, so add new ones at the end.
-# A new fit no longer tries ets, rbs and support_ts, but a saved one may have chosen them.
-CANDIDATES: tuple[type[Calibrator] | str, ...] = (
-    _Unchanged,
-    TemperatureScaling,
-    EnsembleScaling,
-    RatioBinned,
-    "SupportTemperature",  # in legacy/
-    Consensus,
-)
+# Only a saved fit can have chosen ets, rbs or support_ts, which is in legacy/.
+CANDIDATES = (_Unchanged, TemperatureScaling, EnsembleScaling, RatioBinned, "SupportTemperature", Consensus)
+NONE, TS, CONSENSUS = map(CANDIDATES.index, (_Unchanged, TemperatureScaling, Consensus))
 
 
-def _kind_at(place: int) -> type[Calibrator]:
+def _kind_at(place: int) -> Any:
     kind = CANDIDATES[place]
     return from_legacy(kind) if isinstance(kind, str) else kind
-
-
-def _place_of(candidate: Calibrator) -> int:
-    return CANDIDATES.index(type(candidate))
 
 
 class _Preparations:
@@ -63,36 +51,31 @@ class _Preparations:
         self.inputs = inputs
         self.by_name: dict[str, Any] = {}
 
-    def of(self, candidate: Calibrator) -> Any:
+    def of(self, candidate: Calibrator, state: State) -> Any:
         if candidate.name not in self.by_name:
-            own_inputs = self.inputs.only(candidate.needs + candidate.uses)
-            self.by_name[candidate.name] = candidate._prepare(own_inputs, candidate.state)
+            self.by_name[candidate.name] = candidate._prepare(self.inputs, state)
         return self.by_name[candidate.name]
 
 
-def _fit_candidate(candidate: Calibrator, prepared: _Preparations, val: Labelled) -> Calibrator:
-    candidate.state = candidate._learn(prepared.inputs.only(candidate.uses))
-    candidate.state = candidate.state | candidate._fit(prepared.of(candidate), val)
-    return candidate
-
-
-def _cross_validated_nll(candidate: Calibrator, prepared: _Preparations, val: Labelled) -> Tensor:
-    """The mean NLL of the validation nodes, each under a fit that left out its fold."""
+def _try(candidate: Calibrator, prepared: _Preparations, val: Labelled) -> tuple[State, Tensor]:
+    """The candidate's fit, and the mean NLL of validation nodes under fits that left out their fold."""
     inputs = prepared.inputs
-    own = prepared.of(candidate)
+    learned = candidate._learn(inputs)
+    own = prepared.of(candidate, learned)
+    state = learned | candidate._fit(own, val)
+    val = val.sample(MOST_FOR_CHOICE, candidate.seed)
 
     def refit(fitting: np.ndarray, held: np.ndarray) -> Tensor:
         return candidate._logits(own, candidate._fit(own, val.take(fitting)), val.nodes[held])
 
-    predict = candidate._refitting(own, val) if isinstance(candidate, Consensus) else refit
+    predict = candidate._refitting(own, state, val) if isinstance(candidate, Consensus) else refit
     logits = inputs.logits[val.nodes].double()
     for fitting, held in Labelled(np.arange(len(val.nodes)), val.labels).folds(candidate.seed):
         if not obstacle(inputs.exact(val.nodes[fitting.nodes]), fitting.labels):  # a real fit sharpens nothing then
             logits[held.nodes] = predict(fitting.nodes, held.nodes).double()
-    return F.cross_entropy(inputs.masked(logits, val.nodes), val.labels, reduction="none").mean()
+    return state, F.cross_entropy(inputs.masked(logits, val.nodes), val.labels, reduction="none").mean()
 
 
-@dataclass(kw_only=True)
 class Auto(Calibrator):
     """`consensus`, or something simpler where that explains the validation labels as well. No prediction changes.
 
@@ -125,33 +108,29 @@ class Auto(Calibrator):
 
     def _fit(self, prepared: _Preparations, val: Labelled) -> State:
         """The winner's state and its place as `choice`. `reserves` lists those that may have to stand in for it."""
-        kinds = (_Unchanged, TemperatureScaling, Consensus)
-        unchanged, scaled, consensus = (_fit_candidate(kind(seed=self.seed), prepared, val) for kind in kinds)
-        scored = val.sample(MOST_FOR_CHOICE, self.seed)
+        states = {}
         scores = torch.full([len(CANDIDATES)], torch.nan, dtype=torch.float64)
-        for candidate in (unchanged, scaled, consensus):
-            scores[_place_of(candidate)] = _cross_validated_nll(candidate, prepared, scored)
+        for place in (NONE, TS, CONSENSUS):
+            states[place], scores[place] = _try(_kind_at(place)(seed=self.seed), prepared, val)
 
-        calibrated, temperature, supports = consensus.state["main_log_chances"]
-        simple = scaled if temperature > calibrated else unchanged
-        simple_suffices = calibrated.exp() > 0.5 or supports.exp() < LEAST_CHANCE
-        winner, reserves = (simple, []) if simple_suffices else (consensus, [simple])
-
-        state = winner.state | {"choice": torch.tensor(_place_of(winner)), "scores": scores}
-        state["reserves"] = torch.tensor([_place_of(reserve) for reserve in reserves], dtype=torch.long)
-        for reserve in reserves:
-            state |= prefixed(reserve.state, f"reserve{_place_of(reserve)}_")
-        return state
+        calibrated, temperature, supports = states[CONSENSUS]["main_log_chances"]
+        simple = TS if temperature > calibrated else NONE
+        if calibrated.exp() > 0.5 or supports.exp() < LEAST_CHANCE:
+            state = states[simple] | {"choice": torch.tensor(simple), "reserves": torch.empty(0, dtype=torch.long)}
+        else:
+            state = states[CONSENSUS] | {"choice": torch.tensor(CONSENSUS), "reserves": torch.tensor([simple])}
+            state |= prefixed(states[simple], f"reserve{simple}_")
+        return state | {"scores": scores}
 
     def _candidates(self, state: State) -> list[Calibrator]:
         """The winner, and then the reserves from best to simplest, each fitted."""
-        fit = Fit(state, self.class_names, self.record)
-        fits = [(int(state["choice"]), fit)]
+        fits = [(int(state["choice"]), state)]
         if "reserves" in state:
-            fits += [(place, fit.part(f"reserve{place}_")) for place in state["reserves"].tolist()]
+            fits += [(place, within(state, f"reserve{place}_")) for place in state["reserves"].tolist()]
         elif "temperature" in state:  # format version 1 kept only the winner's starting point
-            fits.append((CANDIDATES.index(TemperatureScaling), fit))
-        return [with_fit(_kind_at(place)(seed=self.seed), each) for place, each in fits]
+            fits.append((TS, state))
+        meta = {"class_names": self.class_names}
+        return [_kind_at(place)(seed=self.seed).load_fit(meta, arrays) for place, arrays in fits]
 
     def _candidate_for(self, state: State, given: Collection[str]) -> Calibrator:
         """The first one that the `given` inputs suffice for."""
@@ -173,15 +152,12 @@ class Auto(Calibrator):
 
     def _logits(self, prepared: _Preparations, state: State, nodes: np.ndarray) -> Tensor:
         candidate = self._candidate_for(state, prepared.inputs.given)
-        return candidate._logits(prepared.of(candidate), candidate.state, nodes)
+        return candidate._logits(prepared.of(candidate, candidate.state), candidate.state, nodes)
 
 
 def labels_needed(classes: int) -> int:
     """About how many validation labels `auto` needs for two thirds of its gain (see docs/results/calibrators.md).
 
     That was measured on two to seven classes. For more, ten labels a class is a rule of thumb.
-
-    >>> labels_needed(7)
-    100
     """
     return max(100, 10 * classes)

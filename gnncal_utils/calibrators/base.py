@@ -2,24 +2,23 @@
 
 import importlib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar, Self, TypeVar
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..core import storage
-from ..core.arrays import TINY, ArrayLike
+from ..core.arrays import TINY, UNLABELLED, ArrayLike, as_tensor
 from ..core.errors import InputError
 from ..core.notes import Note, listed, warn
 from ..core.predictions import NOUNS, Predictions, changed, check_predictions, graph_of
-from ..core.sparse import compact, pick_device
+from ..core.sparse import pick_device
 from . import custom
 from .inputs import OPTIONAL, Inputs, Labelled, how_to_give, needed, offered, usual_lead
-from .matching import ClassOrder, check_inputs, in_words, match_features
+from .matching import check_inputs, in_words, match_classes, match_features
 from .options import check_options, saved_options, whole
 from .shift import summarise, warn_if_moved
 from .state import Fit, Record, State, prefixed
@@ -29,6 +28,7 @@ MOST_FOR_CHECK = 30_000  # validation nodes on which a finished fit is checked
 NLL_TOLERANCE = 1e-4  # a smaller rise is rounding
 
 
+@dataclass_transform(kw_only_default=True)
 @dataclass(kw_only=True)
 class Calibrator:
     """A map from `Predictions` to better calibrated ones, fitted on the validation nodes.
@@ -66,14 +66,15 @@ class Calibrator:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         custom.correct_annotations(cls)
+        if custom.is_built_in(cls):
+            custom.make_dataclass(cls)
 
     def __new__(cls, *_: Any, **__: Any) -> Self:
-        custom.make_dataclass(cls)  # here and not above, so that a user's own @dataclass comes first
+        custom.make_dataclass(cls)  # only now, so that a user's own @dataclass comes first
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
-        custom.check_methods(type(self), Calibrator)
-        custom.check_needs(type(self))
+        custom.check_class(type(self), Calibrator)
         check_options(self)
         pick_device(self.device)
         self.state: State = {}
@@ -150,14 +151,14 @@ class Calibrator:
 
         feature_names = pred.feature_names if "features" in given else None
         record = Record(given, usual_lead(pred.logits[val.nodes]), pred.calibrated_by, feature_names, summarise(pred))
-        state = self._checked_fit(pred, self._inputs(pred, given, record.lead), val)
-        return with_fit(self, Fit(state, list(pred.class_names), record))
+        state = self._checked_fit(pred, self._checked_inputs(pred, given, record.lead), val)
+        return self.load_fit({"class_names": list(pred.class_names), "record": vars(record)}, state)
 
     def _given(self, pred: Predictions) -> dict[str, int]:
         """The optional inputs of `pred` that this calibrator reads, with their widths."""
         return {name: width for name, width in offered(pred).items() if name in (*self.needs, *self.uses)}
 
-    def _inputs(self, pred: Predictions, names: Collection[str], lead: float) -> Inputs:
+    def _checked_inputs(self, pred: Predictions, names: Collection[str], lead: float) -> Inputs:
         if "features" in names and type(self).learn is not Calibrator.learn:
             custom.check_dense_size(self.name, needed(pred.features))
         return Inputs.of(pred, names, lead)
@@ -181,8 +182,11 @@ class Calibrator:
 
         checked = val.sample(MOST_FOR_CHECK, self.seed)
         with torch.no_grad():
-            after = inputs.masked(self._logits(prepared, state, checked.nodes), checked.nodes)
-        _warn_if_worse(self.name, inputs.exact(checked.nodes), after, checked.labels, row)
+            after = _nll(inputs.masked(self._logits(prepared, state, checked.nodes), checked.nodes), checked.labels)
+        before = _nll(inputs.exact(checked.nodes), checked.labels)
+        if not after <= before * (1 + NLL_TOLERANCE):
+            text = f"{self.name} raises the NLL of the validation {row}s from {before:.4g} to {after:.4g}"
+            warn(Note("nll_raised", f"{text}. Leave these confidences as they are, or use auto"))
         return state
 
     def _check_fitted(self) -> None:
@@ -199,18 +203,15 @@ class Calibrator:
         """
         check_predictions(pred)
         self._check_fitted()
-        order = ClassOrder.match(self.name, self.class_names, pred.class_names)
+        order = match_classes(self.name, self.class_names, pred.class_names)
         if pred.calibrated_by in (None, self.record.calibrated_by):
             warn_if_moved(self.name, self.record.scores, pred)
         else:
-            text = (
-                f"these predictions are already calibrated, by {pred.calibrated_by}, so {self.name} corrects them "
-                "twice. Apply it to the model's own output"
-            )
-            warn(Note("calibrated_twice", text))
+            text = f"these predictions are already calibrated, by {pred.calibrated_by}, so {self.name} corrects twice"
+            warn(Note("calibrated_twice", f"{text}. Apply it to the model's own output"))
 
-        logits, notes = self._apply(order.renumbered(pred))
-        logits = order.as_given(logits)
+        logits, notes = self._apply(_with_classes_in(order, pred))
+        logits = logits[:, np.argsort(order)]
         if self.preserves_class:
             predicted = pred.probs.argmax(1)
             logits = _break_ties(logits, predicted)
@@ -243,52 +244,45 @@ class Calibrator:
         shared = [name for name in given if name in self.record.inputs]
         relied_on = self._relies_on(shared)
         notes = self._notes(shared)
-        titles = self.record.feature_names
-        if "features" in relied_on and titles and pred.feature_names and pred.feature_names != titles:
-            places = match_features(self.name, titles, pred.feature_names)
-            picked = compact(needed(pred.features))[:, places]
-            if isinstance(picked, sp.csr_array):
-                picked.sort_indices()
-            pred = changed(pred, features=picked)
-            text = "The features were picked and ordered by their names, as in the fit."
-            notes.append(Note("features_matched_by_name", text))
-        check_inputs(self.name, relied_on, self.record.inputs, self._given(pred))
+        matched = match_features(self.name, self.record.feature_names, pred) if "features" in relied_on else pred
+        if matched is not pred:
+            notes.append(Note("features_matched_by_name", "The features were picked by their names, as in the fit."))
+        check_inputs(self.name, relied_on, self.record.inputs, matched)
         if unused := set(given) - set(shared) - {"train"}:
             text = f"Since {self.name} was fitted without {in_words(unused)}, it does without here too."
             notes.append(Note("input_unused", text))
-        return self._inputs(pred, shared, self.record.lead), notes
+        return self._checked_inputs(matched, shared, self.record.lead), notes
+
+    def dump_fit(self) -> Fit:
+        """All that a fitted calibrator has and a new one lacks: plain values, and the `state`."""
+        self._check_fitted()
+        return {"class_names": self.class_names, "record": asdict(self.record)}, self.state
+
+    def load_fit(self, meta: Mapping[str, Any], arrays: Mapping[str, ArrayLike]) -> Self:
+        """Take over the plain values `meta` and the `arrays` that `dump_fit` gave, and return the calibrator."""
+        self.state = {name: as_tensor(name, values) for name, values in arrays.items()}
+        self.class_names = meta["class_names"]
+        self.record = Record(**meta.get("record", {}))
+        return self
 
     def save(self, path: storage.PathLike) -> None:
-        """Write options and fitted values to a file, which `load_calibrator` reads. It holds no code.
-
-        Args:
-            path: an `.npz` file.
-        """
-        meta, arrays = fit_of(self).pack()
+        """Write options and fitted values to the `.npz` file `path`, for `load_calibrator`. It holds no code."""
+        meta, arrays = self.dump_fit()
         custom.check_reloads(self)
         meta = {"name": self.name, "options": saved_options(self), **meta}
         storage.save(path, "calibrator", meta, prefixed(arrays, "state_"))
 
 
-AnyCalibrator = TypeVar("AnyCalibrator", bound=Calibrator)
-
-
-def fit_of(calibrator: Calibrator) -> Fit:
-    calibrator._check_fitted()
-    return Fit(calibrator.state, calibrator.class_names, calibrator.record)
-
-
-def with_fit(calibrator: AnyCalibrator, fit: Fit) -> AnyCalibrator:
-    """The calibrator itself, which is now fitted."""
-    calibrator.state = fit.state
-    calibrator.class_names = fit.class_names
-    calibrator.record = fit.record
-    return calibrator
-
-
 def from_legacy(name: str) -> Any:
     """A class or function of `legacy/calibrators.py`, which is imported only when an old name or file asks for it."""
     return getattr(importlib.import_module("..legacy.calibrators", __package__), name)
+
+
+def _with_classes_in(order: list[int], pred: Predictions) -> Predictions:
+    if order == sorted(order):
+        return pred
+    new_label = torch.from_numpy(np.append(np.argsort(order), UNLABELLED))  # the label -1 picks the last entry
+    return changed(pred, logits=pred.logits[:, order], labels=new_label[pred.labels])
 
 
 def _break_ties(logits: Tensor, predicted: Tensor) -> Tensor:
@@ -315,26 +309,10 @@ def _warn_of_absent_classes(name: str, inputs: Inputs, val: Labelled, class_name
     if inputs.ruled_out is not None:
         absent &= ~inputs.ruled_out.all(0)
     if names := [class_names[label] for label in absent.nonzero()[:, 0].tolist()]:
-        which, them = ("the class", "it") if len(names) == 1 else ("any of the classes", "them")
-        text = (
-            f"no validation {row} has {which} {listed(names, 5)}, so {name} may learn to rule {them} out. "
-            f"Label {row}s of every class, or use a calibrator that keeps the predictions, such as auto"
-        )
-        warn(Note("class_not_in_validation", text))
+        text = f"{name} may learn to rule out a class that no validation {row} has: {listed(names, 5)}"
+        warn(Note("class_not_in_validation", f"{text}. Label {row}s of every class, or use auto"))
 
 
 def _nll(logits: Tensor, labels: Tensor) -> float:
     losses = F.cross_entropy(logits.double().cpu(), labels, reduction="none")
     return float(losses.clamp(max=-np.log(TINY)).mean())
-
-
-def _warn_if_worse(name: str, before: Tensor, after: Tensor, labels: Tensor, row: str) -> None:
-    """`before` and `after` are the logits of the validation nodes."""
-    old = _nll(before, labels)
-    new = _nll(after, labels)
-    if not new <= old * (1 + NLL_TOLERANCE):
-        text = (
-            f"{name} raises the NLL of the validation {row}s from {old:.4g} to {new:.4g}, so it makes these "
-            "confidences worse. Leave them as they are, or use auto"
-        )
-        warn(Note("nll_raised", text))

@@ -6,10 +6,12 @@
 import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import MISSING, dataclass, fields
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
@@ -51,8 +53,8 @@ def make_dataclass(kind: type) -> None:
         dataclass(kw_only=True)(kind)
 
 
-def check_methods(kind: Any, base: type) -> None:
-    """Each step is written once: as the public method or, as in the built-in calibrators, as the private one."""
+def check_class(kind: Any, base: type) -> None:
+    # Each step is written once: as the public method or, as in the built-in calibrators, as the private one.
     for public, private in (("learn", "_fit"), ("apply", "_logits")):
         written = [getattr(kind, name) is not getattr(base, name) for name in (public, private)]
         if not any(written):
@@ -62,9 +64,6 @@ def check_methods(kind: Any, base: type) -> None:
                 f"{kind.__name__}.{public} would never be called, since its parent has a fit of its own. A subclass of "
                 "a built-in calibrator can change its options; for a new method, subclass gu.Calibrator"
             )
-
-
-def check_needs(kind: Any) -> None:
     if not isinstance(kind.needs, tuple | list):
         raise InputError(f'{kind.__name__}.needs must be a tuple, such as ("edges",); got {kind.needs!r}')
     for name in kind.needs:
@@ -121,9 +120,7 @@ def _visible(inputs: Inputs, val: Labelled) -> Predictions:
     labels = torch.full([len(inputs.logits)], UNLABELLED)
     for part in (inputs.train, val):
         labels[part.nodes] = part.labels
-    features = inputs.features
-    if features is not None:
-        features = features.copy() if isinstance(features, np.ndarray) else features.toarray()
+    features = inputs.features.toarray() if isinstance(inputs.features, sp.csr_array) else copy(inputs.features)
     return changed(
         Predictions(logits=inputs.logits, embedding=inputs.embedding),
         labels=labels,

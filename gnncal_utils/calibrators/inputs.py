@@ -84,10 +84,23 @@ def offered(pred: Predictions) -> dict[str, int]:
     return found
 
 
+def features_of(pred: Predictions) -> Matrix:
+    """Sparse features come with sorted columns, or SciPy would sort them in place, under the feet of `pred`."""
+    x = compact(needed(pred.features))
+    if isinstance(x, sp.csr_array) and not x.has_canonical_format:
+        x = x.copy()
+        x.sum_duplicates()
+    return x
+
+
+def lead_of(scores: Tensor) -> Tensor:
+    """(N,): how far each row's largest score lies above the next."""
+    return -scores.topk(2).values.diff()[:, 0]
+
+
 def usual_lead(logits: Tensor) -> float:
-    """The lower quartile of the distance between a row's two largest logits, leaving out ties and masks."""
-    largest = logits.double().topk(2).values.numpy()
-    leads = largest[:, 0] - largest[:, 1]
+    """The lower quartile of the rows' leads, leaving out ties and masks."""
+    leads = lead_of(logits.double()).numpy()
     leads = leads[(leads > 0) & (leads < MASK_BOUNDS[1])]
     modest = leads[leads < MASK_BOUNDS[0]]
     if 10 * len(modest) >= len(leads):  # otherwise the model's logits are simply huge
@@ -126,8 +139,8 @@ class Inputs:
             logits,
             pred.probs,
             ruled_out,
-            edges=pred.context.adjacency if "edges" in names else None,
-            features=compact(pred.features) if "features" in names and pred.features is not None else None,
+            edges=pred.adjacency if "edges" in names else None,
+            features=features_of(pred) if "features" in names else None,
             embedding=pred.embedding if "embedding" in names else None,
             train=Labelled.of(pred, "train") if "train" in names else NOBODY,
         )
@@ -138,7 +151,6 @@ class Inputs:
 
     @property
     def everyone(self) -> np.ndarray:
-        """All node numbers."""
         return np.arange(len(self.logits))
 
     @property
@@ -153,10 +165,6 @@ class Inputs:
         names = {name for name in ("edges", "features", "embedding") if getattr(self, name) is not None}
         return names | {"train"} if len(self.train.nodes) else names
 
-    def only(self, names: Collection[str]) -> "Inputs":
-        """The scores, and of the optional inputs only those in `names`."""
-        return Inputs(self.logits, self.probs, self.ruled_out, **{name: getattr(self, name) for name in names})
-
     def masked(self, logits: Tensor, nodes: np.ndarray) -> Tensor:
         """New `logits` of `nodes`, with -inf for the classes that are ruled out."""
         if self.ruled_out is None:
@@ -166,6 +174,10 @@ class Inputs:
     def exact(self, nodes: np.ndarray) -> Tensor:
         """The model's logits of `nodes`, with -inf for the classes that are ruled out."""
         return self.masked(self.logits[nodes], nodes)
+
+    def correct(self, part: Labelled) -> Tensor:
+        """Whether the model predicts each of these nodes' labels."""
+        return self.probs[part.nodes].argmax(1) == part.labels
 
     def possible(self, part: Labelled) -> Labelled:
         """Without the nodes whose own label is ruled out. No calibrator can change their infinite loss."""

@@ -42,12 +42,10 @@ def recipe() -> Any:
 
 def check_options(calibrator: Any) -> None:
     """A subclass that gives an option another default keeps the range of its parent."""
-    checks: dict[str, Callable[[str, Any], object]] = {}
-    for kind in reversed(type(calibrator).__mro__):
-        if is_dataclass(kind):
-            checks |= {option.name: option.metadata["check"] for option in fields(kind) if "check" in option.metadata}
-    for name, check in checks.items():
-        check(name, getattr(calibrator, name))
+    for kind in filter(is_dataclass, type(calibrator).__mro__):
+        for option in fields(kind):
+            if "check" in option.metadata:
+                option.metadata["check"](option.name, getattr(calibrator, option.name))
 
 
 def restored_options(kind: type, options: dict[str, Any]) -> dict[str, Any]:

@@ -9,17 +9,16 @@ from typing import Any, TypeVar
 from ..core import storage
 from ..core.errors import InputError, check_choice, check_name
 from .auto import Auto
-from .base import Calibrator, from_legacy, with_fit
+from .base import Calibrator, from_legacy
 from .consensus.calibrator import Consensus, FreeConsensus
 from .custom import REGISTERED, check_constructor, make_dataclass
 from .options import restored_options
 from .published.curves import Isotonic, LoRe, Spline
 from .published.gats import GATS
 from .published.gets import GETS
-from .published.grouped import RatioBinned, SimiMailbox
-from .published.nodewise import WATS, CaGCN
+from .published.nodewise import WATS, CaGCN, RatioBinned, SimiMailbox
 from .published.scaling import Dirichlet, EnsembleScaling, OrderInvariant, TemperatureScaling, VectorScaling
-from .state import Fit, within
+from .state import saved_fit, within
 
 
 class _Classes(ChainMap[str, Any]):
@@ -82,9 +81,6 @@ def register_calibrator(kind: Kind) -> Kind:
         kind: a subclass of `Calibrator`, or of a built-in one whose options it changes. Its `name` is a letter, then
             letters, digits and `_.+-`, and is not a built-in one's. Every option has a default.
 
-    Returns:
-        The class itself.
-
     >>> @gu.register_calibrator
     ... class FiveBins(gu.CALIBRATORS["rbs"]):
     ...     name = "rbs5"
@@ -138,18 +134,16 @@ def load_calibrator(path: storage.PathLike, *, device: str = "auto") -> Calibrat
     >>> gu.load_calibrator("ts.npz").transform(unlabelled).probs.round(decimals=4).tolist()
     [[0.25, 0.75]]
     """
-    with storage.naming(path):
-        meta, arrays = storage.load(path, "calibrator")
-        if not arrays or not {"name", "options", "class_names"} <= set(meta):
-            raise InputError("this is not a saved calibrator")
-        if not isinstance(meta["name"], str) or meta["name"] not in CALIBRATORS:
+    with saved_fit(path, "calibrator") as (meta, arrays):
+        name = meta["name"]
+        if name not in CALIBRATORS:
             raise InputError(
-                f"it holds the calibrator {meta['name']!r}, which is not known here. If it is your own, import the "
+                f"it holds the calibrator {name!r}, which is not known here. If it is your own, import the "
                 "module that registers it, and then call load_calibrator; otherwise upgrade gnncal"
             )
-        options = restored_options(CALIBRATORS[meta["name"]], meta["options"])
-        calibrator = make_calibrator(meta["name"], **options, device=device)
-        with_fit(calibrator, Fit.unpack(meta, within(arrays, "state_")))
+        calibrator = make_calibrator(name, **restored_options(CALIBRATORS[name], meta["options"]), device=device)
+        if not calibrator.load_fit(meta, within(arrays, "state_")).state:
+            raise InputError("it holds no fitted values; save it again")
         if "record" not in meta:  # format version 1
             from_legacy("upgrade")(calibrator)
     return calibrator

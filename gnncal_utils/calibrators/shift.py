@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.notes import Note, ShiftWarning, warn
 from ..core.predictions import Predictions
-from .matching import ClassOrder
+from .matching import match_classes
 
 Profile = dict[str, Any]  # what a set of rows is like; see `_profile`
 Summary = dict[str, Any]  # the class names, and the profiles that count as usual
@@ -92,7 +92,7 @@ def warn_if_moved(name: str, summary: Summary | None, pred: Predictions) -> None
         return
     class_names = summary["class_names"]
     new = _profile(pred, ~trained)
-    new["classes"] = ClassOrder.match(name, class_names, pred.class_names).as_fitted(np.array(new["classes"]))
+    new["classes"] = np.take(new["classes"], match_classes(name, class_names, pred.class_names))
     moves = [_moves(old, new, class_names) for old in summary["usual"]]
     if all(moves):
         text = (

@@ -1,16 +1,33 @@
-"""What a fit leaves behind, in the one form in which it is handed to a file, a rule or another calibrator."""
+"""What a fit leaves behind.
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+Everything that is fitted hands its fit over in one way, be it to a file, a rule or another calibrator: `dump_fit`
+gives plain values and arrays, and `load_fit` takes them.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from torch import Tensor
 
-from ..core.arrays import ArrayLike, as_tensor
-from .shift import Summary
+from ..core import storage
+from ..core.errors import InputError
 
 State = dict[str, Tensor]  # the learned values, by name
+Fit = tuple[dict[str, Any], dict[str, Any]]  # values for JSON, and arrays
 Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Record:
+    """What the data of a fit was like."""
+
+    inputs: dict[str, int] = field(default_factory=dict)  # the optional inputs that it had, with their widths
+    lead: float = 1.0  # see `usual_lead`
+    calibrated_by: str | None = None  # the calibrator that had made its scores
+    feature_names: list[str] | None = None
+    scores: dict[str, Any] | None = None  # see `summarise`; files of format version 1 have none
 
 
 def prefixed(values: Mapping[str, Value], prefix: str) -> dict[str, Value]:
@@ -23,34 +40,16 @@ def within(values: Mapping[str, Value], prefix: str) -> dict[str, Value]:
     return {name.removeprefix(prefix): value for name, value in values.items() if name.startswith(prefix)}
 
 
-@dataclass(frozen=True)
-class Record:
-    """What the data of a fit was like."""
-
-    inputs: dict[str, int] = field(default_factory=dict)  # the optional inputs that it had, with their widths
-    lead: float = 1.0  # see `usual_lead`
-    calibrated_by: str | None = None  # the calibrator that had made its scores
-    feature_names: list[str] | None = None
-    scores: Summary | None = None  # files of format version 1 have none
-
-
-@dataclass(frozen=True)
-class Fit:
-    """All that a fitted calibrator has and a new one lacks. `base.fit_of` takes it, and `base.with_fit` gives it."""
-
-    state: State
-    class_names: list[str]
-    record: Record
-
-    def part(self, prefix: str) -> "Fit":
-        """Another fit to the same data, which this one keeps in its state under `prefix`."""
-        return replace(self, state=within(self.state, prefix))
-
-    def pack(self) -> tuple[dict[str, Any], State]:
-        """Plain values and arrays, for a file."""
-        return {"class_names": self.class_names, "record": asdict(self.record)}, self.state
-
-    @classmethod
-    def unpack(cls, meta: Mapping[str, Any], arrays: Mapping[str, ArrayLike]) -> "Fit":
-        state = {name: as_tensor(name, values) for name, values in arrays.items()}
-        return cls(state, meta["class_names"], Record(**meta.get("record", {})))
+@contextmanager
+def saved_fit(path: storage.PathLike, kind: str) -> Iterator[Fit]:
+    """The file's contents. If the block cannot make sense of them, the error says that the file is damaged."""
+    with storage.naming(path):
+        meta, arrays = storage.load(path, kind)
+        if not meta:
+            raise InputError(f"this is not a saved {kind}")
+        try:
+            yield meta, arrays
+        except InputError:
+            raise
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            raise InputError(f"this saved {kind} is damaged, or from a newer gnncal; save it again") from error

@@ -23,22 +23,13 @@ from ..core.errors import InputError, check_choice, check_share
 from ..core.notes import Note
 from ..core.predictions import Predictions, check_predictions, indices
 from .estimate import Estimate, Estimated, Roles, assign_roles
-from .rule import Rule, by_part, percent
+from .rule import Rule, percent
 
 CANDIDATES = 100  # each accepts about 1 % of the rows more
 ROUNDING = 1e-4  # in log-odds: a threshold lies just below a row's value, so that rounding cannot move that row across
 GUESS_MARGIN = 0.2  # a guess of the error is raised by this share of the allowed error
 NEARLY = 0.98  # of the best chance of passing
 USUAL_START = 0.25  # share of the rows
-
-
-def labels_needed(error: float, confidence: float) -> int:
-    """The fewest accepted labels that can pass the test, if none of them is wrong.
-
-    >>> [labels_needed(error, 0.9) for error in (0.1, 0.05, 0.01)]
-    [22, 45, 230]
-    """
-    return math.ceil(math.log1p(-confidence) / math.log1p(-error))
 
 
 def _at_or_above(log_odds: np.ndarray, values: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -132,7 +123,7 @@ class Acceptance(Rule):
     @property
     def labels_needed(self) -> int:
         """With fewer `calib` labels, nothing can be accepted. Several times as many are needed to accept much."""
-        return labels_needed(self.error, self.confidence)
+        return math.ceil(math.log1p(-self.confidence) / math.log1p(-self.error))
 
     @property
     def threshold(self) -> float:
@@ -184,14 +175,14 @@ class Acceptance(Rule):
         [1.0, 0.0]
         """
         accepted = self.predict(pred).numpy()
-        rows, parts = self._parts(pred)
-        wrong = (pred.probs.argmax(1) != pred.labels).numpy()
-        records = {}
-        for name, inside in parts.items():
-            kept = rows[inside & accepted[rows]]
-            error = wrong[kept].mean() if len(kept) else math.nan
-            records[name] = {"rows": int(inside.sum()), "accepted": len(kept) / inside.sum(), "error": error}
-        return by_part(records)
+        return self._by_region(pred, lambda rows: _outcome(pred, accepted, rows))
+
+
+def _outcome(pred: Predictions, accepted: np.ndarray, rows: np.ndarray) -> dict[str, float]:
+    """The share of `rows` that is accepted, and the error among those."""
+    kept = rows[accepted[rows]]
+    wrong = pred.probs[kept].argmax(1) != pred.labels[kept]
+    return {"accepted": len(kept) / len(rows), "error": float(wrong.double().mean())}
 
 
 def acceptance_levels(
@@ -205,22 +196,15 @@ def acceptance_levels(
     roles = assign_roles(pred, learns=False, seed=seed)
     serves = roles.source == "calib" and isinstance(calibrator, Auto) and calibrator.chosen == "consensus"
     estimated = Estimate.of(pred, calibrator if serves else None).apply(pred, new=False)
-    log_odds = estimated.log_odds
-    wrong = estimated.predicted != pred.labels.numpy()
-    rows = roles.threshold.nodes
-    test = pred.mask().numpy()
-
     levels = []
     for error in errors:
-        candidates = candidate_thresholds(
-            log_odds[roles.pool], len(rows), error, confidence, calibrated=estimated.calibrated
-        )
-        accepted = log_odds[test] >= loosest_passing(candidates, log_odds[rows], wrong[rows], error, confidence)
-        share_wrong = float(wrong[test][accepted].mean()) if accepted.any() else math.nan
-        level = {"error": error, "accepted": float(accepted.mean()), "wrong": share_wrong}
-        levels.append(level | {"labels_needed": labels_needed(error, confidence)})
+        rule = Acceptance(error, confidence)
+        rule._state, _ = rule._fit(estimated, roles)
+        accepted, wrong = _outcome(pred, rule._decide(estimated), indices(pred.mask())).values()
+        levels.append({"error": error, "accepted": accepted, "wrong": wrong, "labels_needed": rule.labels_needed})
     score = "auto" if serves else "model"
-    return {"confidence": confidence, "score": score, "part": roles.source, "labels": len(rows), "levels": levels}
+    labels = len(roles.threshold.nodes)
+    return {"confidence": confidence, "score": score, "part": roles.source, "labels": labels, "levels": levels}
 
 
 def risk_coverage(pred: Predictions, chance: ArrayLike = None, *, part: str = "test") -> pd.DataFrame:

@@ -4,19 +4,19 @@ The *estimate* is the model's own probabilities, or those of `consensus_free`. N
 threshold, and test labels do neither.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from ..calibrators.base import Calibrator, fit_of, with_fit
+from ..calibrators.base import Calibrator
 from ..calibrators.consensus.calibrator import FreeConsensus
 from ..calibrators.inputs import Inputs, Labelled, usual_lead
-from ..calibrators.matching import ClassOrder
+from ..calibrators.matching import match_classes
 from ..calibrators.shift import Summary, summarise, warn_if_moved
-from ..calibrators.state import Fit, State
-from ..core import storage
+from ..calibrators.state import Fit
 from ..core.arrays import UNLABELLED
 from ..core.errors import InputError
 from ..core.notes import Note, caught_notes, warn
@@ -83,7 +83,7 @@ class Estimated:
     """N rows as a rule sees them. The K classes are in the order of the fit, and `pred` has no labels."""
 
     pred: Predictions
-    order: ClassOrder  # to and from the caller's order
+    order: list[int]  # where each class stands in the caller's order
     probs: np.ndarray  # (N, K)
     ruled_out: np.ndarray  # (N, K): the model masked the class, as with a logit of -inf
     predicted: np.ndarray  # (N,): the model's class
@@ -95,7 +95,7 @@ class Estimated:
         """(N,): the probability of the model's class."""
         return self.probs[np.arange(len(self.probs)), self.predicted]
 
-    @property
+    @cached_property
     def log_odds(self) -> np.ndarray:
         """(N,): they rank as `chance` does, and still tell rows apart where that has rounded to 1."""
         others = self.probs.sum(1, where=np.arange(self.probs.shape[1]) != self.predicted[:, None])
@@ -106,10 +106,6 @@ class _RuleConsensus(FreeConsensus):
     """`consensus_free` inside a rule, whose messages name the rule."""
 
     name = NAME
-
-
-def _probs(pred: Predictions) -> np.ndarray:
-    return (pred.probs.double() if pred.rows.scores.kind == "probs" else pred.logits.double().softmax(1)).numpy()
 
 
 def _origin(calibrated_by: str | None) -> str:
@@ -124,18 +120,17 @@ class Estimate:
     lead: float  # see `usual_lead`
     calibrated_by: str | None  # the calibrator that had made the scores of the fit
     summary: Summary  # of those scores
-    consensus: Fit | None = None  # without one, the model's probabilities stay as they are
-    seed: int = 0  # of that fit
+    consensus: Calibrator | None = None  # without one, the model's probabilities stay as they are
 
     @classmethod
     def of(cls, pred: Predictions, calibrator: Calibrator | None = None) -> "Estimate":
         """`calibrator` was fitted to `pred` already, and has the weights of `consensus_free`."""
-        plain = cls(list(pred.class_names), usual_lead(pred.logits), pred.calibrated_by, summarise(pred))
-        if calibrator is None:
-            return plain
-        fit = fit_of(calibrator)
-        record = replace(fit.record, scores=None)  # `apply` warns of a shift, so the calibrator need not
-        return replace(plain, consensus=replace(fit, record=record), seed=calibrator.seed)
+        estimate = cls(list(pred.class_names), usual_lead(pred.logits), pred.calibrated_by, summarise(pred))
+        if calibrator is not None:
+            meta, arrays = calibrator.dump_fit()
+            meta["record"]["scores"] = None  # `apply` warns of a shift, so the calibrator need not
+            estimate.consensus = _RuleConsensus(seed=calibrator.seed).load_fit(meta, arrays)
+        return estimate
 
     @classmethod
     def fit(cls, pred: Predictions, rows: np.ndarray, seed: int) -> "Estimate":
@@ -148,52 +143,41 @@ class Estimate:
             consensus = _RuleConsensus(seed=seed).fit(changed(pred, labels=labels, split=split))
         return cls.of(pred, consensus)
 
-    def class_order(self, pred: Predictions) -> ClassOrder:
-        return ClassOrder.match(NAME, self.class_names, pred.class_names)
-
     def apply(self, pred: Predictions, *, new: bool = True) -> Estimated:
         """It reads no label, not even of training rows, so a threshold means the same on data that has none.
 
         Data that is `new` gets one warning if its scores are not like those of the fit.
         """
-        order = self.class_order(pred)
+        order = match_classes(NAME, self.class_names, pred.class_names)
         if pred.calibrated_by != self.calibrated_by:
-            text = (
-                f"{NAME} was fitted on scores that were {_origin(self.calibrated_by)}, but these are "
-                f"{_origin(pred.calibrated_by)}, so its guarantee may not hold"
-            )
-            warn(Note("calibration_differs", text))
+            text = f"these scores are {_origin(pred.calibrated_by)}, but {NAME}'s were {_origin(self.calibrated_by)}"
+            warn(Note("calibration_differs", f"{text}, so its guarantee may not hold"))
         if new:
             warn_if_moved(NAME, self.summary, pred)
 
         blind = changed(pred, labels=torch.full_like(pred.labels, UNLABELLED), split=None, notes=(), calibrated_by=None)
-        result = blind
-        if self.consensus is not None:
-            result = with_fit(_RuleConsensus(seed=self.seed), self.consensus).transform(blind)
+        result = blind if self.consensus is None else self.consensus.transform(blind)
+        probs = result.probs.double() if result.score_kind == "probs" else result.logits.double().softmax(1)
         ruled_out = Inputs.of(blind, (), self.lead).ruled_out
         return Estimated(
             blind,
             order,
-            probs=order.as_fitted(_probs(result)),
-            ruled_out=np.zeros(pred.probs.shape, bool) if ruled_out is None else order.as_fitted(ruled_out.numpy()),
-            predicted=order.numbers[pred.probs.argmax(1).numpy()],
+            probs=probs.numpy()[:, order],
+            ruled_out=np.zeros(probs.shape, bool) if ruled_out is None else ruled_out.numpy()[:, order],
+            predicted=np.argsort(order)[pred.probs.argmax(1).numpy()],
             calibrated=bool(pred.calibrated_by or result.calibrated_by),
             notes=[note for note in result.notes if note.code != "no_training_labels"],  # they were hidden just now
         )
 
-    def pack(self) -> tuple[dict[str, Any], State]:
-        """Plain values and arrays, for a file."""
-        meta = {name: getattr(self, name) for name in ("class_names", "lead", "calibrated_by", "summary")}
+    def dump_fit(self) -> Fit:
         if self.consensus is None:
-            return meta, {}
-        saved, arrays = self.consensus.pack()
-        return meta | {"consensus": saved | {"seed": self.seed}}, arrays
+            return {name: value for name, value in vars(self).items() if name != "consensus"}, {}
+        meta, arrays = self.consensus.dump_fit()
+        return vars(self) | {"consensus": meta | {"seed": self.consensus.seed}}, arrays
 
     @classmethod
-    def unpack(cls, meta: dict[str, Any], arrays: storage.Arrays) -> "Estimate":
-        saved = meta.pop("consensus", None)
-        if saved is None:
-            return cls(**meta)
-        # Some files name the classes only once, for the estimate.
-        consensus = Fit.unpack({"class_names": meta["class_names"]} | saved, arrays)
-        return cls(**meta, consensus=consensus, seed=saved["seed"])
+    def load_fit(cls, meta: dict[str, Any], arrays: dict[str, Any]) -> "Estimate":
+        estimate = cls(**meta)
+        if saved := meta.get("consensus"):  # some files name the classes only for the estimate
+            estimate.consensus = _RuleConsensus(seed=saved["seed"]).load_fit(meta | saved, arrays)
+        return estimate

@@ -1,11 +1,9 @@
 """Reading saved rules."""
 
-from ..calibrators.state import within
+from ..calibrators.state import saved_fit
 from ..core import storage
 from ..core.errors import InputError, check_choice
-from ..core.notes import with_codes
 from .acceptance import Acceptance
-from .estimate import Estimate
 from .rule import Rule
 from .sets import PredictionSets
 
@@ -14,25 +12,10 @@ KINDS: dict[str, type[Acceptance] | type[PredictionSets]] = {"sets": PredictionS
 
 def load_together(path: storage.PathLike) -> dict[str, Rule]:
     """What `save_together` wrote, by kind."""
-    with storage.naming(path):
-        meta, arrays = storage.load(path, "rule")
-        if not meta.get("rules"):
+    with saved_fit(path, "rule") as (meta, arrays):
+        if not meta["rules"]:
             raise InputError("this is not a saved rule")
-        rules: dict[str, Rule] = {}
-        try:
-            estimate = Estimate.unpack(meta["estimate"], within(arrays, "estimate_"))
-            for kind, saved in meta["rules"].items():
-                rule = rules[kind] = KINDS[kind](**saved["options"])
-                rule.notes = with_codes(saved["notes"], saved.get("note_codes"))
-                rule._estimate = estimate
-                rule._state = within(arrays, f"{kind}_")
-                if "thresholds" not in rule._state:
-                    raise KeyError(kind)
-        except InputError:
-            raise
-        except (KeyError, TypeError, AttributeError, ValueError):
-            raise InputError("this saved rule is damaged, or from a newer gnncal; save it again") from None
-    return rules
+        return {kind: KINDS[kind](**saved["options"]).load_fit(meta, arrays) for kind, saved in meta["rules"].items()}
 
 
 def load_rule(path: storage.PathLike, kind: str | None = None) -> Rule:

@@ -1,7 +1,7 @@
 """The contract that prediction sets and acceptance rules share, and several rules that share one estimate."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -10,10 +10,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..calibrators.state import prefixed
+from ..calibrators.state import Fit, prefixed, within
 from ..core import storage
 from ..core.errors import InputError, check_integer
-from ..core.notes import Note, codes_of, warn
+from ..core.notes import Note, codes_of, warn, with_codes
 from ..core.predictions import Predictions, check_predictions, indices
 from ..metrics.regions import Regions
 from .estimate import Estimate, Estimated, Roles, assign_roles
@@ -81,37 +81,47 @@ class Rule(ABC):
         return torch.from_numpy(self._decide(self._estimated(pred)))
 
     def chance(self, pred: Predictions) -> Tensor:
-        """(N,): the estimated chance that the class which `pred` predicts is right. It carries no guarantee.
-
-        Args:
-            pred: predictions with the classes and the inputs of the fit.
-        """
+        """(N,): the estimated chance that the class which `pred` predicts is right. It carries no guarantee."""
         return torch.from_numpy(self._estimated(pred).chance)
 
-    def save(self, path: storage.PathLike) -> None:
-        """Write options and fitted values to a file, which `load_rule` reads.
+    def dump_fit(self) -> Fit:
+        """Plain values and arrays: the estimate, and under the rule's `kind` its options, notes and thresholds."""
+        estimate, arrays = self._fitted().dump_fit()
+        options = asdict(self)  # type: ignore[call-overload]
+        own = {"options": options, "notes": self.notes, "note_codes": codes_of(self.notes)}
+        meta = {"estimate": estimate, "rules": {self.kind: own}}
+        return meta, prefixed(arrays, "estimate_") | prefixed(self._state, f"{self.kind}_")
 
-        Args:
-            path: an `.npz` file.
-        """
+    def load_fit(self, meta: dict[str, Any], arrays: dict[str, Any]) -> Self:
+        """Take over the plain values `meta` and the `arrays` that `dump_fit` gave, and return the rule."""
+        own = meta["rules"][self.kind]
+        self.notes = with_codes(own["notes"], own.get("note_codes"))
+        self._estimate = Estimate.load_fit(meta["estimate"], within(arrays, "estimate_"))
+        self._state = within(arrays, f"{self.kind}_")
+        if "thresholds" not in self._state:
+            raise KeyError("thresholds")
+        return self
+
+    def save(self, path: storage.PathLike) -> None:
+        """Write options and fitted values to the `.npz` file `path`, for `load_rule`."""
         save_together([self], path)
 
-    def _parts(self, pred: Predictions) -> tuple[np.ndarray, dict[tuple[str, str], np.ndarray]]:
-        """The labelled test rows, and which of them lie in each part: all, each true class, and an audit's regions."""
+    def _by_region(self, pred: Predictions, measure: Callable[[np.ndarray], dict[str, float]]) -> pd.DataFrame:
+        """What `measure` gives for the labelled test rows: for all, each true class, and each region of an audit."""
         rows = indices(pred.mask())
         if not len(rows):
             raise InputError("evaluate needs labelled test rows, and these predictions have none")
         labels = pred.labels.numpy()[rows]
-        parts = {("all", "all"): np.ones(len(rows), dtype=bool)}
-        parts |= {("label", f"true class {pred.class_names[label]}"): labels == label for label in np.unique(labels)}
+        parts = {("all", "all"): rows}
+        for label in np.unique(labels):
+            parts["label", f"true class {pred.class_names[label]}"] = rows[labels == label]
         regions = Regions(pred, seed=self.seed)
-        for place, region in enumerate(regions.names.itertuples()):
-            parts[region.factor, region.region] = regions.cells[[place]].toarray()[0] > 0
-        return rows, parts
-
-
-def by_part(records: dict[tuple[str, str], dict[str, Any]]) -> pd.DataFrame:
-    return pd.DataFrame([{"factor": factor, "region": region, **row} for (factor, region), row in records.items()])
+        for place, name in enumerate(regions.names.itertuples()):
+            parts[name.factor, name.region] = rows[regions.cells[[place]].toarray()[0] > 0]
+        return pd.DataFrame(
+            {"factor": factor, "region": region, "rows": len(part), **measure(part)}
+            for (factor, region), part in parts.items()
+        )
 
 
 def _fit_together(rules: Sequence[Rule], pred: Predictions) -> tuple[Estimated, list[Note]]:
@@ -154,13 +164,11 @@ def decide_together(rules: Sequence[Rule], pred: Predictions, *, fit: bool) -> D
 
 def save_together(rules: Sequence[Rule], path: storage.PathLike) -> None:
     """One file for rules of different kinds that share an estimate."""
-    estimate, state = rules[0]._fitted().pack()
-    meta: dict[str, Any] = {"estimate": estimate, "rules": {}}
-    arrays: dict[str, Any] = prefixed(state, "estimate_")
-    for rule in rules:
-        options = asdict(rule)  # type: ignore[call-overload]
-        meta["rules"][rule.kind] = {"options": options, "notes": rule.notes, "note_codes": codes_of(rule.notes)}
-        arrays |= prefixed(rule._state, f"{rule.kind}_")
+    meta, arrays = rules[0].dump_fit()
+    for rule in rules[1:]:
+        other_meta, other_arrays = rule.dump_fit()
+        meta["rules"] |= other_meta["rules"]
+        arrays |= other_arrays
     storage.save(path, "rule", meta, arrays)
 
 

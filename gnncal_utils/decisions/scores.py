@@ -9,15 +9,13 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from ..calibrators.columns import columns_in_use, narrowed
-from ..calibrators.consensus.evidence import row_hashes, scrambled
-from ..calibrators.inputs import how_to_give, needed, offered
+from ..calibrators.features import columns_in_use, narrowed, products, row_hashes, scrambled
+from ..calibrators.inputs import features_of, how_to_give
 from ..calibrators.matching import check_inputs, match_features
 from ..core import storage
 from ..core.errors import InputError
 from ..core.graph import degrees, neighbour_mean
 from ..core.predictions import Predictions, graph_of
-from ..core.sparse import Operator, compact
 from .estimate import LEAST, Estimated
 
 SCORES = ("auto", "lac", "aps", "raps", "daps", "snaps")
@@ -64,7 +62,7 @@ def _around(score: str, estimated: Estimated, own: np.ndarray) -> np.ndarray:
 
 
 def _binarised(pred: Predictions) -> sp.csr_array:
-    return sp.csr_array(compact(needed(pred.features)) > 0).astype(np.float32)
+    return sp.csr_array(features_of(pred) > 0).astype(np.float32)
 
 
 def all_alike(state: storage.Arrays) -> bool:
@@ -73,30 +71,21 @@ def all_alike(state: storage.Arrays) -> bool:
     return bool(np.isin(known.sum(axis=0), (0, known.shape[0])).all())
 
 
-def _features_like(pred: Predictions, state: storage.Arrays) -> sp.csr_array:
-    """The binarised features, with the columns of the fit."""
-    names = state["feature_names"].tolist()
-    if names and pred.feature_names:
-        return _binarised(pred)[:, match_features("snaps", names, pred.feature_names)]
-    width = int(state.get("width", state["features_shape"][1]))
-    check_inputs("snaps", ["features"], {"features": width}, offered(pred))
-    return _binarised(pred)
-
-
 def _among_similar(pred: Predictions, rows: np.ndarray, own: np.ndarray, state: storage.Arrays) -> np.ndarray:
     """For `rows`: the scores of the 20 nearest by the cosine of binarised features, weighted by that cosine.
 
     A node must not find itself, so nodes with the very same features do not count. One that shares no feature with
     any other keeps its `own` score.
     """
-    own_features = _features_like(pred, state)[rows]
+    pred = match_features("snaps", state["feature_names"].tolist(), pred)
+    check_inputs("snaps", ["features"], {"features": int(state.get("width", state["features_shape"][1]))}, pred)
+    own_features = _binarised(pred)[rows]
     own_sizes = torch.from_numpy(np.diff(own_features.indptr))[:, None]  # with any that no node of the fit has
     asking = sp.csr_array(narrowed(own_features, state.get("columns")))
     known = storage.unpack_csr("features", state)
-    dense = known.nnz > DENSE * known.shape[0] * known.shape[1]
-    times = torch.from_numpy(known.toarray()).matmul if dense else Operator(known).times
-    inverse_lengths = torch.from_numpy(np.maximum(known.sum(axis=1), 1)).rsqrt()
+    times, _ = products(known.toarray() if known.nnz > DENSE * known.shape[0] * known.shape[1] else known)
     sizes = torch.from_numpy(known.sum(axis=1))
+    inverse_lengths = sizes.clamp(min=1).rsqrt()
 
     means = own.copy()
     step = max(1, PAIRS_AT_ONCE // max(known.shape))

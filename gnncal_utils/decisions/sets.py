@@ -9,13 +9,13 @@ import pandas as pd
 from ..calibrators.matching import ABSENT, places_of
 from ..core import storage
 from ..core.errors import InputError, check_choice, check_share
-from ..core.notes import Note, listed, warn
+from ..core.notes import Note, listed, option, warn
 from ..core.predictions import Predictions
 from ..core.randomness import generator
 from ..core.values import canonical
 from . import scores
 from .estimate import Estimated, Roles
-from .rule import Rule, by_part, percent
+from .rule import Rule, percent
 
 ROUNDING = 1e-9  # 0.9 * 10 must count as 9
 DOUBLE_ROUNDING = 1e-12  # of a score that was computed in double precision
@@ -29,21 +29,8 @@ def _rank(labels: int, coverage: float) -> int:
     return max(1, math.ceil((labels + 1) * coverage - ROUNDING))
 
 
-def labels_needed(coverage: float) -> int:
-    """The fewest labels that give a finite threshold.
-
-    >>> [labels_needed(coverage) for coverage in (0.9, 0.95, 0.99)]
-    [9, 19, 99]
-    """
-    return max(1, math.ceil((coverage - ROUNDING) / (1 - coverage)))
-
-
 def conformal_threshold(true_scores: np.ndarray, coverage: float) -> float:
-    """`true_scores` are those of the calibration rows' true classes.
-
-    >>> conformal_threshold(np.arange(1.0, 10), 0.8), conformal_threshold(np.arange(1.0, 4), 0.8)
-    (8.0, inf)
-    """
+    """`true_scores` are those of the calibration rows' true classes."""
     place = _rank(len(true_scores), coverage) - 1
     return float(np.partition(true_scores, place)[place]) if place < len(true_scores) else math.inf
 
@@ -109,20 +96,18 @@ class PredictionSets(Rule):
     def _groups(self, pred: Predictions) -> np.ndarray:
         if self.by not in pred.groups:
             known = f"they have {listed(pred.groups)}" if pred.groups else "pass groups={NAME: values}"
-            raise InputError(f"by={self.by!r} is neither 'class' nor a group of these predictions; {known}")
+            raise InputError(f"{option('by', self.by)} is neither 'class' nor a group of these predictions; {known}")
         return pred.groups[self.by]
 
-    def _strata(self, pred: Predictions, names: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        """Which threshold applies to each row and class, or ABSENT for a new group. It broadcasts to (N, K).
+    def _strata(self, pred: Predictions, names: np.ndarray) -> np.ndarray:
+        """(N, K): which threshold applies to each row and each class of the fit, or ABSENT for a new group.
 
         A *stratum* is what has a threshold of its own: all rows, a class, or a group. `names` has theirs.
         """
-        if self.by is None:
-            return np.zeros((1, 1), dtype=int)
-        if self.by == "class":
-            return classes[None, :]
+        if self.by in (None, "class"):
+            return np.broadcast_to(np.arange(len(names)), pred.probs.shape)
         group_of_row, groups = pd.factorize(self._groups(pred))
-        return np.array(places_of(groups, names.tolist()))[group_of_row, None]
+        return np.broadcast_to(np.array(places_of(groups, names.tolist()))[group_of_row, None], pred.probs.shape)
 
     def _fit(self, estimated: Estimated, roles: Roles) -> tuple[storage.Arrays, list[Note]]:
         pred = estimated.pred
@@ -135,8 +120,7 @@ class PredictionSets(Rule):
         state = scores.learn(self.score, estimated, self.seed)
         true_scores = scores.compute(self.score, estimated, state, self.seed, rows)[np.arange(len(rows)), labels]
 
-        strata = self._strata(pred, names, np.arange(len(pred.class_names)))
-        strata = np.broadcast_to(strata, estimated.probs.shape)[rows, labels]
+        strata = self._strata(pred, names)[rows, labels]
         counts = np.bincount(strata, minlength=len(names))
         by_stratum = np.split(true_scores[np.argsort(strata)], counts.cumsum()[:-1])
         thresholds = np.array([conformal_threshold(values, self.coverage) for values in by_stratum])
@@ -147,7 +131,7 @@ class PredictionSets(Rule):
         """`own` has the threshold that applies to each of the `true_scores`."""
         problems = []
         aim = f"a coverage of {percent(self.coverage)}"
-        needed = labels_needed(self.coverage)
+        needed = max(1, math.ceil((self.coverage - ROUNDING) / (1 - self.coverage)))  # for a finite threshold
         if short := state["strata"][state["labels"] < needed].tolist():
             if self.by is None:
                 text = f"every set holds every class: {aim} {roles.shortage(needed)}"
@@ -169,30 +153,26 @@ class PredictionSets(Rule):
             problems.append(Note("features_all_alike", text))
         return problems
 
-    def _tolerance(self, thresholds: np.ndarray) -> np.ndarray | float:
-        """How far above its threshold a score may lie, and still count as on it.
+    def _with_tolerance(self, thresholds: np.ndarray) -> np.ndarray:
+        """A threshold is one calibration row's own score. That row must stay inside if its score is rounded up later.
 
-        The threshold is one calibration row's own score. Computed again, with sums in another order, that score can
-        round up, and the row must stay inside. The model's probabilities are turned into scores in double precision,
-        but the consensus works in single precision. Its error shrinks as a score nears 0 or 1, and so must its
-        tolerance, since the scores of a sure model crowd there.
+        The consensus works in single precision. Its error shrinks as a score nears 0 or 1, and so must the tolerance,
+        since the scores of a sure model crowd there.
         """
-        if self._fitted().consensus is None:
-            return DOUBLE_ROUNDING
+        relative = 0 if self._fitted().consensus is None else SINGLE_ROUNDING
         distance_to_end = np.minimum(thresholds, 1 - thresholds).clip(min=0)  # 0 for an infinite threshold
-        return DOUBLE_ROUNDING + SINGLE_ROUNDING * distance_to_end
+        return thresholds + (DOUBLE_ROUNDING + relative * distance_to_end)
 
     def _decide(self, estimated: Estimated) -> np.ndarray:
-        rows, classes = estimated.probs.shape
-        strata = self._strata(estimated.pred, self._state["strata"], np.arange(classes))
-        if (strata == ABSENT).any():
-            unseen = listed(np.unique(self._groups(estimated.pred)[strata[:, 0] == ABSENT]), 5)
+        strata = self._strata(estimated.pred, self._state["strata"])
+        if (is_new := strata[:, 0] == ABSENT).any():
+            unseen = listed(np.unique(self._groups(estimated.pred)[is_new]), 5)
             text = f"the fit had no row whose {self.by} is {unseen}, so the sets of such rows hold every class"
             warn(Note("unseen_group", text))
-        thresholds = np.append(self._state["thresholds"], np.inf)[strata]  # ABSENT picks the last
-        found = scores.compute(self.score, estimated, self._state, self.seed, np.arange(rows))
-        inside = found <= thresholds + self._tolerance(thresholds)
-        return np.ascontiguousarray(estimated.order.as_given(inside & ~estimated.ruled_out))
+        thresholds = np.append(self._with_tolerance(self._state["thresholds"]), np.inf)  # ABSENT picks the last
+        found = scores.compute(self.score, estimated, self._state, self.seed, np.arange(len(strata)))
+        inside = (found <= thresholds[strata]) & ~estimated.ruled_out
+        return inside.take(np.argsort(estimated.order), axis=1)
 
     def evaluate(self, pred: Predictions) -> pd.DataFrame:
         """What the sets do on the labelled test rows: first on all, then by true class, degree and other regions.
@@ -212,19 +192,18 @@ class PredictionSets(Rule):
         >>> table.loc[0, ["low", "coverage", "high"]].astype(float).tolist()
         [0.76, 0.92, 1.0]
         """
-        sets = self.predict(pred).numpy()
-        rows, parts = self._parts(pred)
-        labels = pred.labels.numpy()[rows]
-        classes = self._fitted().class_order(pred).numbers
-        strata = np.broadcast_to(self._strata(pred, self._state["strata"], classes), sets.shape)[rows, labels]
+        estimated = self._estimated(pred)
+        sets = self._decide(estimated)
+        strata = self._strata(pred, self._state["strata"])
         counts = np.append(self._state["labels"], 0)  # an unseen group comes last
-        covered = sets[rows, labels]
-        sizes = sets[rows].sum(1)
         rng = generator(self.seed, STREAM)
-        records = {}
-        for name, inside in parts.items():
-            members = np.bincount(strata[inside] % len(counts), minlength=len(counts))
-            low, high = coverage_range(counts, members, self.coverage, rng)
-            records[name] = {"rows": int(inside.sum()), "coverage": covered[inside].mean(), "low": low, "high": high}
-            records[name] |= {"size": sizes[inside].mean(), "empty": (sizes[inside] == 0).mean()}
-        return by_part(records)
+
+        def measure(rows: np.ndarray) -> dict[str, float]:
+            labels = pred.labels.numpy()[rows]
+            own_strata = strata[rows, np.argsort(estimated.order)[labels]] % len(counts)
+            low, high = coverage_range(counts, np.bincount(own_strata, minlength=len(counts)), self.coverage, rng)
+            covered = sets[rows, labels].mean()
+            sizes = sets[rows].sum(1)
+            return {"coverage": covered, "low": low, "high": high, "size": sizes.mean(), "empty": (sizes == 0).mean()}
+
+        return self._by_region(pred, measure)

@@ -4,7 +4,6 @@ The two put a few ridge-penalised weights on the supports of `consensus/evidence
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -14,9 +13,9 @@ from torch import Tensor
 
 from ..calibrators import options
 from ..calibrators.base import Calibrator
-from ..calibrators.consensus.evidence import assign_folds, gather_evidence, lead_of, learn_evidence
+from ..calibrators.consensus.evidence import assign_folds, gather_evidence, learn_evidence
 from ..calibrators.consensus.weighing import Design
-from ..calibrators.inputs import Inputs, Labelled
+from ..calibrators.inputs import Inputs, Labelled, lead_of
 from ..calibrators.state import Record, State
 from ..calibrators.temperature import fit_temperature
 from ..core.graph import degrees
@@ -92,7 +91,6 @@ def _choose_penalty(design: Design, labels: Tensor, seed: int) -> float:
     return PENALTIES[np.argmin(excess.mean(1) + excess.std(1) / excess.shape[1] ** 0.5)]
 
 
-@dataclass(kw_only=True)
 class SupportTemperature(Calibrator):
     """A node's log-temperature is linear in how much more support its class has than the rivals.
 
@@ -163,7 +161,6 @@ class SupportTemperature(Calibrator):
         return torch.cat(parts)
 
 
-@dataclass(kw_only=True)
 class SupportStack(SupportTemperature):
     """Each class's support is added to its logit, so the predicted class may change."""
 

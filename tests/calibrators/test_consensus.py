@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 import gnncal_utils as gu
 from gnncal_utils.calibrators.consensus import opinions
 from gnncal_utils.calibrators.consensus.supports import errors_nearby
-from gnncal_utils.calibrators.consensus.ties import CAPS, Correction, Ties, tie
+from gnncal_utils.calibrators.consensus.ties import CAPS, Ties, tie
 from gnncal_utils.calibrators.consensus.weighing import TEMPERATURE_PRIOR, weigh_temperature
 
 
@@ -45,7 +45,7 @@ def test_ridge_gives_each_row_the_prediction_of_a_fit_without_it(monkeypatch):
 
 
 def test_an_error_reaches_two_steps_along_a_path_and_never_its_own_node():
-    path = gu.Predictions(logits=np.zeros((4, 2)), edge_index=[[0, 1, 2], [1, 2, 3]]).context.adjacency
+    path = gu.Predictions(logits=np.zeros((4, 2)), edge_index=[[0, 1, 2], [1, 2, 3]]).adjacency
     reached = errors_nearby(path, np.array([0]), torch.tensor([[1.0, -1.0]]))
     # From node 1 one step gets there half the time. From node 2 two steps do a quarter of the time, and count double.
     np.testing.assert_allclose(reached[:, 0], [0, 0.5 / 0.7, 0.5 / 0.7, 0], atol=1e-6)
@@ -78,17 +78,17 @@ def test_any_correction_keeps_the_class_and_gives_probabilities(seed, classes, t
     allowed = (rng.random((50, classes)) < 0.8) | np.eye(classes, dtype=bool)[predicted]
     probs = softmax(np.where(allowed, sharpness * rng.normal(size=allowed.shape), -np.inf), axis=1)
     ties = Ties(probs, predicted, allowed)
-    kept = ties.apply(Correction(threshold, cap))
+    kept = ties.apply(threshold, cap)
     np.testing.assert_allclose(kept.sum(1), 1)
     assert kept.min() >= 0
     assert not kept[~allowed].any()
-    assert np.array_equal(ties.logits(Correction(threshold, cap)).argmax(1), predicted)
+    assert np.array_equal(ties.logits(threshold, cap).argmax(1), predicted)
 
 
 def test_where_the_consensus_agrees_with_the_model_the_correction_changes_nothing():
     probs = softmax(np.random.default_rng(0).normal(size=(200, 4)), axis=1)
     ties = Ties(probs, probs.argmax(1), probs > 0)
-    np.testing.assert_allclose(ties.apply(ties.best_correction()), probs)
+    np.testing.assert_allclose(ties.apply(*ties.best_correction()), probs)
 
 
 @pytest.mark.parametrize(("classes", "model", "features"), [(2, 0.6, 2), (5, 0.4, 2), (9, 1.4, 3), (9, 0.2, 3)])

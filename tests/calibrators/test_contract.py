@@ -127,6 +127,13 @@ np.save("out.npy", [calibrator.transform(pred).probs.numpy() for calibrator in l
     np.testing.assert_allclose(np.load(tmp_path / "out.npy"), torch.stack(expected), atol=1e-6)
 
 
+def test_a_fit_is_handed_over_whole(make, pred):
+    fitted = make().fit(pred)
+    other = make().load_fit(*fitted.dump_fit())
+    assert (other.class_names, other.record) == (fitted.class_names, fitted.record)
+    assert torch.equal(other.transform(pred).logits, fitted.transform(pred).logits)
+
+
 def beside_a_stranger(pred):
     """The graph, shuffled, after an unrelated component with other scores, features, degrees and class shares."""
     rng = np.random.default_rng(0)

@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 import torch
 
 import gnncal_utils as gu
+from gnncal_utils.core import storage
 from gnncal_utils.core.notes import codes_of
 from gnncal_utils.datasets.synthetic import synthetic_graph
 
@@ -135,6 +137,26 @@ def test_a_support_calibrator_of_format_1_says_that_it_is_tied_to_its_graph(warn
 def test_an_option_without_a_declared_range_may_be_zero():
     kind = make_dataclass("Mine", [("hops", int, 0)], bases=(gu.CALIBRATORS["ts"],), kw_only=True)
     assert kind().hops == 0
+
+
+@pytest.mark.parametrize("name", ["consensus", "support_ts"])
+def test_sparse_features_with_unsorted_columns_give_the_same_and_stay_unharmed(name, weak):
+    unsorted = sp.csr_array(weak.features.flip(1).numpy())[:, np.arange(120)[::-1]]
+    assert not unsorted.has_sorted_indices
+    pred = weak.replace(features=unsorted)
+    result, expected = (gu.make_calibrator(name).fit(each).transform(each) for each in (pred, weak))
+    assert torch.equal(pred.features.to_dense(), weak.features)
+    assert torch.equal(result.logits, expected.logits)
+
+
+@pytest.mark.parametrize("damage", [{"options": [1]}, {"record": {"new": 1}}, {"name": ["ts"]}])
+def test_a_damaged_header_is_named(damage, pred, tmp_path):
+    path = tmp_path / "ts.npz"
+    gu.make_calibrator("ts").fit(pred).save(path)
+    meta, arrays = storage.load(path, "calibrator")
+    storage.save(path, "calibrator", meta | damage, arrays)
+    with pytest.raises(gu.InputError, match="damaged"):
+        gu.load_calibrator(path)
 
 
 def test_features_in_a_table_are_found_by_their_names(pred, tmp_path):

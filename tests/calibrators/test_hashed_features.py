@@ -6,7 +6,7 @@ import scipy.sparse as sp
 import torch
 
 import gnncal_utils as gu
-from gnncal_utils.calibrators import columns
+from gnncal_utils.calibrators import features
 
 WIDTH = 2**41
 
@@ -50,7 +50,7 @@ def test_a_column_that_the_fit_never_saw_counts_as_if_it_had_been_kept(name, wea
         return gu.make_calibrator(name).fit(old).transform(new).probs
 
     with_all_columns = result()
-    monkeypatch.setattr(columns, "MOST_EMPTY", 10)
+    monkeypatch.setattr(features, "MOST_EMPTY", 10)
     torch.testing.assert_close(result(), with_all_columns)
 
 

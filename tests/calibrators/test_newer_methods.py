@@ -69,7 +69,7 @@ def test_wats(pred, dense):
     laplacian = np.diag(degree > 0) - root[:, None] * dense * root
     signal = np.log(2 * degree + 3)
     # With enough terms, the wavelets add up to the heat kernel, apart from each row's scale.
-    many = heat_wavelets(pred.context.adjacency, 20, 2.0).double().numpy()
+    many = heat_wavelets(pred.adjacency, 20, 2.0).double().numpy()
     rescaled = many.sum(1) * (signal * np.exp(-2) * np.i0(2)) / many[:, 0]
     np.testing.assert_allclose(rescaled, scipy.linalg.expm(-2 * laplacian) @ signal, rtol=1e-4)
 

@@ -54,6 +54,11 @@ def test_a_saved_rule_needs_no_labels_and_no_split(fitted, divided, tmp_path):
     assert loaded.predict(divided.replace(labels=None, split=None)).equal(decisions)
 
 
+def test_a_fit_is_handed_over_whole(fitted, divided):
+    rule, decisions = fitted
+    assert dataclasses.replace(rule).load_fit(*rule.dump_fit()).predict(divided).equal(decisions)
+
+
 def test_renumbering_and_an_unrelated_component_change_no_row(fitted, divided):
     rule, decisions = fitted
     order = np.random.default_rng(0).permutation(900)

@@ -79,7 +79,7 @@ def test_raps_daps_and_snaps_equal_their_dense_formulas(density):
         return weights @ found["aps"] / weights.sum(1, keepdims=True)
 
     unit = x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1)
-    around = mean(pred.context.adjacency.toarray())
+    around = mean(pred.adjacency.toarray())
     ranks = (-rows.probs).argsort(1).argsort(1) + 1
     assert found["raps"] == pytest.approx(found["aps"] + 0.01 * np.maximum(ranks - 5, 0))
     assert found["daps"] == pytest.approx((found["aps"] + around) / 2)

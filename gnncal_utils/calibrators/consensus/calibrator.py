@@ -1,7 +1,6 @@
 """`consensus` and `consensus_free`."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -15,7 +14,7 @@ from ..state import State, prefixed, within
 from .evidence import learn_evidence
 from .opinions import learn_descriptions
 from .supports import Prepared, Supports, learn_opinions, remember
-from .ties import Correction, Ties
+from .ties import Ties
 from .weighing import Predictors, weigh, weigh_temperature
 
 MOST_CELLS = 120_000  # nodes times classes, in a sample to fit on: some fifteen weights need no more
@@ -40,7 +39,6 @@ def _predictors(supports: Supports, spreads: State, nodes: np.ndarray) -> Predic
     return Predictors(centred.numpy(), standard.double().numpy(), inputs.exact(nodes).isfinite().numpy())
 
 
-@dataclass(kw_only=True)
 class FreeConsensus(Calibrator):
     """A weighted sum of the model's logits and of all else that speaks for each class. Predictions may change.
 
@@ -112,8 +110,7 @@ class FreeConsensus(Calibrator):
         weights = fitted["weights"].numpy()
         if not self.preserves_class:
             return torch.from_numpy(predictors.log_probs(weights))
-        correction = Correction(*fitted["rule"].tolist())
-        return torch.from_numpy(_ties(predictors, weights, inputs, nodes).logits(correction))
+        return torch.from_numpy(_ties(predictors, weights, inputs, nodes).logits(*fitted["rule"].tolist()))
 
     def _logits(self, prepared: Prepared, state: State, nodes: np.ndarray) -> Tensor:
         lacks_labels = "unlabelled_weights" in state and "propagation" not in prepared.evidence
@@ -125,13 +122,13 @@ class FreeConsensus(Calibrator):
             parts.append(self._finish(predictors, fitted, prepared.inputs, part).to(prepared.inputs.logits.dtype))
         return torch.cat(parts)
 
-    def _refitting(self, prepared: Prepared, val: Labelled) -> Callable[[np.ndarray, np.ndarray], Tensor]:
+    def _refitting(self, prepared: Prepared, state: State, val: Labelled) -> Callable[..., Tensor]:
         """For cross-validation: a function that fits the weights on some rows of `val`, and gives others' logits.
 
         The supports need no new fit, since they leave each node's own label out already.
         """
-        fitted = within(self.state, "main_")
-        predictors = _predictors(Supports(prepared, self.state), within(fitted, "spread_"), val.nodes)
+        fitted = within(state, "main_")
+        predictors = _predictors(Supports(prepared, state), within(fitted, "spread_"), val.nodes)
 
         def predict(fitting: np.ndarray, held: np.ndarray) -> Tensor:
             weights, _ = weigh(predictors.take(fitting), val.labels.numpy()[fitting], predictors)
@@ -145,7 +142,6 @@ def _ties(predictors: Predictors, weights: np.ndarray, inputs: Inputs, nodes: np
     return Ties(np.exp(predictors.log_probs(weights)), inputs.probs[nodes].argmax(1).numpy(), predictors.allowed)
 
 
-@dataclass(kw_only=True)
 class Consensus(FreeConsensus):
     """`consensus_free`, with the model's class put back on top wherever another overtook it."""
 

@@ -9,19 +9,16 @@ itself. So the fit keeps a hash of each node's features, and a node that is reco
 that leave it out. A new node was never in them.
 """
 
-from collections.abc import Callable
-
 import numpy as np
-import scipy.sparse as sp
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...core.gcn import Matrix, divide_rows
+from ...core.gcn import Matrix
 from ...core.graph import neighbour_mean, propagation
 from ...core.sparse import Operator
-from ..columns import columns_in_use, narrowed, places_among
-from ..inputs import Inputs
+from ..features import learn_scales, products, row_hashes, times, unit_rows
+from ..inputs import Inputs, lead_of
 from ..state import State
 
 BELIEF_LEAD = 3  # the median lead of the largest logit in a belief, whatever the model's own temperature
@@ -33,92 +30,14 @@ TRAINING_WEIGHT = 5  # of a node whose label is known, against one that has only
 NEW = -1  # the fold of a node that took no part in the fit
 
 
-def scrambled(bits: np.ndarray) -> np.ndarray:
-    """The two rounds of SplitMix64, after which each bit of a 64-bit number depends on many others."""
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(multiplier)
-    return bits
-
-
-def row_hashes(x: Matrix) -> np.ndarray:
-    """A 64-bit hash of each row: the bits of its values times an odd number for each column, summed with overflow.
-
-    Zeros add nothing, so the sparse and the dense form of a row agree.
-    """
-
-    def factors(columns: np.ndarray) -> np.ndarray:
-        return scrambled((columns.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)) | np.uint64(1)
-
-    def bits(values: np.ndarray) -> np.ndarray:
-        return (values.astype(np.float32) + np.float32(0)).view(np.uint32).astype(np.uint64)  # adding 0 turns -0 into 0
-
-    columns = columns_in_use(x)
-    x = narrowed(x, columns)
-    odd = factors(np.arange(x.shape[1]) if columns is None else columns)
-    if isinstance(x, sp.csr_array):
-        return (sp.csr_array((bits(x.data), x.indices, x.indptr), x.shape) @ odd).view(np.int64)
-    parts = np.array_split(x, 1 + x.size // 2**20)
-    return np.concatenate([bits(part) @ odd for part in parts]).view(np.int64)
-
-
-def learn_scales(x: Matrix) -> State:
-    """Sparse features are weighted by their rarity (TF-IDF), and dense ones are standardised."""
-    if not isinstance(x, sp.csr_array):
-        spread = x.std(0)
-        spread[spread < 1e-9] = np.inf  # a column that never varied in the fit says nothing
-        return {"feature_mean": torch.from_numpy(x.mean(0)), "feature_spread": torch.from_numpy(spread)}
-    state = {}
-    columns = columns_in_use(x)
-    if columns is None:
-        counts = np.bincount(x.indices, minlength=x.shape[1])
-    else:
-        state["columns"] = torch.from_numpy(columns)
-        counts = np.bincount(places_among(columns, x), minlength=len(columns) + 1)  # the last stands for all others
-    rarity = np.log((1 + x.shape[0]) / (1 + counts)) + 1
-    return state | {"rarity": torch.from_numpy(rarity.astype(np.float32))}
-
-
-def unit_rows(x: Matrix, state: State) -> Matrix:
-    """The features at the scales of the fit, in rows of length 1."""
-    columns = state["columns"].numpy() if "columns" in state else None
-    if "rarity" in state:
-        rows = sp.csr_array(x)
-        rarity = state["rarity"].numpy()[rows.indices if columns is None else places_among(columns, rows)]
-        x = sp.csr_array((rows.data * rarity, rows.indices, rows.indptr), rows.shape)
-        in_use = narrowed(x, columns_in_use(x))
-        squares = (in_use * in_use).sum(axis=1)
-    else:
-        x = (x.toarray() if isinstance(x, sp.csr_array) else x) - state["feature_mean"].numpy()
-        x /= state["feature_spread"].numpy()
-        squares = np.einsum("ij,ij->i", x, x)
-    return narrowed(divide_rows(x, np.maximum(np.sqrt(squares), 1e-9)), columns)
-
-
-class Products:
-    """x @ dense and x.T @ dense, for sparse or dense x."""
-
-    times: Callable[[Tensor], Tensor]
-    transposed_times: Callable[[Tensor], Tensor]
-
-    def __init__(self, x: Matrix) -> None:
-        if sp.issparse(x):
-            operator = Operator(x)
-            self.times = operator.times
-            self.transposed_times = operator.transposed_times
-        else:
-            dense = torch.from_numpy(x)
-            self.times = dense.matmul
-            self.transposed_times = dense.T.matmul
-
-
 def _ridge(x: Matrix, targets: Tensor, weights: Tensor) -> Tensor:
     """Solve (xᵀ W x + I) β = xᵀ W y by conjugate gradients, for each column y of `targets` and W of `weights`."""
-    products = Products(x)
-    residual = products.transposed_times(weights * targets)
+    x_times, transposed_times = products(x)
+    residual = transposed_times(weights * targets)
     direction = residual
     solution = torch.zeros_like(residual)
     for _ in range(STEPS):
-        curved = products.transposed_times(weights * products.times(direction)) + direction
+        curved = transposed_times(weights * x_times(direction)) + direction
         size = residual.square().sum(0).clamp(min=1e-20)
         step = size / (direction * curved).sum(0).clamp(min=1e-20)
         solution = solution + step * direction
@@ -138,7 +57,8 @@ def _learn_classifiers(features: Matrix, belief: Tensor, train: Tensor) -> State
     """Each class's centroid, and for each fold a ridge regression of the beliefs that leaves that fold out."""
     state = learn_scales(features)
     x = unit_rows(features, state)
-    state["centroids"] = Products(x).transposed_times(belief)
+    _, transposed_times = products(x)
+    state["centroids"] = transposed_times(belief)
 
     folds, rows = assign_folds(len(belief))
     outside_fold = torch.from_numpy(folds[rows, None] != np.arange(FOLDS))
@@ -164,7 +84,7 @@ def _recognised_folds(features: Matrix, state: State) -> np.ndarray:
 def _centroid_similarity(x: Matrix, belief: Tensor, folds: np.ndarray, state: State) -> Tensor:
     """(N, K) cosines between unit rows and the centroids. A node of the fit is first taken out of them."""
     centroids = state["centroids"]
-    dots = Products(x).times(centroids)
+    dots = times(x, centroids)
     added = (folds != NEW) & (abs(x).sum(axis=1) > 0)
     share = belief * torch.from_numpy(added)[:, None]  # how much of the node each centroid holds
     squared_length = centroids.square().sum(0) - 2 * share * dots + share * share
@@ -179,13 +99,8 @@ def _linear_opinion(x: Matrix, folds: np.ndarray, state: State) -> Tensor:
     for fold, solution in solutions.items():
         members = folds == fold
         if members.any():
-            opinion[members] = Products(x[members]).times(solution)
+            opinion[members] = times(x[members], solution)
     return (opinion + state["prior"]).clamp_(min=0).add_(0.1).log_()
-
-
-def lead_of(logits: Tensor) -> Tensor:
-    """(N,): how far each row's largest logit lies above the next."""
-    return -logits.topk(2).values.diff()[:, 0]
 
 
 def _beliefs(inputs: Inputs, state: State) -> Tensor:

@@ -1,14 +1,13 @@
 """Second opinions: two ridge regressions of the known labels on a node's description, one linear and one curved.
 
-A node is described by a vector of its own, the same vector averaged around it, and its degree. The vector comes from
-one *source*: the features, the embedding or the logits.
+A node is described by a vector of its own, that vector averaged one and two steps away, and its degree. The
+vector comes from one *source*: the features, the embedding or the logits.
 
 The regressions learn from training and validation nodes alike. A validation node must not vouch for itself, so it gets
 the opinion of the regression that leaves it out. Ridge regression gives that exactly, without fitting again.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,10 +17,9 @@ from torch import Tensor
 
 from ...core.gcn import Matrix
 from ...core.graph import degrees, neighbour_mean
-from ...core.sparse import Operator
+from ..features import learn_scales, times, unit_rows
 from ..inputs import Inputs
 from ..state import State, prefixed, within
-from .evidence import Products, learn_scales, unit_rows
 
 MOST_COLUMNS = 128
 LEAST_COLUMNS = 16
@@ -30,22 +28,7 @@ MOST_ROWS = 8000  # from which the directions are learned
 DEGREE_SCALE = 0.3  # of the standardised log-degrees, beside vectors of length 1
 PENALTIES = (0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
 LANDMARKS = 300
-
-
-class Descriptions(NamedTuple):
-    """Of all N nodes, from one source. Without edges, only `own` is there."""
-
-    own: Tensor  # (N, W)
-    mean: sp.csr_array | None = None  # takes the mean over each node's neighbours
-    around: Tensor | None = None  # (N, W): mean @ own
-    degree: Tensor | None = None  # (N, 2): the node's log-degree, and its neighbours'
-
-    def of(self, nodes: np.ndarray) -> Tensor:
-        """(n, 3 W + 2), or (n, W) without edges."""
-        if self.mean is None or self.around is None or self.degree is None:
-            return self.own[nodes]
-        two_hops = Operator(self.mean[nodes]).times(self.around)
-        return torch.cat([self.own[nodes], self.around[nodes], two_hops, self.degree[nodes]], dim=1)
+Describer = Callable[[np.ndarray], Tensor]  # from n nodes to their descriptions
 
 
 def _sources(inputs: Inputs) -> Iterator[tuple[str, Matrix]]:
@@ -58,14 +41,8 @@ def _sources(inputs: Inputs) -> Iterator[tuple[str, Matrix]]:
         yield "logits", (inputs.logits - inputs.logits.mean(1, keepdim=True)).float().numpy()
 
 
-def _vectors(name: str, x: Matrix, state: State) -> Tensor:
-    """Rows of length 1, on their main directions. Logits keep their length, which is the model's confidence."""
-    if name != "logits":
-        x = unit_rows(x, state)
-    return Products(x).times(state["directions"])
-
-
 def _log_degrees(edges: sp.csr_array) -> Tensor:
+    """(N, 2): each node's own, and the mean of its neighbours'."""
     own = np.log1p(degrees(edges))
     return torch.from_numpy(np.column_stack([own, neighbour_mean(edges) @ own])).float()
 
@@ -84,7 +61,7 @@ def learn_descriptions(inputs: Inputs, rng: np.random.Generator) -> State:
             directions = torch.from_numpy(main.T).float().contiguous()
         else:
             directions = torch.eye(columns)
-        spread = Products(sample).times(directions).var(0, correction=0).sum().sqrt()
+        spread = times(sample, directions).var(0, correction=0).sum().sqrt()
         learned["directions"] = directions / spread if spread > 1e-6 else 0 * directions
         state |= prefixed(learned, f"view_{name}_")
     if inputs.edges is not None:
@@ -94,14 +71,21 @@ def learn_descriptions(inputs: Inputs, rng: np.random.Generator) -> State:
     return state
 
 
-def describe(inputs: Inputs, state: State) -> dict[str, Descriptions]:
-    """The descriptions of the nodes at hand, by the name of their source."""
-    vectors = {name: _vectors(name, x, within(state, f"view_{name}_")) for name, x in _sources(inputs)}
-    if inputs.edges is None:
-        return {name: Descriptions(own) for name, own in vectors.items()}
-    mean = neighbour_mean(inputs.edges)
-    degree = (_log_degrees(inputs.edges) - state["degree_centre"]) * state["degree_scale"]
-    return {name: Descriptions(own, mean, Operator(mean).times(own), degree) for name, own in vectors.items()}
+def _describer(name: str, x: Matrix, edges: sp.csr_array | None, state: State) -> Describer:
+    view = within(state, f"view_{name}_")
+    # Logits keep their length, which is the model's confidence.
+    own = times(x if name == "logits" else unit_rows(x, view), view["directions"])
+    if edges is None:
+        return lambda nodes: own[nodes]
+    mean = neighbour_mean(edges)
+    around = times(mean, own)
+    degree = (_log_degrees(edges) - state["degree_centre"]) * state["degree_scale"]
+    return lambda nodes: torch.cat([own[nodes], around[nodes], times(mean[nodes], around), degree[nodes]], dim=1)
+
+
+def describers(inputs: Inputs, state: State) -> dict[str, Describer]:
+    """One for each source, by its name."""
+    return {name: _describer(name, x, inputs.edges, state) for name, x in _sources(inputs)}
 
 
 def ridge(x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -10,7 +10,6 @@ model rounds differently. On another graph nothing matches.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,21 +20,14 @@ from torch import Tensor
 
 from ...core.graph import degrees, neighbour_mean
 from ...core.sparse import Operator
-from ..inputs import Inputs, Labelled
+from ..inputs import NOBODY, Inputs, Labelled
 from ..state import State, prefixed, within
 from .evidence import gather_evidence
-from .opinions import Descriptions, describe, fit_opinions, opinions
+from .opinions import Describer, describers, fit_opinions, opinions
 
 TOLERANCE = 2e-4  # of a signature, where the median lead of the largest logit is 3
 LEAST_EXAMPLES = 10  # labelled nodes, without which there is no second opinion
 MOST_EXAMPLES = 6000
-
-
-class Recognised(NamedTuple):
-    """The rows that were recognised, and the place of each in the fit's list of remembered nodes."""
-
-    nodes: np.ndarray
-    places: np.ndarray
 
 
 def signatures(inputs: Inputs, sharpness: float) -> np.ndarray:
@@ -49,23 +41,19 @@ def signatures(inputs: Inputs, sharpness: float) -> np.ndarray:
     return np.column_stack([own, neighbour_mean(inputs.edges) @ own, degrees(inputs.edges)])
 
 
-def _match(rows: np.ndarray, remembered: np.ndarray, tolerance: float) -> Recognised:
-    distances, places = KDTree(remembered).query(rows, p=np.inf, distance_upper_bound=tolerance)
+def _recognise(rows: np.ndarray, remembered: Tensor, tolerance: float = TOLERANCE) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes whose signature is among the `remembered` ones, and the place of each there."""
+    distances, places = KDTree(remembered.numpy()).query(rows, p=np.inf, distance_upper_bound=tolerance)
     nodes = np.flatnonzero(np.isfinite(distances))
-    return Recognised(nodes, places[nodes])
+    return nodes, places[nodes]
 
 
 def remember(rows: np.ndarray, val: Labelled) -> State:
     """The signatures and labels of the validation nodes. One that could be taken for another node is left out."""
     distinct, first = np.unique(rows[val.nodes], axis=0, return_index=True)
-    matches = np.bincount(_match(rows, distinct, 2 * TOLERANCE).places, minlength=len(distinct))
-    unmistakable = val.take(first[matches == 1])
+    _, places = _recognise(rows, torch.from_numpy(distinct), 2 * TOLERANCE)
+    unmistakable = val.take(first[np.bincount(places, minlength=len(distinct)) == 1])
     return {"signatures": torch.from_numpy(rows[unmistakable.nodes]), "labels": unmistakable.labels}
-
-
-def recognise(rows: np.ndarray, state: State) -> Recognised:
-    """`rows` are the signatures of the nodes at hand."""
-    return _match(rows, state["signatures"].numpy(), TOLERANCE)
 
 
 @dataclass(frozen=True)
@@ -75,7 +63,7 @@ class Prepared:
     inputs: Inputs
     learned: State  # the statistics of the fit's graph
     evidence: dict[str, Tensor]  # (N, K) each
-    descriptions: dict[str, Descriptions]
+    describers: dict[str, Describer]
     signatures: np.ndarray
 
     @classmethod
@@ -84,11 +72,11 @@ class Prepared:
         if inputs.edges is not None and inputs.features is not None:
             mean = Operator(neighbour_mean(inputs.edges)).times
             evidence["linear_2_hop"] = mean(mean(evidence["linear"].exp())).clamp_(min=0.1).log_()
-        return cls(inputs, state, evidence, describe(inputs, state), signatures(inputs, float(state["sharpness"])))
+        return cls(inputs, state, evidence, describers(inputs, state), signatures(inputs, float(state["sharpness"])))
 
     def without_training_labels(self) -> "Prepared":
         """As a new graph without labels would be. Only the neighbours' beliefs and the propagation differ."""
-        edges_only = self.inputs.only(["edges"])
+        edges_only = replace(self.inputs, features=None, train=NOBODY)
         evidence = self.evidence | gather_evidence(edges_only, self.learned)
         evidence.pop("propagation", None)
         return replace(self, evidence=evidence)
@@ -96,8 +84,8 @@ class Prepared:
 
 def learn_opinions(prepared: Prepared, state: State, seed: int, rng: np.random.Generator) -> State:
     """Fit the second opinions to the remembered validation nodes and the training nodes."""
-    recognised = recognise(prepared.signatures, state)
-    val = Labelled(recognised.nodes, state["labels"][recognised.places])
+    known, places = _recognise(prepared.signatures, state["signatures"])
+    val = Labelled(known, state["labels"][places])
     most_val = max(MOST_EXAMPLES // 2, MOST_EXAMPLES - len(prepared.inputs.train.nodes))
     chosen = rng.permutation(len(val.nodes))[:most_val]
     train = prepared.inputs.train.sample(MOST_EXAMPLES - len(chosen), seed)
@@ -106,9 +94,9 @@ def learn_opinions(prepared: Prepared, state: State, seed: int, rng: np.random.G
         return {}
     targets = F.one_hot(torch.cat([val.labels[chosen], train.labels]), prepared.inputs.classes).float()
 
-    learned = {"teachers": torch.from_numpy(recognised.places[chosen])}  # which of the remembered nodes were examples
-    for source, descriptions in prepared.descriptions.items():
-        fitted, corrections = fit_opinions(descriptions.of(nodes), targets, rng)
+    learned = {"teachers": torch.from_numpy(places[chosen])}  # which of the remembered nodes were examples
+    for source, describe in prepared.describers.items():
+        fitted, corrections = fit_opinions(describe(nodes), targets, rng)
         fitted |= {f"{kind}_correction": values[: len(chosen)].clone() for kind, values in corrections.items()}
         learned |= prefixed(fitted, f"opinion_{source}_")
     return learned
@@ -135,20 +123,19 @@ class Supports:
     def __init__(self, prepared: Prepared, state: State) -> None:
         self.prepared = prepared
         self.state = state
-        self.opinion_names = {f"{source}_{kind}" for source in prepared.descriptions for kind in ("linear", "curved")}
+        self.opinion_names = {f"{source}_{kind}" for source in prepared.describers for kind in ("linear", "curved")}
         self.nearby = {}
-        recognised = recognise(prepared.signatures, state)
+        known, places = _recognise(prepared.signatures, state["signatures"])
         if prepared.inputs.edges is not None:
-            labels = F.one_hot(state["labels"][recognised.places], prepared.inputs.classes)
-            errors = labels - self._probs(recognised.nodes)
-            self.nearby["errors_nearby"] = errors_nearby(prepared.inputs.edges, recognised.nodes, errors)
+            errors = F.one_hot(state["labels"][places], prepared.inputs.classes) - self._probs(known)
+            self.nearby["errors_nearby"] = errors_nearby(prepared.inputs.edges, known, errors)
 
         # Each node's row in the opinions' corrections, or -1 if they were not fitted to it.
         examples = state.get("teachers", torch.empty(0, dtype=torch.long)).numpy()
         row_of_place = np.full(len(state["labels"]), -1)
         row_of_place[examples] = np.arange(len(examples))
         self.correction_row = np.full(len(prepared.signatures), -1)
-        self.correction_row[recognised.nodes] = row_of_place[recognised.places]
+        self.correction_row[known] = row_of_place[places]
 
     def _probs(self, nodes: np.ndarray) -> Tensor:
         return (self.prepared.inputs.exact(nodes) / self.state["temperature"]).softmax(1).float()
@@ -156,9 +143,9 @@ class Supports:
     def _opinions(self, nodes: np.ndarray) -> dict[str, Tensor]:
         found = {}
         rows = self.correction_row[nodes]
-        for source, descriptions in self.prepared.descriptions.items():
+        for source, describe in self.prepared.describers.items():
             if learned := within(self.state, f"opinion_{source}_"):
-                for kind, opinion in opinions(descriptions.of(nodes), learned).items():
+                for kind, opinion in opinions(describe(nodes), learned).items():
                     opinion[rows >= 0] += learned[f"{kind}_correction"][rows[rows >= 0]]
                     found[f"{source}_{kind}"] = opinion.clamp_(min=0).add_(0.1).log_()
         return found

@@ -3,11 +3,10 @@
 Where the consensus prefers another class, the nearest probabilities that keep the model's class are a *tie*:
 (0.1, 0.9) becomes (0.5, 0.5). Such nodes claim 50 % and are right far less often. Two corrections make the claim true:
 
-- *Pooling* also ties the nodes whose class leads only narrowly. They are right more often than they then claim.
-- A *cap* lowers the confidence of tied nodes, by spreading some probability over all classes.
+- *Pooling* also ties the nodes whose class leads by less than `threshold`, in log-odds. They are right more often than
+  they then claim.
+- A `cap` lowers the confidence of tied nodes, by spreading some probability over all classes.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
@@ -22,13 +21,6 @@ EXCESS_PRICE = 100
 ECE_BINS = 15
 LEAST_LEAD = 1e-3  # the least lead of the model's class, in log-odds
 LEAST_PROBABILITY = 1e-300  # of a class that is not ruled out
-
-
-class Correction(NamedTuple):
-    """The strength of the two corrections."""
-
-    threshold: float  # nodes whose class leads by less than this, in log-odds, are pooled
-    cap: float
 
 
 def tie(probs: np.ndarray, predicted: np.ndarray) -> np.ndarray:
@@ -64,51 +56,52 @@ class Ties:
         self.lead = self.tied[self.own] - self.tied[self.rival]
         self.log_odds = np.log(self.tied[self.own]) - np.log(self.tied[self.rival] + LEAST_PROBABILITY)
 
-    def _steps(self, correction: Correction) -> tuple[np.ndarray, np.ndarray]:
+    def _steps(self, threshold: float, cap: float) -> tuple[np.ndarray, np.ndarray]:
         """How much probability each node hands to the runner-up, and then how much of its confidence the cap takes."""
-        kept = self.lead * np.clip((self.log_odds - correction.threshold) / RAMP, 0, 1)
+        kept = self.lead * np.clip((self.log_odds - threshold) / RAMP, 0, 1)
         handed = (self.lead - kept) / 2
-        limit = np.maximum(correction.cap + kept, self.uniform[self.own])
+        limit = np.maximum(cap + kept, self.uniform[self.own])
         return handed, np.maximum(self.tied[self.own] - handed - limit, 0)
 
     def _over_confidence(self, threshold: float, cap: float) -> float:
-        handed, taken = self._steps(Correction(threshold, cap))
+        handed, taken = self._steps(threshold, cap)
         return float((self.tied[self.own] - handed - taken - self.probs[self.own]).mean())
 
-    def apply(self, correction: Correction) -> np.ndarray:
+    def apply(self, threshold: float, cap: float) -> np.ndarray:
         """(n, K) probabilities in which no class is above the model's."""
-        handed, taken = self._steps(correction)
+        handed, taken = self._steps(threshold, cap)
         probs = self.tied.copy()
         probs[self.own] -= handed
         probs[self.rival] += handed
         share = taken / np.maximum(probs[self.own] - self.uniform[self.own], 1e-12)
         return probs + share[:, None] * (self.uniform - probs)
 
-    def logits(self, correction: Correction) -> np.ndarray:
+    def logits(self, threshold: float, cap: float) -> np.ndarray:
         """The logs of `apply`, with each tie broken for the model's class."""
-        logits = np.log(self.apply(correction) + LEAST_PROBABILITY)
+        logits = np.log(self.apply(threshold, cap) + LEAST_PROBABILITY)
         logits[self.own] = np.maximum(logits[self.own], logits[self.rival] + LEAST_LEAD)
         return logits
 
-    def _balanced(self, cap: float) -> Correction:
-        """Pool just so many nodes that the mean confidence is the mean chance of being right."""
+    def _balanced(self, cap: float) -> float:
+        """The threshold that pools just so many nodes that the mean confidence is the mean chance of being right."""
         nobody = -RAMP
         everybody = min(self.log_odds.max(), 30)  # a class that has no rival is never pooled
         if self._over_confidence(nobody, cap) <= 1e-9:
-            return Correction(nobody, cap)
+            return nobody
         if self._over_confidence(everybody, cap) >= 0:
-            return Correction(everybody, cap)
-        return Correction(brentq(self._over_confidence, nobody, everybody, args=(cap,), xtol=1e-4), cap)
+            return everybody
+        return brentq(self._over_confidence, nobody, everybody, args=(cap,), xtol=1e-4)
 
-    def _cost(self, correction: Correction) -> float:
+    def _cost(self, threshold: float, cap: float) -> float:
         """The NLL and the ECE to expect if the consensus is right. No label is needed, so no label adds noise."""
-        probs = self.apply(correction)
+        probs = self.apply(threshold, cap)
         nll = -(self.probs * np.log(probs + LEAST_PROBABILITY)).sum(1).mean()
         gaps = np.bincount(bin_of(probs[self.own], ECE_BINS), probs[self.own] - self.probs[self.own])
         ece = abs(gaps).sum() / len(probs)
         return float(nll + ECE_PRICE * ece + EXCESS_PRICE * max(0, ece - ECE_LIMIT))
 
-    def best_correction(self) -> Correction:
+    def best_correction(self) -> tuple[float, float]:
+        """The threshold and the cap."""
         accuracy = float(self.probs[self.own].mean())  # the highest honest cap for a model that is mostly wrong
         caps = (*CAPS, accuracy) if accuracy < 0.5 else CAPS
-        return min((self._balanced(cap) for cap in caps), key=self._cost)
+        return min(((self._balanced(cap), cap) for cap in caps), key=lambda pair: self._cost(*pair))

@@ -64,9 +64,8 @@ class Design(NamedTuple):
 
         loss, scaled, probs = evaluate(weights)
         for _ in range(MOST_STEPS):
-            # How each logit moves with each weight, against the node's mean under its probabilities.
             slopes = np.concatenate([scaled[:, :, None] * self.scaling[:, None], self.shifting], axis=2)
-            slopes = (slopes - probs[:, None] @ slopes).reshape(-1, len(weights))
+            slopes = (slopes - probs[:, None] @ slopes).reshape(-1, len(weights))  # of each log-probability
             gradient = (probs - truth).ravel() @ slopes + penalty @ weights
             curvature = (slopes.T * probs.ravel()) @ slopes + penalty
             step = np.linalg.solve(curvature, gradient)
@@ -96,11 +95,6 @@ class Predictors(NamedTuple):
         """`weights` holds a, and then each b."""
         logits = weights[0] * self.logits + self.supports @ weights[1:]
         return log_softmax(np.where(self.allowed, logits, -np.inf), axis=1)
-
-
-class Weighed(NamedTuple):
-    weights: np.ndarray  # a, and then each b
-    log_chances: np.ndarray  # the posterior of the three explanations
 
 
 def weigh_temperature(logits: torch.Tensor, labels: torch.Tensor) -> tuple[float, float]:
@@ -146,8 +140,11 @@ def _overlap(predictors: Predictors) -> np.ndarray:
     return np.tensordot(probs * deviations, predictors.supports) / ((probs * deviations**2).sum() + 1e-3 * len(probs))
 
 
-def weigh(predictors: Predictors, labels: np.ndarray, unlabelled: Predictors) -> Weighed:
-    """Weigh the supports on the validation nodes of `predictors`. `unlabelled` is a larger sample of nodes."""
+def weigh(predictors: Predictors, labels: np.ndarray, unlabelled: Predictors) -> tuple[np.ndarray, np.ndarray]:
+    """The weights (a, and then each b), and the log-chances of the three explanations.
+
+    `predictors` are those of validation nodes, and `unlabelled` those of a larger sample.
+    """
     exact = torch.from_numpy(np.where(predictors.allowed, predictors.logits, -np.inf))
     temperature, for_temperature = weigh_temperature(exact, torch.from_numpy(labels))
     scaled = predictors._replace(logits=predictors.logits / temperature)
@@ -170,4 +167,4 @@ def weigh(predictors: Predictors, labels: np.ndarray, unlabelled: Predictors) ->
 
     log_chances = log_softmax(log_odds)
     weights = np.exp(log_chances) @ np.array(candidates)
-    return Weighed(weights, np.r_[log_chances[:2], logsumexp(log_chances[2:])])
+    return weights, np.r_[log_chances[:2], logsumexp(log_chances[2:])]

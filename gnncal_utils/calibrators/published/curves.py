@@ -1,7 +1,6 @@
 """Calibrators without a formula, which read the new probabilities off the validation nodes' accuracy."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -26,7 +25,6 @@ def _with_confidence(logits: Tensor, predicted: Tensor, confidence: Tensor) -> T
     return (rivals * (1 - confidence)).scatter_(1, predicted, confidence)
 
 
-@dataclass(kw_only=True)
 class Isotonic(Calibrator):
     """One rising map for all classes' probabilities (IRM; Zhang et al. 2020). By default it never gives 0."""
 
@@ -48,7 +46,6 @@ class Isotonic(Calibrator):
         return torch.from_numpy(np.log(mapped + 1e-9 * probs + TINY))  # the small slope keeps the order on a step
 
 
-@dataclass(kw_only=True)
 class Spline(Calibrator):
     """The slope of a spline through the cumulative gap corrects the confidence (Gupta et al. 2021).
 
@@ -62,9 +59,8 @@ class Spline(Calibrator):
     knots: int = options.whole(7, low=2)
 
     def _fit(self, inputs: Inputs, val: Labelled) -> State:
-        confidence, predicted = inputs.probs[val.nodes].max(1)
-        x, merged = np.unique(confidence.double().numpy(), return_inverse=True)
-        gap = np.bincount(merged, (predicted == val.labels).numpy()) / np.bincount(merged) - x
+        x, merged = np.unique(inputs.probs[val.nodes].amax(1).double().numpy(), return_inverse=True)
+        gap = np.bincount(merged, inputs.correct(val).numpy()) / np.bincount(merged) - x
         knots = min(self.knots, len(x) // 3)
         if knots < 2:  # too few distinct confidences for a curve, so shift them all alike
             x = np.array([0.0, 1.0])
@@ -89,7 +85,6 @@ def _points(inputs: Inputs, nodes: np.ndarray) -> Tensor:
     return (inputs.logits if inputs.embedding is None else inputs.embedding)[nodes].float()
 
 
-@dataclass(kw_only=True)
 class LoRe(Calibrator):
     """Local recalibration (Luo et al. 2022).
 
@@ -130,10 +125,9 @@ class LoRe(Calibrator):
 
     def _fit(self, inputs: Inputs, val: Labelled) -> State:
         val = val.sample(MOST_NODES, self.seed)
-        confidence, predicted = inputs.probs[val.nodes].max(1)
         points = _points(inputs, val.nodes)
-        correct = (predicted == val.labels).float()
-        groups = torch.from_numpy(bin_of(confidence.double().numpy(), self.bins))
+        correct = inputs.correct(val).float()
+        groups = torch.from_numpy(bin_of(inputs.probs[val.nodes].amax(1).double().numpy(), self.bins))
         state = {"points": points, "correct": correct, "groups": groups}
         if self.gamma is not None:
             return state | {"gamma": torch.tensor([float(self.gamma)])}

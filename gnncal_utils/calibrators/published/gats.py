@@ -13,7 +13,6 @@ where j runs over i and its neighbours, and
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -25,7 +24,7 @@ from ...core.graph import neighbour_mean, receptive_field, training_role, with_l
 from ...core.loop import Weights
 from ...core.notes import Note
 from ...core.randomness import Noise
-from ...core.sparse import Operator, pick_device
+from ...core.sparse import Operator
 from .. import options
 from ..inputs import Inputs
 from .learned import Network, WarmStarted
@@ -34,7 +33,6 @@ PARTS = ("t0", "gamma", "relative_confidence", "attention", "sorting")
 LEAST_DIVISOR = 1e-12  # weight decay takes a γ to 0 when no validation node depends on it
 
 
-@dataclass(kw_only=True)
 class GATS(WarmStarted):
     """Each node's temperature comes from attention over its neighbours' sorted logits.
 
@@ -72,7 +70,7 @@ class GATS(WarmStarted):
     def _network(self, inputs: Inputs, nodes: np.ndarray) -> Network:
         # One row of `edges` for each node i, and one column for each node j that some i attends to.
         (block,) = receptive_field(with_loops(inputs.edges), nodes, 1)
-        edges = Operator(block.matrix, pick_device(self.device))
+        edges = Operator(block.matrix, self._device)
         z_i = self.tensor(inputs.logits[nodes])
         z_j = self.tensor(inputs.logits[block.inputs])
         similarity = self._unless_left_out("attention", edges.sampled(z_i, z_j))

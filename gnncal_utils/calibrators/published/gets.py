@@ -9,7 +9,7 @@ function at less cost.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -20,9 +20,9 @@ from ...core.gcn import Features, normalized
 from ...core.graph import degrees, propagation, receptive_field
 from ...core.loop import Weights
 from ...core.randomness import Noise, dropout
-from ...core.sparse import Operator, pick_device
+from ...core.sparse import Operator
 from .. import options
-from ..columns import columns_in_use, narrowed
+from ..features import columns_in_use, narrowed
 from ..inputs import Inputs, Labelled, needed
 from ..state import State
 from .learned import Learned, Loss, Network
@@ -40,7 +40,6 @@ def _unevenness(values: Tensor) -> Tensor:
     return values.var() / (values.mean().square() + 1e-10)
 
 
-@dataclass(kw_only=True)
 class GETS(Learned):
     """Seven small GCNs over logits, features and degree give a factor for each class.
 
@@ -66,8 +65,7 @@ class GETS(Learned):
         return {} if columns is None else {"columns": torch.from_numpy(columns)}
 
     def _prepare(self, inputs: Inputs, state: State) -> Inputs:
-        columns = state["columns"].numpy() if "columns" in state else None
-        return replace(inputs, features=narrowed(normalized(needed(inputs.features)), columns))
+        return replace(inputs, features=narrowed(normalized(needed(inputs.features)), state.get("columns")))
 
     def _initial(self, inputs: Inputs, noise: Noise) -> Weights:
         classes = inputs.classes
@@ -91,12 +89,9 @@ class GETS(Learned):
         weights["degree"] = noise.normal(len(READERS["d"]), int(degrees(inputs.edges).max()) + 1, self.degree_width)
         return weights
 
-    def _features(self, inputs: Inputs, nodes: np.ndarray) -> Features:
-        return Features(needed(inputs.features)[nodes], pick_device(self.device))
-
     def _gate(self, inputs: Inputs, nodes: np.ndarray) -> Gate:
         """Each expert's share π of each node, and the loss that balances the experts."""
-        x = self._features(inputs, nodes)
+        x = Features(needed(inputs.features)[nodes], self._device)
         z = self.tensor(inputs.logits[nodes])
 
         def gate(weights: Weights, noise: Noise | None) -> tuple[Tensor, Tensor]:
@@ -117,9 +112,9 @@ class GETS(Learned):
     def _experts(self, inputs: Inputs, nodes: np.ndarray) -> Experts:
         """The calibrated logits, given the experts' shares."""
         blocks = receptive_field(propagation(inputs.edges), nodes, 2)
-        first, second = (Operator(block.matrix, pick_device(self.device)) for block in blocks)
+        first, second = (Operator(block.matrix, self._device) for block in blocks)
         in_reach = blocks[0].inputs  # the nodes within two hops
-        x = self._features(inputs, in_reach)
+        x = Features(needed(inputs.features)[in_reach], self._device)
         z = self.tensor(inputs.logits[in_reach])
         degree = self.tensor(degrees(inputs.edges)[in_reach]).long()
         logits = self.tensor(inputs.logits[nodes])
@@ -153,16 +148,12 @@ class GETS(Learned):
         """The NLL of `part`, and the balance of the experts over all nodes."""
         gate = self._gate(inputs, inputs.everyone)
         experts = self._experts(inputs, part.nodes)
-        mask = self._mask(inputs, part.nodes)
         nodes = self.tensor(part.nodes)
         labels = self.tensor(part.labels)
 
         def loss(weights: Weights, noise: Noise | None) -> Tensor:
             shares, imbalance = gate(weights, noise)
             logits = experts(weights, noise, shares.index_select(0, nodes))
-            return F.cross_entropy(mask(logits), labels) + self.balance * imbalance
+            return F.cross_entropy(inputs.masked(logits, part.nodes), labels) + self.balance * imbalance
 
         return loss
-
-    def _criterion(self, inputs: Inputs, part: Labelled) -> Loss:
-        return self._nll(inputs, part)

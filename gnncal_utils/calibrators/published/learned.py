@@ -1,7 +1,7 @@
 """The fit that all calibrators with weights share: Adam on the validation nodes, with early stopping."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,7 +24,6 @@ Network = Callable[[Weights, Noise | None], Tensor]
 Loss = Network
 
 
-@dataclass(kw_only=True)
 class Learned(Calibrator):
     """A calibrator whose weights Adam fits. A subclass writes `_initial` and `_network`, and may change the loss.
 
@@ -48,31 +47,22 @@ class Learned(Calibrator):
         """The calibrated logits of `nodes`, as a function of the weights. What needs no weight is computed once."""
         raise NotImplementedError
 
-    def _loss(self, inputs: Inputs, part: Labelled) -> Loss:
-        """What Adam lowers."""
-        return self._nll(inputs, part)
+    def _nll(self, inputs: Inputs, part: Labelled) -> Loss:
+        network = self._network(inputs, part.nodes)
+        labels = self.tensor(part.labels)
+        return lambda weights, noise: F.cross_entropy(inputs.masked(network(weights, noise), part.nodes), labels)
 
-    def _criterion(self, inputs: Inputs, part: Labelled) -> Loss:
-        """What early stopping watches. The weights at which it was lowest are kept."""
-        return self._loss(inputs, part)
+    _loss = _nll  # what Adam lowers
+    _criterion = _nll  # what early stopping watches; the weights at which it was lowest are kept
+
+    @property
+    def _device(self) -> torch.device:
+        return pick_device(self.device)
 
     def tensor(self, values: Any) -> Tensor:
         """On the calibrator's device, with floats as float32."""
-        values = torch.as_tensor(values, device=pick_device(self.device))
+        values = torch.as_tensor(values, device=self._device)
         return values.float() if values.is_floating_point() else values
-
-    def _mask(self, inputs: Inputs, nodes: np.ndarray) -> Callable[[Tensor], Tensor]:
-        """`inputs.masked` for fixed nodes, with the mask kept on the device."""
-        if inputs.ruled_out is None:
-            return lambda logits: logits
-        ruled_out = self.tensor(inputs.ruled_out[nodes])
-        return lambda logits: logits.masked_fill(ruled_out, -torch.inf)
-
-    def _nll(self, inputs: Inputs, part: Labelled) -> Loss:
-        network = self._network(inputs, part.nodes)
-        mask = self._mask(inputs, part.nodes)
-        labels = self.tensor(part.labels)
-        return lambda weights, noise: F.cross_entropy(mask(network(weights, noise)), labels)
 
     def _auto_stop(self, train: Labelled) -> str:
         """What `stop="auto"` stands for."""
@@ -87,14 +77,12 @@ class Learned(Calibrator):
         if stop == "val":
             return val, val
         if not len(train.nodes):
-            raise InputError(
-                f"{self.name} would stop on the training nodes, and there are none; mark them, or set stop='val'"
-            )
+            raise InputError(f"{self.name} has no training nodes to stop on; mark them, or set stop='val'")
         return val, train
 
     def _fit(self, inputs: Inputs, val: Labelled) -> State:
         fitting, watched = self._fitting_and_watched(inputs, val)
-        noise = Noise(self.seed, pick_device(self.device))
+        noise = Noise(self.seed, self._device)
         weights = self._initial(inputs, noise)
         loss = self._loss(inputs, fitting)
         criterion = self._criterion(inputs, watched)
@@ -112,7 +100,6 @@ class Learned(Calibrator):
         return self._network(inputs, nodes)(weights, None)
 
 
-@dataclass(kw_only=True)
 class WarmStarted(Learned):
     """Adam starts from logits that a temperature has calibrated already. That temperature is saved as `start`.
 

@@ -1,7 +1,5 @@
 """Maps of a node's own logits: temperature scaling and its extensions. None looks at the graph."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -21,12 +19,10 @@ from .learned import Learned, Loss, Network, WarmStarted, perceptron
 LEAST_TEMPERATURE = 1e-3  # for one that Adam fits
 
 
-@dataclass(kw_only=True)
 class _AdamTemperature(Learned):
     """Hsu's temperature: stopped on the training nodes, so not the one of lowest NLL."""
 
     name = "ts"
-    preserves_class = True
 
     def _initial(self, inputs: Inputs, noise: Noise) -> Weights:
         return {"temperature": self.tensor(1.0)}
@@ -36,7 +32,6 @@ class _AdamTemperature(Learned):
         return lambda weights, _: logits / weights["temperature"].clamp(min=LEAST_TEMPERATURE)
 
 
-@dataclass(kw_only=True)
 class TemperatureScaling(Calibrator):
     """z / T (Guo et al. 2017)."""
 
@@ -69,7 +64,6 @@ def _three_distributions(logits: Tensor, temperature: Tensor) -> list[Tensor]:
     return [(logits / temperature).softmax(1), logits.softmax(1), allowed.div_(allowed.sum(1, keepdim=True))]
 
 
-@dataclass(kw_only=True)
 class EnsembleScaling(TemperatureScaling):
     """A mixture of the scaled, the original and the uniform distribution (Zhang et al. 2020)."""
 
@@ -99,7 +93,6 @@ class EnsembleScaling(TemperatureScaling):
         return mixture.clamp_(min=TINY).log_()
 
 
-@dataclass(kw_only=True)
 class VectorScaling(WarmStarted):
     """w ⊙ z + b (Guo et al. 2017). The code of Hsu et al. never trains b."""
 
@@ -122,19 +115,12 @@ class VectorScaling(WarmStarted):
         return lambda weights, _: logits * weights["scale"] + weights["bias"]
 
 
-@dataclass(kw_only=True)
-class Dirichlet(WarmStarted):
+class Dirichlet(VectorScaling):
     """W log p + b, with `penalty` on the off-diagonal and on b (ODIR; Kull et al. 2019)."""
 
     name = "dirichlet"
     summary = "maps the log-probabilities of all classes linearly to new ones"
-    preserves_class = False
-    _usual_stop = "val"
     penalty: float = options.number(10.0)
-
-    @property
-    def moves_intercept(self) -> bool:
-        return self.recipe != "hsu"
 
     def _initial(self, inputs: Inputs, noise: Noise) -> Weights:
         classes = inputs.classes
@@ -157,8 +143,9 @@ class Dirichlet(WarmStarted):
 
         return lambda weights, noise: nll(weights, noise) + self.penalty * size(weights)
 
+    _criterion = _loss
 
-@dataclass(kw_only=True)
+
 class OrderInvariant(WarmStarted):
     """A small network stretches each gap between the sorted logits, and keeps their order (Rahimi et al. 2020)."""
 
