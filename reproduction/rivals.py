@@ -7,8 +7,8 @@ from sklearn.linear_model import LogisticRegression
 from torch_geometric.nn.models import CorrectAndSmooth
 
 import gnncal_utils as gu
-from gnncal_utils.calibrators.consensus.evidence import learn_scales, unit_rows
 from gnncal_utils.calibrators.consensus.weighing import Design
+from gnncal_utils.calibrators.features import learn_scales, unit_rows
 from gnncal_utils.core.sparse import compact
 
 SMOOTHINGS = (0.2, 0.5, 0.8)

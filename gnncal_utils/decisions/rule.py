@@ -68,8 +68,6 @@ class Rule(ABC):
         check_predictions(pred)
         return self._fitted().apply(pred)
 
-    _view = _estimated  # moved
-
     def predict(self, pred: Predictions) -> Tensor:
         """The decision for every row of `pred`, as booleans. It needs no labels and no split.
 
@@ -170,7 +168,3 @@ def save_together(rules: Sequence[Rule], path: storage.PathLike) -> None:
         meta["rules"] |= other_meta["rules"]
         arrays |= other_arrays
     storage.save(path, "rule", meta, arrays)
-
-
-def fit_together(rules: Sequence[Rule], pred: Predictions) -> Estimated:  # moved
-    return _fit_together(rules, pred)[0]
