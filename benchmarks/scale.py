@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 import gnncal_utils as gu
-from gnncal_utils.datasets.synthetic import synthetic_graph
+from gnncal_utils.datasets.graphs import synthetic_graph
 
 from .timing import Row, in_new_process, peak_bytes, row, seconds
 

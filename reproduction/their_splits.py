@@ -14,7 +14,7 @@ import torch.nn.functional as F
 
 import gnncal_utils as gu
 from benchmarks.baselines import PlainBackbone
-from gnncal_utils.core.loop import minimise
+from gnncal_utils.core.networks import minimise
 
 from .sources import ROOT
 

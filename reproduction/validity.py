@@ -52,7 +52,7 @@ class Worlds:
 
     def __init__(self, pred: gu.Predictions, steps: int) -> None:
         scored = pred.mask().numpy()
-        looped = pred.context.adjacency + sp.eye_array(len(scored))
+        looped = pred.adjacency + sp.eye_array(len(scored))
         walk = sp.csr_array(looped / looped.sum(1)[:, None])
         reach = walk[scored]
         for _ in range(steps - 1):

@@ -10,7 +10,7 @@ import torch
 from hypothesis import settings
 
 import gnncal_utils as gu
-from gnncal_utils.datasets.synthetic import synthetic_graph
+from gnncal_utils.datasets.graphs import synthetic_graph
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..core.numerics import generator
 from ..core.predictions import Predictions, indices
-from ..core.randomness import generator
 from ..core.split import ALL_PARTS, Split
 from ..files.prediction_tables import ENDS
 from ..metrics.local_bias import local_bias

@@ -9,8 +9,8 @@ from scipy.stats import binom, mannwhitneyu
 from scipy.stats.contingency import crosstab
 
 from ..core.notes import Note
+from ..core.numerics import generator
 from ..core.predictions import NOUNS, Predictions
-from ..core.randomness import generator
 from ..core.split import ALL_PARTS
 from .wording import in_a_list, percent, short
 

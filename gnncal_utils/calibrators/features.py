@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..core.arrays import ArrayLike
-from ..core.gcn import Matrix, divide_rows
+from ..core.networks import Matrix, divide_rows
 from ..core.sparse import Operator
 from .state import State
 

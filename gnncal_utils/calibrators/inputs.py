@@ -9,10 +9,10 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from ..core.gcn import Matrix
+from ..core.networks import Matrix
 from ..core.notes import option
+from ..core.numerics import generator
 from ..core.predictions import Predictions, indices
-from ..core.randomness import generator
 from ..core.sparse import compact
 
 # The optional inputs, each with its name in a message.

@@ -205,12 +205,6 @@ class Predictions:
             self._built.update(matrix=adjacency(arrays.as_edges(self.edge_index, nodes), nodes), source=source)
         return self._built["matrix"]
 
-    context = property(lambda self: self)  # moved
-    rows = property(lambda self: self)  # moved
-    scores = property(lambda self: self)  # moved
-    kind = score_kind  # moved
-    given = property(lambda self: getattr(self, self.score_kind))  # moved
-
     @property
     def pairs(self) -> Tensor | None:
         """(2, N): the two nodes of each row, if the rows are pairs."""

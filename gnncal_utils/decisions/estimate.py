@@ -20,8 +20,8 @@ from ..calibrators.state import Fit
 from ..core.arrays import UNLABELLED
 from ..core.errors import InputError
 from ..core.notes import Note, caught_notes, warn
+from ..core.numerics import generator
 from ..core.predictions import Predictions, changed
-from ..core.randomness import generator
 from ..core.split import Split
 
 NAME = "the rule"  # in messages

@@ -10,8 +10,8 @@ from ..calibrators.matching import ABSENT, places_of
 from ..core import storage
 from ..core.errors import InputError, check_choice, check_share
 from ..core.notes import Note, listed, option, warn
+from ..core.numerics import generator
 from ..core.predictions import Predictions
-from ..core.randomness import generator
 from ..core.values import canonical
 from . import scores
 from .estimate import Estimated, Roles

@@ -19,10 +19,9 @@ import scipy.sparse as sp
 import torch
 from scipy.stats import t as student
 
-from ..core.binning import bin_of
 from ..core.errors import InputError
+from ..core.numerics import bin_of, generator
 from ..core.predictions import Predictions, check_predictions, indices
-from ..core.randomness import generator
 from ..files.ids import Key
 from .fields import RandomFields, fields_of
 from .graph_null import Trend, fit_shares

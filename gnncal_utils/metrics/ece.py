@@ -20,9 +20,8 @@ from sklearn.neighbors import NearestNeighbors
 from torch import Tensor
 
 from ..core.arrays import ArrayLike, as_matrix
-from ..core.binning import bin_of
 from ..core.errors import InputError, check_integer
-from ..core.randomness import generator
+from ..core.numerics import bin_of, generator
 from .fields import fields_for_rows
 from .graph_null import GraphNull, fit_graph_null
 from .outcomes import Outcomes

@@ -21,8 +21,8 @@ import torch
 
 from ..core.errors import InputError, check_choice, check_integer
 from ..core.graph import degrees, hops_from, neighbour_mean
+from ..core.numerics import generator
 from ..core.predictions import Predictions, graph_of, indices
-from ..core.randomness import generator
 from .ece import distance_to_bin_accuracy
 from .fields import fields_of
 from .graph_null import GraphNull, fit_graph_null

@@ -24,8 +24,8 @@ from torch import Tensor
 from ..core.arrays import ArrayLike, as_edges
 from ..core.errors import InputError, check_integer
 from ..core.graph import adjacency, degrees, neighbour_mean, symmetric_norm
+from ..core.numerics import generator
 from ..core.predictions import Predictions, indices
-from ..core.randomness import generator
 from ..core.sparse import Operator
 from ..core.split import as_part
 

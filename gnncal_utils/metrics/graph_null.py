@@ -28,8 +28,8 @@ from scipy.stats import norm
 from torch import Tensor
 
 from ..core.graph import degrees
+from ..core.numerics import generator
 from ..core.predictions import Predictions, graph_of
-from ..core.randomness import generator
 from ..core.sparse import Operator
 from .fields import RandomFields
 from .outcomes import Outcomes, scored_nodes

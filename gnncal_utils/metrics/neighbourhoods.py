@@ -26,11 +26,10 @@ from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
 from ..core.arrays import ArrayLike, as_matrix
-from ..core.binning import bin_of, cluster
 from ..core.errors import InputError, check_choice, check_integer, check_number, check_positive
 from ..core.graph import neighbour_mean, with_loops
 from ..core.notes import Note, warn
-from ..core.randomness import generator
+from ..core.numerics import bin_of, cluster, generator
 from ..core.sparse import pick_device
 from .fields import fields_for_rows, graph_and_nodes
 from .graph_null import GraphNull, IndependentNull, fit_graph_null

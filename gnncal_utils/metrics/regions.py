@@ -16,9 +16,9 @@ import scipy.sparse as sp
 from scipy.special import betaincinv
 from scipy.stats import chi2
 
-from ..core.binning import cluster
 from ..core.errors import check_integer, check_share
 from ..core.graph import degrees, hops_from
+from ..core.numerics import cluster
 from ..core.predictions import Predictions, indices
 from .factors import agreement
 from .fields import fields_of

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core.binning import bin_of
+from ..core.numerics import bin_of
 from ..core.predictions import Predictions
 from .classes import class_table
 from .ece import binned_test, independent_eces

@@ -2,8 +2,8 @@
 
     config.py      `TrainConfig`: what to train, and how
     trainer.py     `train`: the loss, the choice of the epoch, and one run from start to end
-    gat.py         the GAT; the GCN is in core/gcn.py, since some calibrators are GCNs too
+    gat.py         the GAT; the GCN is in core/networks.py, since some calibrators are GCNs too
     backbones.py   the backbones that are a `torch.nn.Module`: GraphSAGE, a modern GCN, and your own
 
-The loop over epochs, which the calibrators share, is core/loop.py.
+The loop over epochs, which the calibrators share, is there too.
 """

@@ -22,9 +22,9 @@ from torch import Tensor, nn
 
 from ..core.errors import InputError, check_name
 from ..core.fingerprint import fingerprint
-from ..core.gcn import Features
 from ..core.graph import adjacency, neighbour_mean, propagation
-from ..core.randomness import Noise, dropout, seeded
+from ..core.networks import Features, Noise, dropout
+from ..core.numerics import seeded
 from ..core.sparse import CPU, compact, sparse_tensor
 from .config import BUILDERS, BUILT_IN, Builder, TrainConfig, check_backbone, input_dropout, layer_widths
 

@@ -21,10 +21,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..core.gcn import Features, Matrix, gcn_weights
 from ..core.graph import receptive_field
-from ..core.loop import Weights
-from ..core.randomness import Noise, dropout
+from ..core.networks import Features, Matrix, Noise, Weights, dropout, gcn_weights
 from ..core.sparse import Operator
 from .config import TrainConfig, input_dropout
 

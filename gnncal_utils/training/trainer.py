@@ -25,11 +25,10 @@ from torch import Tensor
 
 from ..core.arrays import as_tensor
 from ..core.errors import InputError
-from ..core.gcn import GCN, Features, gcn_weights, normalized
 from ..core.graph import adjacency, edge_list, propagation, training_role, with_loops
-from ..core.loop import minimise
+from ..core.networks import GCN, Features, Noise, gcn_weights, minimise, normalized
+from ..core.numerics import seeded
 from ..core.predictions import Predictions, indices
-from ..core.randomness import Noise, seeded
 from ..core.sparse import compact, pick_device
 from ..core.split import Split, sized
 from ..datasets.graph_file import graph_parts

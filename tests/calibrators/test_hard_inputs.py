@@ -12,7 +12,7 @@ import torch
 import gnncal_utils as gu
 from gnncal_utils.core import storage
 from gnncal_utils.core.notes import codes_of
-from gnncal_utils.datasets.synthetic import synthetic_graph
+from gnncal_utils.datasets.graphs import synthetic_graph
 
 V1 = Path(__file__).parents[1] / "stored/v1"
 

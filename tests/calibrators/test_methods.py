@@ -7,7 +7,7 @@ import torch
 import gnncal_utils as gu
 from benchmarks.baselines import PlainCaGCN, PlainGATS
 from gnncal_utils.calibrators.inputs import Inputs
-from gnncal_utils.datasets.synthetic import synthetic_graph
+from gnncal_utils.datasets.graphs import synthetic_graph
 
 
 def test_temperature_is_fitted_to_convergence():

@@ -10,7 +10,7 @@ from torch_geometric.data import Data
 
 import gnncal_utils as gu
 from gnncal_utils.calibrators.published.gats import GATS
-from gnncal_utils.datasets.synthetic import synthetic_graph
+from gnncal_utils.datasets.graphs import synthetic_graph
 from gnncal_utils.experiments import Study
 from gnncal_utils.experiments.notebooks import run as notebooks
 from gnncal_utils.experiments.protocols import cost, profiles

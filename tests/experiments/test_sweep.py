@@ -22,7 +22,7 @@ import gnncal_utils as gu
 from gnncal_utils.calibrators.published.scaling import VectorScaling
 from gnncal_utils.cli import app
 from gnncal_utils.datasets.graph_file import write_graph
-from gnncal_utils.datasets.synthetic import synthetic_graph
+from gnncal_utils.datasets.graphs import synthetic_graph
 from gnncal_utils.experiments.protocols.cost import Costs
 from gnncal_utils.experiments.sweep import run as sweeps
 from gnncal_utils.experiments.sweep import workers

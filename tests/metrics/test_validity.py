@@ -7,7 +7,7 @@ import torch
 from scipy.stats import norm
 
 import gnncal_utils as gu
-from gnncal_utils.datasets.synthetic import synthetic_graph
+from gnncal_utils.datasets.graphs import synthetic_graph
 from gnncal_utils.metrics.verdict import Checker
 from reproduction.validity import CORA_RHO, Case, Worlds, simulate
 

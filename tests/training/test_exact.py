@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch_geometric.nn import GATConv, GCNConv
 
-from gnncal_utils.core.randomness import Noise
+from gnncal_utils.core.networks import Noise
+from gnncal_utils.datasets.graphs import synthetic_graph
 from gnncal_utils.datasets.splits import public_split
-from gnncal_utils.datasets.synthetic import synthetic_graph
 from gnncal_utils.training.config import TrainConfig
 from gnncal_utils.training.trainer import Trainer
 

@@ -8,8 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import gnncal_utils as gu
 from gnncal_utils.core.graph import training_role
-from gnncal_utils.core.loop import minimise
-from gnncal_utils.core.randomness import Noise
+from gnncal_utils.core.networks import Noise, minimise
 from gnncal_utils.training.trainer import Trainer
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...core.notes import Note
-from ...core.randomness import generator
+from ...core.numerics import generator
 from ..base import Calibrator
 from ..inputs import Inputs, Labelled
 from ..state import State, prefixed, within

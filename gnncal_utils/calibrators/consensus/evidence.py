@@ -14,8 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...core.gcn import Matrix
 from ...core.graph import neighbour_mean, propagation
+from ...core.networks import Matrix
 from ...core.sparse import Operator
 from ..features import learn_scales, products, row_hashes, times, unit_rows
 from ..inputs import Inputs, lead_of

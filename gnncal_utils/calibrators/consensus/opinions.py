@@ -15,8 +15,8 @@ import torch
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
-from ...core.gcn import Matrix
 from ...core.graph import degrees, neighbour_mean
+from ...core.networks import Matrix
 from ..features import learn_scales, times, unit_rows
 from ..inputs import Inputs
 from ..state import State, prefixed, within

@@ -11,7 +11,7 @@ Where the consensus prefers another class, the nearest probabilities that keep t
 import numpy as np
 from scipy.optimize import brentq
 
-from ...core.binning import bin_of
+from ...core.numerics import bin_of
 
 CAPS = (0.5, 0.45, 0.4, 0.35, 0.3, 0.25, 0.2, 0.1, 0.0)  # a tie cannot exceed 0.5, so the first does nothing
 RAMP = 0.3  # in log-odds: from being pooled to being left alone, so that nothing jumps

@@ -9,7 +9,7 @@ from sklearn.isotonic import IsotonicRegression
 from torch import Tensor
 
 from ...core.arrays import TINY
-from ...core.binning import bin_of
+from ...core.numerics import bin_of
 from .. import options
 from ..base import Calibrator
 from ..inputs import Inputs, Labelled

@@ -21,9 +21,8 @@ from torch import Tensor
 
 from ...core.errors import check_choice
 from ...core.graph import neighbour_mean, receptive_field, training_role, with_loops
-from ...core.loop import Weights
+from ...core.networks import Noise, Weights
 from ...core.notes import Note
-from ...core.randomness import Noise
 from ...core.sparse import Operator
 from .. import options
 from ..inputs import Inputs

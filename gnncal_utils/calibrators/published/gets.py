@@ -16,10 +16,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...core.gcn import Features, normalized
 from ...core.graph import degrees, propagation, receptive_field
-from ...core.loop import Weights
-from ...core.randomness import Noise, dropout
+from ...core.networks import Features, Noise, Weights, dropout, normalized
 from ...core.sparse import Operator
 from .. import options
 from ..features import columns_in_use, narrowed

@@ -10,8 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...core.errors import InputError
-from ...core.loop import Weights, minimise
-from ...core.randomness import Noise, dropout
+from ...core.networks import Noise, Weights, dropout, minimise
 from ...core.sparse import pick_device
 from .. import options
 from ..base import Calibrator

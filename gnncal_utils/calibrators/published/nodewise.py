@@ -10,11 +10,9 @@ from scipy.cluster.vq import vq
 from scipy.special import ive
 from torch import Tensor
 
-from ...core.binning import cluster
-from ...core.gcn import GCN, gcn_weights
 from ...core.graph import degrees, neighbour_mean, propagation, symmetric_norm
-from ...core.loop import Weights
-from ...core.randomness import Noise
+from ...core.networks import GCN, Noise, Weights, gcn_weights
+from ...core.numerics import cluster
 from ...core.sparse import Operator
 from .. import options
 from ..base import Calibrator

@@ -7,8 +7,7 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from ...core.arrays import TINY
-from ...core.loop import Weights
-from ...core.randomness import Noise
+from ...core.networks import Noise, Weights
 from .. import options
 from ..base import Calibrator
 from ..inputs import Inputs, Labelled

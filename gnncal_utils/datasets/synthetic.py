@@ -1,1 +1,0 @@
-from .graphs import synthetic_graph as synthetic_graph  # moved
