@@ -5,5 +5,5 @@
     gat.py         the GAT; the GCN is in core/networks.py, since some calibrators are GCNs too
     backbones.py   the backbones that are a `torch.nn.Module`: GraphSAGE, a modern GCN, and your own
 
-The loop over epochs, which the calibrators share, is there too.
+The loop over epochs, which the calibrators share, is in core/networks.py.
 """
