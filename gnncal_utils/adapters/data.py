@@ -87,7 +87,7 @@ def _edges_in(source: str, graph: Any, nodes: int) -> Tensor:
     return edges.flip(0) if source.endswith("adj_t") else edges  # PyG's name for the transpose
 
 
-def classes_of(labels: Tensor, source: str, notes: list[Note]) -> Tensor:
+def labels_of_matrix(labels: Tensor, source: str, notes: list[Note]) -> Tensor:
     """One value a row, from a matrix with one column or with one-hot rows. A row without a 1 is unlabelled."""
     if labels.shape[1] == 1:
         return labels[:, 0]
@@ -113,6 +113,7 @@ class UserData:
     """
 
     node_type: str | None = None
+    _of_node_type: "UserData | None" = None
 
     def __init__(self, data: Any, title: str = "data") -> None:
         self.original = data
@@ -122,7 +123,7 @@ class UserData:
     @property
     def targets(self) -> "UserData":
         """The part that holds the labels, split and features. That is all of a graph with one type of node."""
-        return self
+        return self._of_node_type or self
 
     def get(self, name: str) -> Any:
         """The value of that name, which may be a property such as `num_nodes`; or None."""
@@ -195,9 +196,7 @@ class UserData:
         labels = as_tensor(name, self.get(name)).squeeze()
         if not labels.numel():
             raise InputError(f"{name} is empty; give one label a node, with -1 for unlabelled nodes, or none")
-        if labels.is_floating_point() and labels.ndim == 1:
-            labels = labels.masked_fill(labels.isnan(), UNLABELLED)
-        return classes_of(labels, f"{self.title}.{name}", notes) if labels.ndim == 2 else labels.flatten()
+        return labels_of_matrix(labels, f"{self.title}.{name}", notes) if labels.ndim == 2 else labels.flatten()
 
     def split(self, nodes: int, notes: list[Note]) -> tuple[Split | None, str]:
         if (split := split_from(self.held, nodes)) is not None:
@@ -271,11 +270,7 @@ class UserHeteroData(UserData):
         super().__init__({f"{key}_dict": data.collect(key) for key in keys} | of_graphs)
         self.original = data
         self.node_type = node_type
-        self._targets = UserData(of_graphs) if node_type is None else UserData(data[node_type], f"data[{node_type!r}]")
-
-    @property
-    def targets(self) -> UserData:
-        return self._targets
+        self._of_node_type = UserData(data[node_type], f"data[{node_type!r}]") if node_type else UserData(of_graphs)
 
     def get(self, name: str) -> Any:
         return self.held.get(name)

@@ -1,6 +1,7 @@
 """One forward pass of a user's model. It watches the layers, and leaves the model and the data as they were."""
 
 import copy
+import dis
 import traceback
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -195,18 +196,22 @@ def _watching(
         yield
 
 
-def _refuse_missing_forward(error: NotImplementedError) -> None:
-    """Raise if `error` is from a `forward` that only raises it. Layers raise it too, for inputs that they refuse."""
+def no_forward(module: nn.Module) -> InputError:
+    inner = [name for name, child in module.named_children() if list(child.parameters())]
+    return InputError(
+        f"{class_name(module)} has no forward, so it cannot be called. Pass the inner network that gives the class "
+        f"scores{f' (its parts are {listed(inner)})' if inner else ''}, or add a forward that returns them"
+    )
+
+
+def _refuse_missing_forward(error: Exception) -> None:
+    """Raise if `error` is from a `forward` that never returns, such as that of `nn.Module` itself."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    code = frame.f_code
-    module = next(iter(frame.f_locals.values()), None)
-    only_raises = code.co_names == ("NotImplementedError",) and isinstance(module, nn.Module)
-    if only_raises or code is nn.Module.forward.__code__:
-        inner = [name for name, child in module.named_children() if list(child.parameters())]
-        raise InputError(
-            f"{class_name(module)} has no forward, so it cannot be called. Pass the inner network that gives the class "
-            f"scores{f' (its parts are {listed(inner)})' if inner else ''}, or add a forward that returns them"
-        ) from None
+    module = next(iter(frame.f_locals.values()), None)  # its `self`
+    if isinstance(module, nn.Module) and not any("RETURN" in step.opname for step in dis.Bytecode(frame.f_code)):
+        forwards = (nn.Module.forward, type(module).forward)
+        if frame.f_code in [getattr(forward, "__code__", None) for forward in forwards]:
+            raise no_forward(module) from None
 
 
 def run_once(
@@ -240,7 +245,7 @@ def run_once(
         try:
             with _watching(model, embedding, data, list(values.values()), result):
                 output = model(*args, **kwargs)
-        except NotImplementedError as error:
+        except Exception as error:
             _refuse_missing_forward(error)
             raise
         result.random = not torch.equal(before, _random_state(device))

@@ -71,7 +71,10 @@ def from_links(
         split: the training, validation and test pairs, as masks or row numbers; or a dict of them.
         edge_index: the edges that the model was given. They show leaks, and give an audit its regions.
         bipartite: whether the two ends are of different kinds, such as users and items, each numbered from 0.
-        embedding, class_names, groups, name: as in `Predictions`, with one row a pair.
+        embedding: (M, D) hidden vectors of the pairs, which say what "local" means.
+        class_names: a distinct text for each class; by default "no link" and "link".
+        groups: for each name, (M,) values such as a country. An audit tests each group.
+        name: what a report calls the model.
 
     Returns:
         `Predictions` whose `about` is "pairs", with the (2, M) `pairs`. Their `edge_index` is None, since no edge

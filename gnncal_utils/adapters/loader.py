@@ -26,7 +26,7 @@ from ..core.named_split import split_from, split_names
 from ..core.notes import Note
 from ..core.predictions import Predictions
 from ..core.split import ALL_PARTS, Split
-from .data import UserData, UserHeteroData, classes_of, read_data
+from .data import UserData, UserHeteroData, labels_of_matrix, read_data
 from .forward import ForwardPass, Hidden
 from .model import ModelRunner
 
@@ -189,18 +189,36 @@ class WholeGraph:
             ids = torch.from_numpy(self.ids.get_indexer(ids.numpy()))
         return as_indices("n_id", ids, 0, self.nodes - 1, f"the whole graph has {self.nodes:,} nodes")
 
+    def disagrees(self, other: "WholeGraph", loader: NodeLoader) -> bool:
+        """Whether the `other` graph gives some of the loader's seed nodes other classes than this one."""
+        ours, theirs = self.targets.labels([]), other.targets.labels([])
+        if ours is None or theirs is None or self.ids is not None:
+            return False
+        return bool(((ours != theirs) & (ours >= 0) & (theirs >= 0))[loader.input_data.node].any())
+
 
 def _whole_graph(loaders: Mapping[str, Any], data: Any, node_type: str | None) -> WholeGraph | None:
-    """The user's `data`, or else that of the last loader, if the loaders show theirs."""
+    """The user's `data`, or else that of the last loader, if the loaders show theirs.
+
+    Each loader may have its own edges, as in inductive training. But a node's number must mean the same in all.
+    """
     held = {part: getattr(loader, "data", None) for part, loader in loaders.items()}
     graphs = {part: WholeGraph(one, node_type) for part, one in held.items() if isinstance(one, Data | HeteroData)}
+    if data is None and not graphs:
+        return None
+    whole = [*graphs.values()][-1] if data is None else WholeGraph(data, node_type)
     sizes = {part: graph.nodes for part, graph in graphs.items() if graph.ids is None}
-    whole = WholeGraph(data, node_type) if data is not None else next(reversed(graphs.values()), None)
-    if whole is not None and set(sizes.values()) - {whole.nodes}:
+    if set(sizes.values()) - {whole.nodes}:
         raise InputError(
             f"the loaders sample graphs with different numbers of nodes, {sizes}, so a node's number does not say "
             "which it is. Give every loader the whole graph, with input_nodes="
         )
+    for part in sizes:
+        if data is None and isinstance(loaders[part], NodeLoader) and whole.disagrees(graphs[part], loaders[part]):
+            raise InputError(
+                f"the seed nodes of {part} have other labels in the last loader's graph. Join snapshots with "
+                "Batch.from_data_list and give that to every loader, or say with data= which graph counts"
+            )
     return whole
 
 
@@ -273,7 +291,7 @@ class Collector:
         columns = {"ids": ids, "scores": scores, "labels": torch.full([count], UNLABELLED)}
         if self.labels is None and batch.labels is not None:
             labels = batch.labels[:count] if self.sampled else batch.labels
-            columns["labels"] = classes_of(labels.reshape(count, -1), "data.y", self.runner.notes)
+            columns["labels"] = labels_of_matrix(labels.reshape(count, -1), "data.y", self.runner.notes)
         if hidden is not None:
             columns["hidden"] = hidden.values
             self.layers.add((hidden.source, hidden.values.shape[1]))

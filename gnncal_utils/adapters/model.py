@@ -17,8 +17,8 @@ from ..core.predictions import Predictions, changed
 from ..core.split import Split
 from .calls import HINT, Call, CallPlanner, class_name, describe, given_call, passed_arrays, unwrapped
 from .data import PER_EDGE_ROLES, UserData, read_data, role_of, shape_of
-from .forward import FEWEST_REPEATS, ForwardPass, Hidden, filled_caches, run_once
-from .scores import MASKED, check_logits, classes_in, find_scores, spare_columns
+from .forward import FEWEST_REPEATS, ForwardPass, Hidden, filled_caches, no_forward, run_once
+from .scores import MASKED, check_logits, check_no_regression, class_count, find_scores, spare_columns
 
 OUT_OF_MEMORY = (MemoryError, torch.OutOfMemoryError)
 
@@ -67,7 +67,9 @@ class ModelRunner:
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, nn.Module):
-            raise InputError(f"model must be a torch.nn.Module; got {type(self.model).__name__}")
+            raise InputError(f"model must be the network itself, a torch.nn.Module; got {type(self.model).__name__}")
+        if not hasattr(self.model, "forward"):  # a scripted module does not inherit one
+            raise no_forward(self.model)
         if not isinstance(self.kwargs, Mapping):
             raise InputError(f"kwargs must map forward's parameters to their values; got {type(self.kwargs).__name__}")
         check_choice("returns", self.returns, (None, "logits", "probs"))
@@ -227,6 +229,7 @@ class ModelRunner:
         """The `Predictions` of these scores and `fields`, with the names and notes that `graph` carries."""
         if not scores.is_floating_point():
             raise InputError(f"the model's output has the type {scores.dtype}; it must return scores, not classes")
+        check_no_regression(scores, fields["labels"])
         fields[self.returns or "logits"] = scores
         fields["embedding"], source = self._embedding(hidden, scores)
         if isinstance(fields["split"], Mapping):
@@ -235,7 +238,7 @@ class ModelRunner:
             fields["node_ids"] = self._names_in(graph, "node_ids", len(scores))
         class_names = self.class_names
         if class_names is None:
-            class_names = self._names_in(graph, "class_names", classes_in(scores))
+            class_names = self._names_in(graph, "class_names", class_count(scores))
         if isinstance(carried := graph.held.get("notes"), list | tuple):
             self.notes += [as_note(note) for note in carried if isinstance(note, str)]
         name = class_name(self.model) if name is None else name

@@ -37,7 +37,7 @@ def _rows(tensor: Tensor) -> Tensor:
     return tensor[0] if tensor.ndim == 3 and len(tensor) == 1 else tensor
 
 
-def classes_in(scores: Tensor) -> int:
+def class_count(scores: Tensor) -> int:
     """One column stands for two classes."""
     return 2 if scores.ndim == 1 else max(2, scores.shape[1])
 
@@ -48,7 +48,7 @@ def _candidates(tensors: dict[Any, Tensor], labels: Tensor | None, epsilon: floa
         return named[:1]
     places = list(tensors)
     if len(places) > 1 and labels is not None and (classes := int(labels.nan_to_num(posinf=0).max()) + 1):
-        columns = {place: classes_in(part) for place, part in tensors.items()}
+        columns = {place: class_count(part) for place, part in tensors.items()}
         places = [place for place in places if columns[place] == max(2, classes)]
         if not places:  # the cause may be the labels, such as regression targets
             as_labels(labels, len(labels), max(columns.values()))
@@ -89,6 +89,15 @@ def find_scores(
     if key not in tensors:
         raise InputError(f"output={key!r} is not there: {returned}")
     return key, tensors[key]
+
+
+def check_no_regression(scores: Tensor, labels: Tensor | None) -> None:
+    """One score a row can tell only two classes apart. Ratings from 1 to 5 are whole numbers, but no classes."""
+    if labels is not None and scores[0].numel() == 1 and (count := len(labels[labels >= 0].unique())) > 2:
+        raise InputError(
+            f"the model gives one number a row, for labels with {count:,} values. That looks like regression, "
+            "and only classes can be scored"
+        )
 
 
 def check_logits(scores: Tensor, notes: list[Note]) -> None:

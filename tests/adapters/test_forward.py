@@ -28,7 +28,7 @@ def unwritten(self, x, edge_index):
 
 
 def explained(self, x, edge_index):
-    raise NotImplementedError("call encode")
+    raise RuntimeError(f"call {type(self).__name__}.encode")
 
 
 @pytest.mark.parametrize(
@@ -55,6 +55,22 @@ def test_a_module_without_forward_is_told_to_pass_the_inner_network(data, method
         assert "args=" not in str(error.value)
 
 
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(120, 4)
+
+    @torch.jit.export
+    def encode(self, x):
+        return self.layer(x)
+
+
+def test_scripted_modules_and_containers_without_forward(data):
+    for model in (torch.jit.script(Encoder()), nn.ModuleDict({"layer": nn.Linear(120, 4)})):
+        with pytest.raises(gu.InputError, match=r"no forward.*'layer'"):
+            gu.from_model(model, data)
+
+
 def test_other_faults_and_other_ways_to_be_called_are_no_missing_forward(data):
     called = module(gnn=GCN(120, 8, 2, 4), __call__=lambda self, x, edge_index: self.gnn(x, edge_index))
     assert torch.equal(gu.from_model(called, data).logits, called(data.x, data.edge_index))
@@ -64,6 +80,9 @@ def test_other_faults_and_other_ways_to_be_called_are_no_missing_forward(data):
             raise NotImplementedError
         return self.gnn(x, edge_index)
 
+    unfinished = module(gnn=called.gnn, step=unwritten, forward=lambda self, x, edge_index: self.step(x, edge_index))
+    with pytest.raises(gu.InputError, match=r"failed \(NotImplementedError"):
+        gu.from_model(unfinished, data)
     data.pos = torch.rand(900, 2)
     assert codes_of(gu.from_model(module(gnn=called.gnn, forward=forward), data).notes) == ["argument_dropped"]
 
@@ -90,6 +109,14 @@ def test_an_average_of_dropout_passes_gets_a_note(data, kind, embedding):
     assert codes_of(pred.notes) == ["dropout_turned_off"]
     assert "10 times" in pred.notes[0]
     torch.testing.assert_close(pred.logits, model.eval().head(model.gnn(data.x, data.edge_index)))
+
+
+def test_passes_with_dropout_forced_on_are_one_draw(data, warns):
+    model = module(
+        gnn=GCN(120, 8, 2, 4, dropout=0.5), forward=lambda self, x, edges: ten(lambda: self.gnn.train()(x, edges))
+    )
+    with warns("random_scores"):
+        gu.from_model(model, data)
 
 
 def test_dropout_that_was_left_on_by_hand_gets_a_note(data):
@@ -145,6 +172,15 @@ def matmul_precision(setting):
         torch.set_float32_matmul_precision("highest")
 
 
+@contextmanager
+def allowing_tf32():
+    torch.backends.cuda.matmul.allow_tf32 = True
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = False
+
+
 class Rounding(nn.Module):
     """A cached GCN whose every pass is off by another `error` of its largest logit, as on a GPU in low precision."""
 
@@ -167,12 +203,13 @@ def autocast():
     ("error", "outside", "inside", "dtype"),
     [
         (1e-3, lambda: matmul_precision("high"), nullcontext, torch.float32),
+        (1e-3, allowing_tf32, nullcontext, torch.float32),
         (8e-3, autocast, nullcontext, torch.float32),
         (8e-3, nullcontext, autocast, torch.float32),
         (1e-3, nullcontext, nullcontext, torch.float16),
         (8e-3, nullcontext, nullcontext, torch.bfloat16),
     ],
-    ids=["TF32", "autocast", "autocast in forward", "float16", "bfloat16"],
+    ids=["TF32", "allow_tf32", "autocast", "autocast in forward", "float16", "bfloat16"],
 )
 def test_rounding_is_no_difference_in_low_precision_but_another_graph_is(data, warns, error, outside, inside, dtype):
     exact = Rounding(error)

@@ -1,5 +1,6 @@
 """Rows that are pairs of nodes, and base rates."""
 
+import pickle
 import re
 import warnings
 
@@ -216,11 +217,17 @@ def test_a_second_move_starts_from_the_first_whatever_the_scores_are_called(link
     moved = gu.with_base_rate(linked, 0.01)
     assigned = moved.replace()
     assigned.logits = moved.logits.clone()
-    for same in (moved, moved.replace(logits=moved.logits), moved.replace(probs=moved.probs.float()), assigned):
+    replaced = (moved.replace(logits=moved.logits).replace(labels=None), moved.replace(probs=moved.probs.float()))
+    for same in (moved, assigned, pickle.loads(pickle.dumps(moved)), *replaced):
         assert same.base_rate == 0.01
         assert torch.allclose(gu.with_base_rate(same, 0.01).probs.double(), moved.probs, atol=1e-6)
     named = linked.replace(calibrated_by="with_base_rate(0.2)")
     assert torch.equal(gu.with_base_rate(named, 0.01).logits, moved.logits)
+
+
+def test_moved_scores_that_lost_their_rate_are_not_moved_again_in_silence(linked):
+    bare = gu.Predictions(logits=gu.with_base_rate(linked, 0.01).logits, labels=linked.labels, split=SPLIT)
+    assert codes_of(gu.with_base_rate(bare, 0.01).notes) == ["base_rate_from_miscalibrated"]
 
 
 def test_bad_base_rates(linked, pred):

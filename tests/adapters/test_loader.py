@@ -293,6 +293,18 @@ def test_neighbours_sampled_from_a_batch_of_snapshots(either, make):
     assert (pred.about, len(pred.labels), pred.notes) == ("nodes", 2700, ())
 
 
+@samplers
+def test_a_snapshot_for_each_loader_is_refused_but_other_edges_and_hidden_labels_are_not(data, make):
+    model = sage(data)
+    test = make(data, data.test_mask)
+    earlier = data.clone().update({"y": data.y.roll(1)})
+    with pytest.raises(gu.InputError, match=r"Batch\.from_data_list"):
+        gu.from_loader(model, make(earlier, data.train_mask), test=test)
+    assert torch.equal(gu.from_loader(model, make(earlier, data.train_mask), test=test, data=data).labels, data.y)
+    inductive = data.clone().update({"y": data.y * data.train_mask, "edge_index": data.edge_index[:, ::2]})
+    assert torch.equal(gu.from_loader(model, make(inductive, data.train_mask), test=test).labels, data.y)
+
+
 def test_snapshots_with_the_same_ids_are_refused(data):
     data.n_id = torch.arange(900)
     with pytest.raises(gu.InputError, match="n_id repeats"):
@@ -302,6 +314,11 @@ def test_snapshots_with_the_same_ids_are_refused(data):
 class NeedsBatch(Styled):
     def forward(self, x, edge_index, batch):
         return self.inner(x, edge_index, batch=batch)
+
+
+class PassesOn(Styled):
+    def forward(self, x, edge_index, **kwargs):
+        return self.inner(x, edge_index, batch=kwargs.get("batch"))
 
 
 class PoolsEachSeed(Styled):
@@ -325,8 +342,9 @@ def test_a_disjoint_samplers_batch_vector_is_passed_only_where_it_is_needed(data
     def by_seed(model):
         return lambda batch: model(batch.x, batch.edge_index, batch=batch.batch)
 
-    with warns("sampler_batch_withheld"):
-        check(normed, plain(normed), ["sampler_batch_withheld"])
+    for model in (normed, PassesOn(normed), GraphSAGE(120, 8, 2, 4, norm="instance_norm")):
+        with warns("sampler_batch_withheld"):
+            check(model, plain(model), ["sampler_batch_withheld"])
     check(normed, plain(normed), [], kwargs={"batch": None})
     check(normed, by_seed(normed), [], args=lambda batch: (batch.x, batch.edge_index, None, None, batch.batch))
     check(NeedsBatch(normed), by_seed(normed), ["sampler_batch_passed"])
