@@ -14,7 +14,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ...calibrators.base import Calibrator, fit_of, with_fit
+from ...calibrators.base import Calibrator
 from ...calibrators.registry import make_calibrator
 from ...calibrators.state import Fit
 from ...core.notes import CalibrationWarning, caught_notes, warn
@@ -70,8 +70,8 @@ def fitted(pred: Predictions, name: str, **options: Any) -> Any:
     tensors = [pred.logits, pred.labels, pred.edge_index, *map(pred.mask, ("train", "val", "calib"))]
     key = digest(tensors, repr([name, asdict(calibrator), pred.class_names, pred.calibrated_by]))
     if key not in fits:
-        fits[key] = fit_of(_fit(calibrator, pred))
-    return with_fit(calibrator, copy.deepcopy(fits[key]))
+        fits[key] = _fit(calibrator, pred).dump_fit()
+    return calibrator.load_fit(*copy.deepcopy(fits[key]))
 
 
 def scored_with_vectors(pred: Predictions, embedding: str = "hidden") -> tuple[Tensor, Tensor, Tensor]:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import ParameterGrid
 
-from ...calibrators.base import Labelled
+from ...calibrators.inputs import Labelled
 from ...calibrators.registry import make_calibrator
 from ...core.errors import InputError, check_choice
 from ...core.predictions import Predictions, changed
