@@ -18,9 +18,9 @@ import pandas as pd
 import gnncal_utils as gu
 from gnncal_utils.experiments import tuned_options
 from gnncal_utils.experiments.protocols import hsu
-from gnncal_utils.experiments.protocols.ferrini import GRID, Ferrini, table_1_row
+from gnncal_utils.experiments.protocols.ferrini import Ferrini, table_1_row
 from gnncal_utils.experiments.protocols.measures import Rows, bias_columns, fitted, scored_with_vectors
-from gnncal_utils.experiments.protocols.profiles import PROFILES
+from gnncal_utils.experiments.protocols.profiles import GRID, PROFILES
 from gnncal_utils.experiments.protocols.runner import Measure, Runner
 from gnncal_utils.experiments.sweep.ledger import Ledger
 from gnncal_utils.experiments.sweep.runner import SweepRunner

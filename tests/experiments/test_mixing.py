@@ -10,7 +10,7 @@ import torch
 
 import gnncal_utils as gu
 from gnncal_utils.datasets.graph_file import write_graph
-from gnncal_utils.experiments.protocols import ferrini, hsu, runner
+from gnncal_utils.experiments.protocols import ferrini, hsu, profiles, runner
 from gnncal_utils.experiments.sweep import run as sweeps
 from gnncal_utils.experiments.sweep.ledger import Ledger, Origin
 from gnncal_utils.experiments.sweep.runner import SweepRunner
@@ -104,7 +104,7 @@ def test_new_options_are_refused_until_the_old_rows_are_deleted(new, monkeypatch
         with pytest.raises(gu.InputError, match="training settings differ"):
             sweep(new)
     assert sweep(new, calibrators=["rbs"]) == []
-    monkeypatch.setattr(hsu, "tuned_options", lambda name, *_: {"bins": 5} if name == "rbs" else {})
+    monkeypatch.setattr(profiles, "tuned_options", lambda name, *_: {"bins": 5} if name == "rbs" else {})
     with pytest.raises(gu.InputError, match=r"rbs\.bins=2, not 5"):
         sweep(new, calibrators=["rbs"])
     rows(new).query("method != 'rbs'").to_csv(new / "runs/hsu-gcn-tiny.csv")

@@ -27,7 +27,7 @@ from ..protocols.ferrini import MORE_CALIBRATORS, Ferrini, Tuning
 from ..protocols.measures import EMBEDDINGS, KERNELS, Fits, fitted, remembering
 from ..protocols.profiles import REDUCED, REDUCTION, get_profile
 from ..protocols.runner import Job, Runner
-from ..protocols.settings import HSU_CALIBRATORS, tuned_options
+from ..protocols.settings import HSU_CALIBRATORS
 from ..protocols.store import digest
 from ..protocols.tables import to_csv
 from .parameters import COMMON, EXTRAS, as_seeds, refuse_unknown
@@ -258,8 +258,8 @@ class Study:
 
     def _options(self, name: str, backbone: str) -> dict[str, Any]:
         check_choice("a calibrator's name", name, CALIBRATORS)
-        options = tuned_options(name, self.name, backbone) | ({"recipe": "hsu"} if name in HSU_CALIBRATORS else {})
-        return {"device": self.device} | options | self._profile.options(name)
+        recipe = {"recipe": "hsu"} if name in HSU_CALIBRATORS else {}
+        return {"device": self.device} | self._profile.options(name, self.name, backbone) | recipe
 
     def _is_on_graph(self, pred: Predictions) -> bool:
         if "graph" not in vars(self) or self.extras.get("predictions") or pred.edge_index is None:

@@ -12,7 +12,7 @@ from ...core.split import Split
 from ...datasets.splits import kfold_split, public_split
 from ...training.config import TrainConfig
 from ...training.trainer import train
-from .ferrini import STAGES, effective
+from .ferrini import effective
 from .profiles import Profile
 
 # As counted on Cora. Early stopping makes other graphs differ, so an estimate is rough.
@@ -81,8 +81,8 @@ class Costs:
         return self._training(kfold_split(self.graph), TrainConfig(name))
 
     def ferrini(self, seeds: int) -> float:
-        grid, second = STAGES[self.profile.grid]
-        cells = len({effective(config, self.profile) for config in grid}) + len(second) - 1
+        cells = len({effective(config, self.profile) for config in self.profile.grid})
+        cells += 2 * len(self.profile.decays) - 1
         trainings = cells * min(seeds, self.profile.grid_seeds) + FERRINI_TRAININGS * seeds
         return trainings * self.cell + FERRINI_FITS * seeds * self.fit
 

@@ -14,20 +14,9 @@ from ...training.config import TrainConfig
 from .measures import FERRINI_BINS, grid_scores, local_scores, scores
 from .profiles import Profile
 from .runner import Job, Measure, Runner
-from .settings import HSU_CALIBRATORS, au_ls_config, scar_config, tuned_options
+from .settings import HSU_CALIBRATORS, au_ls_config, scar_config
 
 SETTINGS = ["hidden", "layers", "dropout", "normalize", "weight_decay"]
-GRID = [TrainConfig(hidden=h, layers=n, dropout=d) for h, n, d in product((16, 32, 64), (1, 2, 3, 4), (0.1, 0.3, 0.5))]
-SECOND_STAGE = list(product((True, False), (1e-4, 5e-4, 2e-3, 1e-2)))
-# For each size of the search, the grid's cells and the second stage's pairs of `normalize` and `weight_decay`.
-STAGES = {
-    "whole": (GRID, SECOND_STAGE),
-    "small": (
-        [TrainConfig(), TrainConfig(dropout=0.1), *(TrainConfig(hidden=16, layers=n) for n in (1, 2, 3))],
-        list(product((True, False), (1e-4, 5e-4))),
-    ),
-    "smoke": ([TrainConfig(hidden=16, layers=3), TrainConfig()], [(True, 5e-4), (False, 5e-4)]),
-}
 # CaGCN as in its own paper, and GATS as in its own.
 RECIPES: dict[str, dict[str, object]] = {
     "cagcn": {"recipe": "hsu", "margin": 0.5, "stop": "val"},
@@ -85,14 +74,14 @@ class Ferrini:
 
     def tune(self) -> Tuning:
         """The paper's grid, then feature scaling and weight decay at its winner."""
-        configs, pairs = STAGES[self.profile.grid]
-        grid, winner = self.search(1, configs, "ferrini-grid")
+        grid, winner = self.search(1, self.profile.grid, "ferrini-grid")
+        pairs = product((True, False), self.profile.decays)
         variants = [replace(winner, normalize=normalize, weight_decay=decay) for normalize, decay in pairs]
         second, choice = self.search(2, variants, "ferrini-grid")
         return Tuning(grid, second, effective(winner, self.profile), effective(choice, self.profile))
 
     def _calibrated(self, name: str) -> Measure:
-        options = tuned_options(name, self.runner.name) | RECIPES.get(name, {}) | self.profile.options(name)
+        options = self.profile.options(name, self.runner.name) | RECIPES.get(name, {})
         return table_1_row(name, calibrator=name, options=options)
 
     def global_rows(self, tuning: Tuning, more: Sequence[str] = MORE_CALIBRATORS) -> pd.DataFrame:

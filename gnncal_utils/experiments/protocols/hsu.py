@@ -11,7 +11,7 @@ from ...calibrators.registry import CALIBRATORS
 from ...datasets.splits import kfold_split
 from .measures import factor_scores, scores
 from .runner import Job, Measure, Runner
-from .settings import HSU_CALIBRATORS, hsu_config, tuned_options
+from .settings import HSU_CALIBRATORS, hsu_config
 
 BACKBONES = ("gcn", "gat")  # the paper's
 SPLITS = 5
@@ -34,7 +34,7 @@ def _measure(runner: Runner, backbone: str, name: str, recipe: str, queries: int
     """The scores after one calibrator, which is fitted as in the paper unless `recipe` is `default`."""
     function = partial(scores, queries=queries)
     if name != "uncalibrated":
-        options = tuned_options(name, runner.name, backbone) | runner.profile.options(name)
+        options = runner.profile.options(name, runner.name, backbone)
         if recipe != "default":
             options["recipe"] = "hsu"
         function = partial(function, calibrator=name, options=options)

@@ -92,21 +92,20 @@ class Plan:
                 hsu.factor_rows(runner, backbone, self.seeds)
 
 
-def _same_graph(first: str, second: str) -> bool:
-    one, other = (to_arrays(load_graph(dataset)) for dataset in (first, second))
-    return one.keys() == other.keys() and all(np.array_equal(one[name], other[name]) for name in one)
-
-
-def _check_names(datasets: Sequence[str]) -> None:
-    """Refuse two graphs that would share their tables, as `a/graph.npz` and `b/graph.npz` would."""
+def _distinct(datasets: Sequence[str]) -> list[str]:
+    """One for each name. Two graphs that would share their tables, as `a/g.npz` and `b/g.npz` would, are refused."""
     by_name: dict[str, str] = {}
     for dataset in datasets:
         first = by_name.setdefault(dataset_name(dataset), dataset)
-        if first != dataset and not _same_graph(first, dataset):
+        if first == dataset:
+            continue
+        one, other = to_arrays(load_graph(first)), to_arrays(load_graph(dataset))
+        if one.keys() != other.keys() or not all(np.array_equal(one[name], other[name]) for name in one):
             raise InputError(
                 f"{first} and {dataset} are different graphs with the same name, {dataset_name(dataset)}; "
                 "rename one file, or give each its own --out"
             )
+    return list(by_name.values())
 
 
 def sweep(
@@ -136,7 +135,7 @@ def sweep(
     if not (scheduler and re.fullmatch(r"auto|cuda(:\d+)?", device)):
         device = str(pick_device(device))
     jobs = default_jobs(device) if jobs is None else check_integer("jobs", jobs, 1)
-    _check_names(datasets)
+    datasets = _distinct(datasets)
 
     failures: list[str] = []
     unwritten: list[str] = []

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, replace
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import pandas as pd
@@ -13,14 +13,21 @@ from ...core.errors import InputError
 from ...core.fingerprint import fingerprint
 from ...metrics.scores import nll
 from ..protocols import hsu
-from ..protocols.ferrini import GRID, RAW, Ferrini
-from ..protocols.profiles import PROFILES
+from ..protocols.ferrini import RAW, Ferrini
+from ..protocols.profiles import GRID, PROFILES
 from ..protocols.runner import DEVICE_TYPES, Call, Job, Measure, Runner, attempt
 from ..protocols.store import load_run
 from .ledger import CODE, ELSEWHERE, Ledger, Origin, method_of
 from .workers import Workers
 
 TOLERANCE = 1e-4  # of the test NLL: the last digit that the tables print
+# The rows of each table whose training does not depend on Ferrini's tuning, so that it is known beforehand
+UNTUNED_ROWS = {
+    "ferrini-grid": "stage == 1",
+    "ferrini-global": "method in ['uncalibrated', 'raw']",
+    "ferrini-local": "method == 'raw'",
+    **dict.fromkeys(["hsu-gcn", "factors-gcn", "hsu-gat", "factors-gat"], "seed >= 0"),
+}
 # Taken once a class, before its fits can have filled any cache of its own.
 _digest_of: Callable[[type], str] = cache(fingerprint)
 
@@ -118,33 +125,23 @@ class SweepRunner(Runner):
                     "made again"
                 )
 
+    def _untuned_jobs(self, kind: str, seed: int) -> list[Job]:
+        protocol, backbone = kind.split("-")
+        if protocol != "ferrini":
+            return [hsu.hsu_job(self, backbone, seed)]
+        ferrini = Ferrini(self, [seed])
+        return [job for config in (*GRID, RAW) for job in ferrini.jobs(config)]
+
     def check_unrecorded_tables(self) -> None:
         """Tables of format version 1 do not record their graph, but their run keys depend on it: compute those anew."""
-
-        def hsu_jobs(backbone: str, seed: int) -> list[Job]:
-            return [hsu.hsu_job(self, backbone, seed)]
-
-        def ferrini_jobs(seed: int) -> list[Job]:
-            protocol = Ferrini(self, [seed])
-            return [job for config in (*GRID, RAW) for job in protocol.jobs(config)]
-
-        # Of Ferrini's rows, only those can be checked whose settings do not depend on the tuning.
-        self._check_run_keys("ferrini-grid", ferrini_jobs, "stage == 1")
-        self._check_run_keys("ferrini-global", ferrini_jobs, "method in ['uncalibrated', 'raw']")
-        self._check_run_keys("ferrini-local", ferrini_jobs, "method == 'raw'")
-        for backbone in hsu.BACKBONES:
-            self._check_run_keys(f"hsu-{backbone}", partial(hsu_jobs, backbone))
-            self._check_run_keys(f"factors-{backbone}", partial(hsu_jobs, backbone))
-
-    def _check_run_keys(self, table: str, jobs_of: Callable[[int], list[Job]], query: str = "seed >= 0") -> None:
-        """Each row that the `query` selects must be of one of the jobs that this graph has for the row's seed."""
-        table = f"{table}-{self.name}"
-        if self.ledger.record(table) is not None or (rows := self.ledger.read(table)).empty:
-            return
-        for seed, runs in rows.query(query).groupby("seed")["run"]:
-            keys = {key for job in jobs_of(int(str(seed))) for key in self._keys(job).values()}
-            if not set(runs) <= keys:
-                raise InputError(
-                    f"{self.ledger.path(table)} holds rows (seed {seed}) of another graph called {self.name}, "
-                    f"or of another split or training; {ELSEWHERE}"
-                )
+        for kind, query in UNTUNED_ROWS.items():
+            table = f"{kind}-{self.name}"
+            if self.ledger.record(table) is not None or (rows := self.ledger.read(table)).empty:
+                continue
+            for seed, runs in rows.query(query).groupby("seed")["run"]:
+                keys = {key for job in self._untuned_jobs(kind, int(str(seed))) for key in self._keys(job).values()}
+                if not set(runs) <= keys:
+                    raise InputError(
+                        f"{self.ledger.path(table)} holds rows (seed {seed}) of another graph called {self.name}, "
+                        f"or of another split or training; {ELSEWHERE}"
+                    )
