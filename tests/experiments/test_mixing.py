@@ -21,6 +21,14 @@ from gnncal_utils.training.trainer import Trainer, trained
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests/stored/sweep_v1"  # both protocols on tiny.npz, as format version 1 wrote them
 TINY = STORED / "tiny.npz"
+STORED_V2 = ROOT / "tests/stored/sweep_v2"  # the sweeps of `V2_SWEEPS` on tiny.npz, as format version 2 wrote them
+V2_SWEEPS = [
+    {"backbones": [], "calibrators": []},
+    {"backbones": [], "calibrators": [], "recipe": "inferred", "runs": 1},
+    {"backbones": ["sage"], "runs": 1},
+    {"protocol": "ferrini"},
+    {"protocol": "ferrini", "recipe": "inferred"},
+]
 
 
 def sweep(out, *datasets, protocol="hsu", **changes):
@@ -54,10 +62,17 @@ def old(tmp_path):
     return shutil.copytree(STORED, tmp_path / "old")
 
 
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GNNCAL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        assert sweep(out := tmp_path_factory.mktemp("out")) == []
+    return out
+
+
 @pytest.fixture
-def new(tmp_path):
-    assert sweep(tmp_path / "new") == []
-    return tmp_path / "new"
+def new(made, tmp_path):
+    return shutil.copytree(made, tmp_path / "new")
 
 
 @pytest.fixture
@@ -146,6 +161,26 @@ def test_an_old_folder_continues_and_keeps_its_rows(old):
     assert sweep(old, runs=3, calibrators=["ts", "vs"]) == []
     pd.testing.assert_frame_equal(rows(old).loc[before.index, before.columns], before)
     assert len(rows(old)) == 3 * 4
+
+
+@pytest.mark.slow
+def test_a_folder_of_version_2_gives_its_tables_again_and_continues(tmp_path, monkeypatch):
+    """It records every option of every calibrator, so a changed default is noticed here."""
+    out = tmp_path / "out"
+    shutil.copytree(STORED_V2 / "runs", out / "runs")
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "run", None)
+        for changes in V2_SWEEPS:
+            assert sweep(out, **changes) == []
+    assert files(out) == files(STORED_V2)
+    for name in ("summary.csv", "paired.csv"):
+        pd.testing.assert_frame_equal(pd.read_csv(out / name), pd.read_csv(STORED_V2 / name), atol=2e-4)
+
+    before = rows(out)
+    before.query("method != 'vs'").to_csv(out / "runs/hsu-gcn-tiny.csv")
+    assert sweep(out, runs=3, calibrators=["vs"]) == []
+    assert set(rows(out).index) - set(before.index) == {"uncalibrated/published/02", "vs/published/02"}
+    pd.testing.assert_series_equal(rows(out).loc[before.index, "nll"], before["nll"], atol=1e-4)
 
 
 def test_a_drawn_split_is_the_one_that_old_rows_were_made_with():

@@ -54,11 +54,12 @@ def test_what_stands_in_is_said(graph, warns):
     with warns("no_features"):
         study = Study(Data(edge_index=graph.edge_index, y=graph.y))
     assert study.label == "graph (features made from the edges)"
-    assert f"a seeded one stands in: {gu.public_split(graph).train.sum()} training" in repr(study)
+    assert [note.code for note in study.notes] == ["no_features", "seeded_split"]
+    assert f"{gu.public_split(graph).train.sum()} training" in repr(study)
     whole = gu.kfold_split(graph)
     masks = {f"{part}_mask": getattr(whole, part) for part in ("train", "val", "test")}
     assert Study(graph.clone().update(masks)).notes == []
-    assert "lacks a part" in Study(graph.clone().update({"test_mask": whole.test})).notes[0]
+    assert Study(graph.clone().update({"test_mask": whole.test})).notes[0].code == "split_completed"
 
 
 def test_only_quick_is_reduced_and_only_on_large_graphs(graph, monkeypatch):
@@ -73,7 +74,7 @@ def test_only_quick_is_reduced_and_only_on_large_graphs(graph, monkeypatch):
     assert Study(graph, seeds=[4, 5]).seeds == [4, 5]
 
 
-@pytest.mark.filterwarnings("ignore:gats raises the NLL")
+@pytest.mark.filterwarnings("ignore::gnncal_utils.CalibrationWarning")
 def test_a_fit_is_made_again_only_if_something_differs(graph, monkeypatch):
     study = Study(graph, "smoke")
     (run,) = study.hsu_runs()
@@ -115,6 +116,15 @@ def test_the_set_up_is_no_part_of_an_epoch(monkeypatch):
     clock = [0]
     monkeypatch.setattr(cost.time, "perf_counter", lambda: clock[0])
     assert cost._epoch_seconds(lambda epochs: clock.insert(0, clock[0] + 0.5 + 0.1 * epochs)) == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize("datasets", [["synthetic"], []], ids=["named", "the default"])
+def test_a_run_loads_its_graph_once(datasets, graph, monkeypatch):
+    loaded = []
+    monkeypatch.setattr(notebooks, "load_graph", lambda name, **_: loaded.append(name) or graph)
+    monkeypatch.setattr(notebooks.NotebookRun, "execute", lambda *_: [])
+    list(notebooks.run_notebooks(datasets, "smoke", Path("out"), "cpu"))
+    assert loaded == (datasets or ["cora"])
 
 
 def test_a_run_says_what_to_expect_before_it_starts(graph, monkeypatch):
