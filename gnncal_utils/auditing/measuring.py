@@ -19,7 +19,7 @@ from ..metrics.ece import ece, reliability
 from ..metrics.factors import factor_curve
 from ..metrics.fields import MOST_PAIRS
 from ..metrics.scores import accuracy, brier, expected_scores, nll
-from ..metrics.verdict import BUDGET, LEAST_FOR_LOCAL, Checks, run_checks
+from ..metrics.verdict import BUDGET, LEAST_FOR_LOCAL, Checker, Checks
 from .choice import recommend
 from .nodes import NodeTable
 from .results import Options, Results
@@ -286,7 +286,7 @@ def _add_effect(results: Results, pred: Predictions, before: Checks, options: Op
     if results.recommendation["method"] != "none":
         calibrated = results.calibrator.transform(pred)
         gain = compare(pred, calibrated, bins=options.bins, seed=options.seed).to_dict("index")
-        after = run_checks(calibrated, like=before.checker, **asdict(options))
+        after = Checker(calibrated, like=before.checker, **asdict(options)).run()
     errors_before = errors_found(before, results.row)
     errors_after = errors_found(after, results.row)
     gone = [kind for kind in errors_before if kind not in errors_after]
@@ -333,7 +333,7 @@ def measure(results: Results, given: Predictions, against: Predictions | None, o
         results.notes.append(Note("suspect_labels", "The labels do not seem to fit the classes of the scores."))
     _fit_calibrator(results, pred, options)  # before the tests take up memory
 
-    checks = run_checks(pred, **asdict(options))
+    checks = Checker(pred, **asdict(options)).run()
     _add_effect(results, pred, checks, options)
     _add_overall(results, pred, checks, options.bins)
     _add_local(results, pred, checks, options)

@@ -1,5 +1,7 @@
 """How well do a model's probabilities match the labels? Errors are fractions; only tables and plots show percent.
 
+Read outcomes.py first, for the terms. Then each file answers one question:
+
     scores.py           Is the model good? Accuracy, NLL and the Brier score
     ece.py              Is it as often right as it says? ECE, its variants and its test
     classes.py          Does each class occur as often as it says?
@@ -12,7 +14,7 @@
 
 They build on:
 
-    outcomes.py         Confidence, correctness and the gap between them; start here for the terms
+    outcomes.py         Confidence, correctness and the gap between them
     significance.py     P-values, intervals and the correction for many tests
     graph_null.py       What chance alone gives when neighbours err together
     fields.py           The random fields that this null is made of

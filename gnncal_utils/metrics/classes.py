@@ -30,8 +30,8 @@ def class_test(pred: Predictions, *, part: str = "test", seed: int = 0) -> pd.Da
 
     Args:
         pred: `Predictions` with labels. If they have edges, the null lets linked nodes err together.
-        part: the nodes to score: `test`, `val`, `calib` or `train`.
-        seed: of the null on the graph.
+        part: the nodes to score: `test` (the default), `val`, `calib` or `train`.
+        seed: of the null on the graph; by default 0.
 
     Returns:
         A row for each `class`, with its `count`, its mean `probability` and its `rate` among the
@@ -114,9 +114,7 @@ def binary_scores(probs: ArrayLike, labels: ArrayLike) -> dict[str, float | None
     }
 
 
-def positive_reliability(
-    probs: ArrayLike, labels: ArrayLike, bins: int = 15, *, strategy: str = "width"
-) -> pd.DataFrame:
+def positive_reliability(probs: ArrayLike, labels: ArrayLike, bins: int) -> pd.DataFrame:
     """The table of `reliability` for two classes, where `confidence` is P(class 1) and `accuracy` that class's rate."""
     outcomes = Outcomes(probs, labels)
-    return reliability_table(outcomes.probs[:, 1].double().numpy(), outcomes.labels == 1, bins, strategy)
+    return reliability_table(outcomes.probs[:, 1].double().numpy(), outcomes.labels == 1, bins, "width")

@@ -20,6 +20,7 @@ import torch
 from scipy.stats import t as student
 
 from ..core.errors import InputError
+from ..core.notes import option
 from ..core.numerics import bin_of, generator
 from ..core.predictions import Predictions, check_predictions, indices
 from ..files.ids import Key
@@ -42,8 +43,8 @@ def compare(a: Predictions, b: Predictions, *, bins: int = 15, seed: int = 0) ->
     Args:
         a: the first model's `Predictions`, with labels.
         b: the second model's. Classes are matched by name, and rows by `node_ids`, or else by position.
-        bins: how many confidence bins the ECE has.
-        seed: of the simulations.
+        bins: how many confidence bins the ECE has; by default 15.
+        seed: of the simulations; by default 0.
 
     Returns:
         Rows `accuracy`, `nll`, `brier` and `ece`. Columns `a`, `b`, `difference` (b - a), its interval `low`
@@ -99,7 +100,8 @@ def _matching_rows(a: Predictions, b: Predictions, rows_a: np.ndarray) -> np.nda
     elif len(a.labels) == len(b.labels):
         rows_b = rows_a
     else:
-        raise InputError(f"a has {len(a.labels):,} rows and b has {len(b.labels):,}; give both node_ids to match them")
+        counts = f"a has {len(a.labels):,} rows and b has {len(b.labels):,}"
+        raise InputError(f"{counts}; give both ids, with {option('node_ids', flag='id')}")
     tests_b = indices(b.mask())
     in_common = np.isin(tests_b, rows_b).sum()
     if not in_common == len(rows_a) == len(tests_b):
@@ -124,7 +126,7 @@ def _matching_classes(a: Predictions, b: Predictions, rows_a: np.ndarray, rows_b
         names = rows_a if a.node_ids is None else a.node_ids[rows_a]
         raise InputError(
             f"a and b give different labels to {differs.sum():,} test nodes, first to node {names[differs][0]}; "
-            "if their rows are in different orders, give both node_ids"
+            f"if their rows are in different orders, give both ids, with {option('node_ids', flag='id')}"
         )
     return class_in_b
 

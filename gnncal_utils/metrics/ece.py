@@ -37,8 +37,8 @@ def ece(probs: ArrayLike, labels: ArrayLike, bins: int = 15, *, strategy: str = 
     Args:
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
-        bins: how many confidence bins. Each is [low, high), and the last holds 1 too.
-        strategy: bins of equal `width`, or of equal `mass`.
+        bins: how many confidence bins; by default 15. Each is [low, high), and the last holds 1 too.
+        strategy: bins of equal `width` (the default), or of equal `mass`.
 
     >>> ece([[0.875, 0.125]] * 4, [0, 0, 0, 1])
     0.125
@@ -59,8 +59,8 @@ def reliability(probs: ArrayLike, labels: ArrayLike, bins: int = 15, *, strategy
     Args:
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
-        bins: how many confidence bins.
-        strategy: bins of equal `width`, or of equal `mass`.
+        bins: how many confidence bins; by default 15.
+        strategy: bins of equal `width` (the default), or of equal `mass`.
 
     Returns:
         A row for every bin, empty ones too: its `count`, mean `confidence`, `accuracy`, and the accuracy's
@@ -95,7 +95,7 @@ def nodewise_error(probs: ArrayLike, labels: ArrayLike, bins: int = 15) -> Tenso
     Args:
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
-        bins: how many confidence bins.
+        bins: how many confidence bins; by default 15.
 
     >>> gu.nodewise_error([0.75, 0.75, 0.75], [1, 0, -1]).tolist()
     [0.25, 0.25, nan]
@@ -116,7 +116,7 @@ def classwise_ece(probs: ArrayLike, labels: ArrayLike, bins: int = 15) -> float:
     Args:
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
-        bins: how many bins of equal width for each class's probability.
+        bins: how many bins of equal width for each class's probability; by default 15.
 
     >>> gu.classwise_ece([[0.75, 0.25]] * 2, [0, 1])
     0.25
@@ -189,12 +189,12 @@ def ece_test(
     Args:
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
-        bins: how many confidence bins.
-        seed: of the redraws.
-        strategy: bins of equal `width`, or of equal `mass`.
-        draws: how often correctness is redrawn. The null on a graph has 59 to 199 draws.
-        edge_index: (2, E) edges of the whole graph. Without them nodes count as independent, and p may be too small.
-        nodes: which nodes of that graph the rows are: a mask such as `pred.mask()`, or each row's node number.
+        bins: how many confidence bins; by default 15.
+        seed: of the redraws; by default 0.
+        strategy: bins of equal `width` (the default), or of equal `mass`.
+        draws: how often correctness is redrawn; by default 999. The null on a graph has 59 to 199 draws.
+        edge_index: (2, E) edges of the whole graph. By default nodes count as independent, and p may be too small.
+        nodes: the rows' nodes in that graph, as numbers or a mask such as `pred.mask()`. By default row i is node i.
 
     >>> test = gu.ece_test([0.9] * 100, [1] * 70 + [0] * 30)
     >>> round(test.observed, 2), test.p_value
@@ -208,7 +208,7 @@ def ece_test(
 
 
 def independent_eces(confidence: np.ndarray, node_bins: np.ndarray, draws: int, seed: int) -> np.ndarray:
-    """The ECE in each of `draws` worlds where the nodes are calibrated and err independently."""
+    """The ECE in each of `draws` simulations, in which the nodes are calibrated and err independently."""
     rng = generator(seed, 0)
     order = np.lexsort([confidence, node_bins])
     bin_starts = np.flatnonzero(np.diff(node_bins[order])) + 1
@@ -260,14 +260,14 @@ def piece(
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
         embedding: (N, D) vectors.
-        bins: how many confidence bins.
-        reference: (M, D) vectors among which neighbours are sought. None means the other scored nodes.
-        groups: into how many quantiles the distance is cut.
-        neighbours: how many nearest neighbours count.
-        seed: of the redraws.
-        draws: how often correctness is redrawn. The null on a graph has 59 to 199 draws.
-        edge_index: (2, E) edges of the whole graph. Without them nodes count as independent, and p may be too small.
-        nodes: which nodes of that graph the rows are: a mask such as `pred.mask()`, or each row's node number.
+        bins: how many confidence bins; by default 15.
+        reference: (M, D) vectors among which neighbours are sought; by default the other scored nodes.
+        groups: into how many quantiles the distance is cut; by default 10.
+        neighbours: how many nearest neighbours count; by default 10.
+        seed: of the redraws; by default 0.
+        draws: how often correctness is redrawn; by default 999. The null on a graph has 59 to 199 draws.
+        edge_index: (2, E) edges of the whole graph. By default nodes count as independent, and p may be too small.
+        nodes: the rows' nodes in that graph, as numbers or a mask such as `pred.mask()`. By default row i is node i.
 
     Below, ECE is 0, but the two crowded nodes are always right and the two lonely ones half of the time.
 

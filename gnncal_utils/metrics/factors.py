@@ -8,11 +8,12 @@ The first of their five factors is general under-confidence, which ece.py shows.
     homophily            ln((s_i + 1) / (o_i + 1)), where s_i neighbours have its true label and o_i have another.
 
 A factor's values are rounded to a few levels, and the error is averaged at each. Such a curve need not be flat even
-for a calibrated model. So it comes with the same curve in worlds where the labels are redrawn.
+for a calibrated model. So it comes with the same curve for redrawn labels.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import starmap
 
 import numpy as np
 import pandas as pd
@@ -31,7 +32,7 @@ from .significance import NullTest
 
 # For each factor, the step between its levels, and its last level, which larger values join.
 LEVELS = {"distance": (1, 5), "relative_confidence": (0.1, 0.4), "homophily": (0.5, 3), "entropy": (0.25, 5)}
-World = tuple[np.ndarray, np.ndarray]  # each scored node's level, and whether it is right
+Draw = tuple[np.ndarray, np.ndarray]  # each scored node's level, and whether it is right
 
 
 def node_factors(pred: Predictions, *, part: str = "test", bins: int = 15) -> pd.DataFrame:
@@ -39,8 +40,8 @@ def node_factors(pred: Predictions, *, part: str = "test", bins: int = 15) -> pd
 
     Args:
         pred: `Predictions` with labels. Edges and training nodes add columns.
-        part: the nodes to score: `test`, `val`, `calib` or `train`.
-        bins: how many confidence bins the nodewise error has.
+        part: the nodes to score: `test` (the default), `val`, `calib` or `train`.
+        bins: how many confidence bins the nodewise error has; by default 15.
 
     Returns:
         Under each node's row number: `confidence`, `correct`, the nodewise `error` and `entropy`. The graph adds
@@ -103,10 +104,10 @@ def factor_curve(
     Args:
         pred: `Predictions` with labels. If they have edges, the null lets linked nodes err together.
         factor: `distance`, `relative_confidence`, `homophily` or `entropy`, which are columns of `node_factors`.
-        bins: how many confidence bins the nodewise error has.
-        draws: how often labels are redrawn from the model's own probabilities; on a graph, at most 199 times.
-        seed: of the redraws.
-        redraws: the null on the graph, where an audit has fitted it already.
+        bins: how many confidence bins the nodewise error has; by default 15.
+        draws: how often labels are redrawn from the model's probabilities; by default 39, and on a graph at most 199.
+        seed: of the redraws; by default 0.
+        redraws: the null on the graph, where an audit has it already. By default it is fitted here.
 
     Returns:
         A row for each `level`, with its `count`, mean nodewise `error` and `gap` (confidence minus accuracy). The
@@ -123,8 +124,8 @@ def factor_curve(
         by_level = pd.DataFrame({"error": error, "gap": outcomes.confidence - correct}).groupby(levels)
         return by_level.mean().assign(count=by_level.size())
 
-    worlds = _worlds(pred, factor, pred.probs.amax(1).numpy(), draws, seed, redraws)
-    observed, *redrawn = (curve_in(*world) for world in worlds)
+    chance = pred.probs.amax(1).numpy()
+    observed, *redrawn = starmap(curve_in, _observed_and_redrawn(pred, factor, chance, draws, seed, redraws))
     null = pd.concat(redrawn).drop(columns="count").groupby(level=0)
     bands = {"_redrawn": null.mean(), "_low": null.quantile(0.025), "_high": null.quantile(0.975)}
     curve = observed.join([band.add_suffix(suffix) for suffix, band in bands.items()]).rename_axis("level")
@@ -143,8 +144,8 @@ def factor_test(pred: Predictions, factor: str, *, draws: int = 99, seed: int = 
     Args:
         pred: `Predictions` with labels. If they have edges, the null lets linked nodes err together.
         factor: `distance`, `relative_confidence`, `homophily` or `entropy`, which are columns of `node_factors`.
-        draws: how often correctness is redrawn. The null on a graph has at most 199 draws.
-        seed: of the redraws.
+        draws: how often correctness is redrawn; by default 99, and on a graph at most 199.
+        seed: of the redraws; by default 0.
 
     >>> pred = gu.Predictions(probs=[0.75] * 4, labels=[1, 1, 1, 0])
     >>> gu.factor_test(pred, "entropy").p_value
@@ -159,17 +160,17 @@ def factor_test(pred: Predictions, factor: str, *, draws: int = 99, seed: int = 
 
     order = np.argsort(outcomes.confidence)
     chance = np.interp(pred.probs.amax(1).numpy(), outcomes.confidence[order], outcomes.curve.accuracy[order])
-    observed, *redrawn = (statistic_in(*world) for world in _worlds(pred, factor, chance, draws, seed))
+    observed, *redrawn = starmap(statistic_in, _observed_and_redrawn(pred, factor, chance, draws, seed))
     test = NullTest.of(observed, np.array(redrawn))
     if factor == "homophily":
         return replace(test, low=np.nan, high=np.nan, p_value=np.nan)
     return test
 
 
-def _worlds(
+def _observed_and_redrawn(
     pred: Predictions, factor: str, chance: np.ndarray, draws: int, seed: int, null: GraphNull | None = None
-) -> Iterator[World]:
-    """The observed world, and then `draws` in which each node is right with its `chance` (given for all nodes)."""
+) -> Iterator[Draw]:
+    """What was observed, and then `draws` in which each node is right with its `chance` (given for all nodes)."""
     check_choice("factor", factor, LEVELS)
     check_integer("draws", draws, 1)
     table = node_factors(pred)
@@ -179,7 +180,7 @@ def _worlds(
     levels = _levels(factor, table[factor].to_numpy())
     yield levels, table["correct"].to_numpy()
     if factor == "homophily":
-        yield from _relabelled_worlds(pred, chance, draws, seed)
+        yield from _homophily_draws(pred, chance, draws, seed)
         return
     nodes, outcomes = scored_nodes(pred)
     chance = chance[nodes].astype(np.float64)
@@ -195,7 +196,7 @@ def _worlds(
             yield levels, right.numpy() > 0
 
 
-def _relabelled_worlds(pred: Predictions, chance: np.ndarray, draws: int, seed: int) -> Iterator[World]:
+def _homophily_draws(pred: Predictions, chance: np.ndarray, draws: int, seed: int) -> Iterator[Draw]:
     """Homophily's levels move with the labels. A wrong node gets another class, in proportion to its probability."""
     rng = generator(seed, 3)
     nodes = indices(pred.mask())

@@ -50,7 +50,7 @@ def edge_correlation(pred: Predictions, *, part: str = "test") -> float | None:
 
     Args:
         pred: `Predictions` with labels and edges.
-        part: the nodes to score: `test`, `val`, `calib` or `train`. Only edges among them count.
+        part: the nodes to score: `test` (the default), `val`, `calib` or `train`. Only edges among them count.
 
     Returns:
         A number from -1 to 1; None if no edge joins two scored nodes, or their residuals do not vary.
@@ -81,7 +81,7 @@ def correlation_of(pred: Predictions, rows: np.ndarray, outcomes: Outcomes) -> f
 
 @dataclass(frozen=True)
 class IndependentNull:
-    """Worlds in which each node errs on its own. It stands in for a `GraphNull` where no edges are known."""
+    """Simulations in which each node errs on its own. It stands in for a `GraphNull` where no edges are known."""
 
     draws: int
     seed: int
@@ -94,7 +94,7 @@ class IndependentNull:
 
 
 class GraphNull:
-    """Worlds in which errors are as correlated as the observed ones. `latent` is u, of shape (nodes, draws)."""
+    """Simulations whose errors are as correlated as the observed ones. `latent` is u, of shape (nodes, draws)."""
 
     def __init__(self, fields: RandomFields, trend: "Trend", outcomes: Outcomes) -> None:
         chance = outcomes.curve.accuracy

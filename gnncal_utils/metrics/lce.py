@@ -73,13 +73,13 @@ def lce(
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
         embedding: (N, D) vectors h, or a `GraphLocality`.
-        gamma: the kernel's bandwidth; 2 if neither it nor `ess` is given.
-        bins: how many confidence bins.
-        ess: in place of `gamma`, the mean effective sample size (Σk)² / Σk² to choose it for.
-        kernel: `gaussian` is exp(-‖h - h'‖² / γ); `laplacian` is exp(-‖h - h'‖₁ / (D γ)).
-        queries: compute only so many sampled nodes. All nodes still count as neighbours.
-        seed: of the sampled queries.
-        device: `cpu` or `cuda`. `auto` takes a GPU if there is one.
+        gamma: the kernel's bandwidth; by default 2, unless `ess` is given.
+        bins: how many confidence bins; by default 15.
+        ess: a mean effective sample size (Σk)² / Σk², for which `gamma` is then chosen; by default none.
+        kernel: `gaussian` (the default) is exp(-‖h - h'‖² / γ); `laplacian` is exp(-‖h - h'‖₁ / (D γ)).
+        queries: compute only so many sampled nodes; by default all. The others still count as neighbours.
+        seed: of the sampled queries; by default 0.
+        device: `cpu`, `cuda` or `cuda:N`. The default, `auto`, takes a GPU if there is one.
 
     Below, ECE is 0, but one pair of nodes is always right and the other half of the time.
 
@@ -139,16 +139,16 @@ def lce_test(
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
         embedding: (N, D) vectors h, or a `GraphLocality`.
         gamma: the kernel's bandwidth. By default it is chosen by `ess`.
-        bins: how many confidence bins.
-        ess: in place of `gamma`, the mean effective sample size (Σk)² / Σk² of a neighbourhood, 30 by default.
-        null: `calibrated` tests the mean LCE, which a global error raises too; `global` tests the `local_bias`.
-        kernel: `gaussian` is exp(-‖h - h'‖² / γ); `laplacian` is exp(-‖h - h'‖₁ / (D γ)).
-        queries: compute only so many sampled nodes. All nodes still count as neighbours.
-        draws: how often correctness is redrawn. The null on a graph has 59 to 199 draws.
-        seed: of the sampled queries and the redraws.
-        device: `cpu` or `cuda`. `auto` takes a GPU if there is one.
-        edge_index: (2, E) edges of the whole graph. Without them nodes count as independent, and p may be too small.
-        nodes: which nodes of that graph the rows are: a mask such as `pred.mask()`, or each row's node number.
+        bins: how many confidence bins; by default 15.
+        ess: in place of `gamma`, the mean effective sample size (Σk)² / Σk² of a neighbourhood; by default 30.
+        null: `calibrated` (the default) tests the mean LCE, which a global error raises too; `global` the `local_bias`.
+        kernel: `gaussian` (the default) is exp(-‖h - h'‖² / γ); `laplacian` is exp(-‖h - h'‖₁ / (D γ)).
+        queries: compute only so many sampled nodes; by default all. The others still count as neighbours.
+        draws: how often correctness is redrawn; by default 199. The null on a graph has 59 to 199 draws.
+        seed: of the sampled queries and the redraws; by default 0.
+        device: `cpu`, `cuda` or `cuda:N`. The default, `auto`, takes a GPU if there is one.
+        edge_index: (2, E) edges of the whole graph. By default nodes count as independent, and p may be too small.
+        nodes: the rows' nodes in that graph, as numbers or a mask such as `pred.mask()`. By default row i is node i.
 
     Below, every node is 20 points too sure, which is an error but no local one.
 
@@ -160,10 +160,10 @@ def lce_test(
     check_integer("draws", draws, 2 if null == "global" else 1)
     near = Neighbourhoods(Outcomes(probs, labels), embedding, bins, kernel, queries, seed, device)
     gamma = near.bandwidth(gamma, ess)
-    worlds = near.null(draws, edge_index, nodes)
+    simulations = near.null(draws, edge_index, nodes)
     if null == "global":
-        return estimate_bias(near, gamma, near.outcomes, worlds).test
-    return lce_against_floor(near, gamma, worlds)
+        return estimate_bias(near, gamma, near.outcomes, simulations).test
+    return lce_against_floor(near, gamma, simulations)
 
 
 def lce_against_floor(near: Neighbourhoods, gamma: float, null: Null) -> NullTest:
@@ -197,14 +197,14 @@ def lce_table(
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
         embedding: (N, D) vectors h, or a `GraphLocality`.
-        gammas: one or more bandwidths of the Gaussian kernel.
-        bins: one or more numbers of confidence bins.
-        queries: compute only so many sampled nodes. All nodes still count as neighbours.
-        draws: how often correctness is redrawn for each row's `lce_test`; on a graph, 59 to 199 times. 0 makes no test.
-        seed: of the sampled queries and the redraws.
-        device: `cpu` or `cuda`. `auto` takes a GPU if there is one.
-        edge_index: (2, E) edges of the whole graph. Without them nodes count as independent, and p may be too small.
-        nodes: which nodes of that graph the rows are: a mask such as `pred.mask()`, or each row's node number.
+        gammas: one or more bandwidths of the Gaussian kernel; by default 0.1, 0.5, 0.7, 1, 2 and 5.
+        bins: one or more numbers of confidence bins; by default 10, 15 and 20.
+        queries: compute only so many sampled nodes; by default all. The others still count as neighbours.
+        draws: the redraws for each row's `lce_test`; on a graph, 59 to 199. The default, 0, makes no test.
+        seed: of the sampled queries and the redraws; by default 0.
+        device: `cpu`, `cuda` or `cuda:N`. The default, `auto`, takes a GPU if there is one.
+        edge_index: (2, E) edges of the whole graph. By default nodes count as independent, and p may be too small.
+        nodes: the rows' nodes in that graph, as numbers or a mask such as `pred.mask()`. By default row i is node i.
 
     Returns:
         A row for each `gamma` and `bins`, with `lce` and `ess`. With `draws` it also has `floor`, `low`,

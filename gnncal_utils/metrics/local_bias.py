@@ -79,15 +79,15 @@ def local_bias(
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
         embedding: (N, D) vectors h, or a `GraphLocality`.
         gamma: the kernel's bandwidth. By default it is chosen by `ess`.
-        bins: how many confidence bins.
-        ess: in place of `gamma`, the mean effective sample size (Σk)² / Σk² of a neighbourhood, 30 by default.
-        kernel: `gaussian` is exp(-‖h - h'‖² / γ); `laplacian` is exp(-‖h - h'‖₁ / (D γ)).
-        queries: compute only so many sampled nodes. All nodes still count as neighbours.
-        draws: how often correctness is redrawn. The null on a graph has 59 to 199 draws.
-        seed: of the sampled queries and the redraws.
-        device: `cpu` or `cuda`. `auto` takes a GPU if there is one.
-        edge_index: (2, E) edges of the whole graph. Without them, the luck that linked nodes share counts as bias.
-        nodes: which nodes of that graph the rows are: a mask such as `pred.mask()`, or each row's node number.
+        bins: how many confidence bins; by default 15.
+        ess: in place of `gamma`, the mean effective sample size (Σk)² / Σk² of a neighbourhood; by default 30.
+        kernel: `gaussian` (the default) is exp(-‖h - h'‖² / γ); `laplacian` is exp(-‖h - h'‖₁ / (D γ)).
+        queries: compute only so many sampled nodes; by default all. The others still count as neighbours.
+        draws: how often correctness is redrawn; by default 199. The null on a graph has 59 to 199 draws.
+        seed: of the sampled queries and the redraws; by default 0.
+        device: `cpu`, `cuda` or `cuda:N`. The default, `auto`, takes a GPU if there is one.
+        edge_index: (2, E) edges of the whole graph. By default the luck that linked nodes share counts as bias.
+        nodes: the rows' nodes in that graph, as numbers or a mask such as `pred.mask()`. By default row i is node i.
 
     Below, half of the nodes are 15 points too sure and the other half 15 points too modest.
 

@@ -51,8 +51,8 @@ class GraphLocality:
     Args:
         edge_index: (2, E) edges of the whole graph; paths may pass through nodes that are not scored.
         nodes: the scored nodes, as a mask over all nodes or as indices in the order of the rows.
-        kind: `hops` along shortest paths, or the `diffusion` distance between lazy random walks.
-        steps: the length of those walks.
+        kind: `hops` along shortest paths (the default), or the `diffusion` distance between lazy random walks.
+        steps: the length of those walks; by default 3.
 
     >>> near = gu.GraphLocality([[0, 2], [1, 3]], nodes=[0, 1, 2, 3])
     >>> round(gu.lce([0.75] * 4, [1, 1, 1, 0], near, gamma=1e6).mean, 2)

@@ -1,10 +1,10 @@
 """What do the metrics see of a node? How sure the model was, and whether it was right.
 
-For node i with probabilities p_i and label y_i,
+Node i has the label y_i, and the model gives class k the probability p_ik. Then
 
     c_i = max_k p_ik              is its confidence;
-    a_i = [argmax_k p_ik = y_i]   is its correctness, 1 or 0;
-    c_i - a_i                     is its gap, whose mean is positive where the model is over-confident;
+    a_i = [argmax_k p_ik = y_i]   is its correctness: 1 if the most probable class is the label, and else 0;
+    c_i - a_i                     is its gap. A mean gap above 0 is over-confidence, and one below 0 under-confidence;
     f(c)                          is the global curve: the model's accuracy as a smooth function of confidence;
     r_i = f(c_i) - a_i            is its residual: the part of the gap that confidence does not explain.
 

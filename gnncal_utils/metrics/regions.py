@@ -76,11 +76,11 @@ def worst_regions(
 
     Args:
         pred: `Predictions` with labels. If they have edges, the null lets linked nodes err together.
-        part: the nodes to score: `test`, `val`, `calib` or `train`.
-        alpha: the most often that a calibrated model may yield any row. An audit spends less here.
-        clusters: how many clusters the embedding is cut into.
-        min_size: regions with fewer scored nodes are not tested.
-        seed: of the clusters and of the null on the graph.
+        part: the nodes to score: `test` (the default), `val`, `calib` or `train`.
+        alpha: the highest chance that a calibrated model yields any row; by default 0.05. An audit allows less.
+        clusters: how many clusters the embedding is cut into; by default 12.
+        min_size: regions with fewer scored nodes are not tested; by default 20.
+        seed: of the clusters and of the null on the graph; by default 0.
 
     Returns:
         A row for each `region` found, with its `factor`, its `size`, its scored `nodes`, and the interval `low` to

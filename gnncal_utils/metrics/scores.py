@@ -41,7 +41,7 @@ def nll(probs: ArrayLike, labels: ArrayLike, *, floor: float | None = None) -> f
     Args:
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
-        floor: the least probability. If None, a 0 counts as half the step of rounded `probs`, or else as 1e-38.
+        floor: the least probability. By default a 0 counts as half the step of rounded `probs`, or else as 1e-38.
 
     >>> round(gu.nll([[0.5, 0.5]], [0]), 3)
     0.693

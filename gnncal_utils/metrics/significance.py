@@ -1,7 +1,7 @@
 """Could a result be chance? The statistics that the tests share.
 
-A test compares a statistic t with its values t_1, ..., t_B in B draws of a null: a world without the fault that the
-test looks for. Mostly that is a calibrated model, with the same confidences and redrawn correctness. Then
+A test compares a statistic t with its values t_1, ..., t_B in B draws of a null: simulations without the fault that
+the test looks for. Mostly they are of a calibrated model, with the same confidences and redrawn correctness. Then
 
     floor   = the mean of the t_b, which is what noise alone gives;
     p-value = (1 + the number of t_b ≥ t) / (1 + B).

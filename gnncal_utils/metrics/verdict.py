@@ -10,7 +10,6 @@ often (Bonferroni).
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -107,9 +106,9 @@ class Checker:
             pairs = len(self.near.queries) * self.near.largest_ess
             self.weights = list(weights_of_others(self.near, self.gamma)) if pairs <= KEPT_PAIRS else None
 
-    def run(self, labels: np.ndarray) -> Checks:
-        """The tests, for these labels of the scored nodes."""
-        outcomes = Outcomes(self.outcomes.probs, labels)
+    def run(self, labels: np.ndarray | None = None) -> Checks:
+        """The tests, for these labels of the scored nodes; by default for their own."""
+        outcomes = self.outcomes if labels is None else Outcomes(self.outcomes.probs, labels)
         null = correlation = local = None
         if self.fields is not None:
             null = GraphNull(self.fields, self.trend, outcomes)
@@ -121,8 +120,8 @@ class Checker:
         classes["rejected"] = classes["p_value"] <= BUDGET["classes"]
 
         if self.near is not None:
-            worlds = null or IndependentNull(199, self.seed)
-            local = estimate_bias(self.near, self.gamma, outcomes, worlds, self.weights)
+            simulations = null or IndependentNull(199, self.seed)
+            local = estimate_bias(self.near, self.gamma, outcomes, simulations, self.weights)
 
         regions = region_table(self.regions, outcomes, null, BUDGET["regions"], BEYOND_GLOBAL)
         if overall.p_value > BUDGET["overall"]:  # no global error was found that could explain a region
@@ -138,9 +137,3 @@ class Checker:
         if self.near is None:
             return None
         return lce_against_floor(self.near, self.gamma, null or IndependentNull(79, self.seed))
-
-
-def run_checks(pred: Predictions, **options: Any) -> Checks:
-    """The four tests on `pred`'s own test labels. The `options` are those of `Checker`."""
-    checker = Checker(pred, **options)
-    return checker.run(checker.outcomes.labels)

@@ -75,7 +75,7 @@ def reliability(table: pd.DataFrame, ax: Axes, *, positive: bool = False) -> Axe
     Args:
         table: the result of `gnncal_utils.reliability`.
         ax: the axes to draw on.
-        positive: whether the table is that of P(positive), `Report.binary["reliability"]`. The bars then lie below 0.
+        positive: whether the table is `Report.binary["reliability"]`, that of P(positive); by default False.
 
     >>> from matplotlib.figure import Figure
     >>> table = gu.reliability([0.55, 0.95, 0.95], [1, 1, 0])
@@ -121,7 +121,7 @@ def against_floor(table: pd.DataFrame, ax: Axes, *, label: str = "ECE (%)") -> A
     Args:
         table: fractions `observed`, `low`, `high`, and optionally `sd` and `published`. The index names the dots.
         ax: the axes to draw on.
-        label: the text under the horizontal axis.
+        label: the text under the horizontal axis; by default `ECE (%)`.
 
     >>> from matplotlib.figure import Figure
     >>> import pandas as pd
@@ -147,7 +147,7 @@ def floor_curve(table: pd.DataFrame, ax: Axes, *, label: str = "noise floor (95 
     Args:
         table: fractions `floor`, `low`, `high`, and optionally `observed`. The index is the horizontal position.
         ax: the axes to draw on.
-        label: the band's name in a legend.
+        label: the band's name in a legend; by default `noise floor (95 %)`.
 
     >>> from matplotlib.figure import Figure
     >>> import pandas as pd
@@ -169,8 +169,8 @@ def local_map(points: ArrayLike, values: ArrayLike, ax: Axes, *, signed: bool = 
         points: (N, 2) positions, such as two principal components of the embedding.
         values: (N,) local errors as fractions, such as `local_bias(...).per_node`. NaN is not drawn.
         ax: the axes to draw on.
-        signed: whether the values have a sign, with over-confidence positive.
-        limit: the error that gets the strongest colour.
+        signed: whether the values have a sign, with over-confidence positive; by default True.
+        limit: the error that gets the strongest colour; by default 0.25.
 
     >>> from matplotlib.figure import Figure
     >>> ax = gu.plots.local_map([[0, 0], [1, 1], [2, 0]], [0.1, -0.2, np.nan], Figure().subplots())
@@ -236,8 +236,8 @@ def risk_coverage(table: pd.DataFrame, ax: Axes, *, label: str | None = None, er
     Args:
         table: as `gu.risk_coverage` gives it.
         ax: the axes to draw on.
-        label: the curve's name in the legend, which also gives its area (AURC).
-        error: an allowed error, as a fraction, to mark with a line.
+        label: the curve's name in the legend, which also gives its area (AURC); by default none.
+        error: an allowed error, as a fraction, to mark with a line; by default none.
 
     >>> from matplotlib.figure import Figure
     >>> table = gu.risk_coverage(gu.Predictions(probs=[0.9, 0.6], labels=[1, 0]))

@@ -38,7 +38,7 @@ def captioned(table: pd.DataFrame, caption: str, *, digits: int = 2) -> Captione
     Args:
         table: the table. Its cells are shown as text, never as HTML.
         caption: what the table holds, with its units.
-        digits: the decimals of a float. The columns `p` and `p_value` always get three.
+        digits: the decimals of a float; by default 2. The columns `p` and `p_value` always get three.
 
     >>> import pandas as pd
     >>> gu.plots.captioned(pd.DataFrame({"ece": [4.567]}, index=["GCN"]), "Test ECE, in percent.", digits=1)

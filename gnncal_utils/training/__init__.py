@@ -1,9 +1,9 @@
-"""Training a backbone: the graph neural network whose calibration is then measured.
+"""Training a backbone: the graph neural network whose calibration is then measured. Read in this order:
 
-    config.py      `TrainConfig`: what to train, and how
-    trainer.py     `train`: the loss, the choice of the epoch, and one run from start to end
-    gat.py         the GAT; the GCN is in core/networks.py, since some calibrators are GCNs too
-    backbones.py   the backbones that are a `torch.nn.Module`: GraphSAGE, a modern GCN, and your own
+    config.py      What can be set? `TrainConfig`
+    trainer.py     How does one run go? `train`, the GCN's formula, the loss, and the choice of the epoch
+    gat.py         How does the GAT attend?
+    backbones.py   How do I add a model? `register_backbone`, with GraphSAGE and a modern GCN as examples
 
-The loop over epochs, which the calibrators share, is in core/networks.py.
+The GCN's code and the loop over epochs are in core/networks.py, since some calibrators use them too.
 """

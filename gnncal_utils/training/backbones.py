@@ -1,11 +1,13 @@
 """The backbones that are a `torch.nn.Module`: GraphSAGE, a modern GCN, and your own.
 
-Each is called as `model(x, edge_index)` and returns logits. With h_i for node i's vector, one layer computes
+Each is called as `model(x, edge_index)` and returns logits. Before ReLU and dropout, one layer computes
 
-    GraphSAGE     h'_i = W₁ h_i + W₂ (the mean of h_j over i's neighbours j) + b
-    modern GCN    H' = LayerNorm(Â H W₁ + H W₂ + b),
+    GraphSAGE     h'_i = W₁ h_i + W₂ (the mean of h_j over i's neighbours j) + b,
+    modern GCN    h'_i = LayerNorm(W₁ h_i + W₂ Σ_j h_j / √(d_i d_j) + b), where j runs over i and its neighbours.
 
-followed by ReLU and dropout. Â is D^(-1/2) (A + I) D^(-1/2), for the adjacency A and the degrees D of A + I.
+    h_i         is node i's vector before the layer, and h'_i after it;
+    d_i         is its number of neighbours, plus 1;
+    W₁, W₂, b   are the layer's weights and bias.
 """
 
 import inspect

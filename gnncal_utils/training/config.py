@@ -1,4 +1,4 @@
-"""What to train, and how: the settings of one run."""
+"""What to train, and how: the settings of one run. trainer.py has the loss that they refer to."""
 
 import math
 from collections.abc import Callable
@@ -26,25 +26,26 @@ class TrainConfig:
     SCAR (Huang et al. 2025) and adaptive unified label smoothing, AU-LS (Wang et al. 2024), are settings too.
 
     Args:
-        backbone: `gcn`, `gat`, `sage`, `modern_gcn`, or a name from `register_backbone`.
-        hidden: the width of each hidden layer. A GAT divides it among its heads.
-        layers: how many. `gcn` and `gat` allow 1 to 4.
-        dropout: the rate on hidden layers and on a GAT's attention.
-        lr: Adam's learning rate.
-        weight_decay: Adam's L2 term. It is not AdamW's, and it includes the biases.
-        normalize: whether to divide each node's features by the sum of their absolute values, where that exceeds 1.
-        stop: keep the epoch of lowest validation `nll`; or, as `hsu` does, the last with the best NLL and accuracy.
-        max_epochs: the most epochs in all.
-        patience: the most epochs in a row without progress; for `hsu`, in either measure.
-        heads: attention heads in a GAT's hidden layers, whose outputs are put side by side.
-        output_heads: attention heads in a GAT's last layer, whose outputs are averaged.
-        input_dropout: the rate on the features. None means `dropout` for a GAT, and 0 for the others.
-        init: how the first weights are drawn: `glorot`, or `scar` for the shifted normal of SCAR's code.
-        output_lr: the last layer's own `lr` (SCAR, part 1).
-        output_weight_decay: the last layer's own `weight_decay` (SCAR, part 1).
-        centroid_mix: how far training nodes' neighbours, and the rest, move to their class's centroid (SCAR, part 2).
-        smoothing: AU-LS's ε. Epoch t smooths the labels by ε + γ / (1 + t).
-        smoothing_boost: AU-LS's γ.
+        backbone: `gcn` (the default), `gat`, `sage`, `modern_gcn`, or a name from `register_backbone`.
+        hidden: the width of each hidden layer; by default 64. A GAT divides it among its heads.
+        layers: how many; by default 2. `gcn` and `gat` allow 1 to 4.
+        dropout: the rate on hidden layers and on a GAT's attention; by default 0.5.
+        lr: Adam's learning rate; by default 0.01.
+        weight_decay: Adam's L2 term, biases included; by default 0.0005. It is not AdamW's.
+        normalize: divide each node's features by the sum of their absolute values, if that exceeds 1; by default True.
+        stop: keep the epoch of lowest validation `nll` (the default); for `hsu`, the last with best NLL and accuracy.
+        max_epochs: the most epochs in all; by default 2000.
+        patience: the most epochs in a row without progress (for `hsu`, in either measure); by default 100.
+        heads: attention heads in a GAT's hidden layers, whose outputs are put side by side; by default 8.
+        output_heads: attention heads in a GAT's last layer, whose outputs are averaged; by default 1.
+        input_dropout: the rate on the features; by default `dropout` for a GAT, and 0 for the others.
+        init: how the first weights are drawn: `glorot` (the default), or `scar` for the shifted normal of SCAR's code.
+        output_lr: the last layer's own learning rate (SCAR, part 1); by default `lr`.
+        output_weight_decay: the last layer's own L2 term (SCAR, part 1); by default `weight_decay`.
+        centroid_mix: how far the neighbours of training nodes, and how far the rest, move toward the centroid of
+            their predicted class (SCAR, part 2); by default (0, 0).
+        smoothing: AU-LS's ε; by default 0. Epoch t smooths the labels by ε + γ / (1 + t).
+        smoothing_boost: AU-LS's γ; by default 0.
 
     >>> gu.TrainConfig("gat", hidden=32, heads=4).layers
     2

@@ -6,6 +6,7 @@ In each head of a layer, node i takes a weighted mean of its own vector and its 
 
 where j runs over i and its neighbours, and
 
+    h_j    is node j's vector before the layer, and h'_j after it;
     W, b   are the layer's weight and bias;
     α_ij   is the attention: the softmax over j of LeakyReLU(target · W h_i + source · W h_j), for two learned vectors.
 

@@ -1,14 +1,19 @@
 """Training: from a graph, a split and a `TrainConfig` to `Predictions`.
 
-In each epoch t, Adam takes one step on
+The default backbone is a GCN (Kipf and Welling 2017). Each layer turns node i's vector h_i, at first its features, into
+
+    h'_i = W Σ_j h_j / √(d_i d_j) + b,
+
+where j runs over i and its neighbours, d counts a node's neighbours plus 1, and W and b are learned. ReLU and dropout
+come between the layers, and the last layer gives the logits. In each epoch t, Adam takes one step on
 
     loss = -mean over training nodes i of Σ_k q_ik ln p_ik,
 
 where
 
-    p_ik  is the probability that the model gives to class k at node i;
-    q_ik  is the target, (1 - ε_t) [k is i's label] + ε_t / K, for K classes;
-    ε_t   is the label smoothing. It is 0, which makes the loss the usual cross-entropy, unless AU-LS is asked for.
+    p_ik  is the probability of class k at node i: the softmax of its logits;
+    q_ik  is the target: ε_t / K for each of the K classes, and 1 - ε_t more for i's label;
+    ε_t   is the label smoothing. It is 0, which makes the loss the usual cross-entropy, unless `smoothing` is set.
 
 The validation nodes choose the epoch whose weights are kept. Test labels tell only how many classes there are.
 """
@@ -47,9 +52,9 @@ def train(
     Args:
         graph: a PyG `Data` with `x` (N, F), `edge_index` (2, E) and `y` (N,). Edges count as undirected and unweighted.
         split: its training nodes fit the weights, and its validation nodes choose the epoch.
-        config: what to train. None is a two-layer GCN.
-        seed: of the first weights and of dropout. On a CPU, a seed gives the same result every time.
-        device: `cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one.
+        config: what to train; by default `TrainConfig()`, a two-layer GCN.
+        seed: of the first weights and of dropout; by default 0. On a CPU, a seed gives the same result every time.
+        device: `cpu`, `cuda` or `cuda:N`. The default, `auto`, takes a GPU if there is one.
 
     Returns:
         `Predictions` whose embedding is the last hidden layer, or the logits of a one-layer model.
@@ -123,7 +128,7 @@ class BaseTrainer:
         logits = self.logits(training=True)
         if not (self.config.smoothing or self.config.smoothing_boost):
             return F.cross_entropy(logits, self.train_labels)
-        # AU-LS. Its smoothing may be negative, and then the 1e-9 is the loss's only lower bound.
+        # The smoothing of AU-LS may be negative, and then the 1e-9 is the loss's only lower bound.
         smoothing = self.config.smoothing + self.config.smoothing_boost / (1 + epoch)
         log_probs = (logits.softmax(1) + 1e-9).log()
         return (1 - smoothing) * F.nll_loss(log_probs, self.train_labels) - smoothing * log_probs.mean()

@@ -4,6 +4,7 @@ import scipy.sparse as sp
 from scipy.stats import norm, ttest_rel
 
 import gnncal_utils as gu
+from gnncal_utils.core.notes import command_line
 
 
 def pair(nodes=300, **more):
@@ -43,6 +44,8 @@ def test_rows_are_matched_by_id_and_classes_by_name():
     shuffled = gu.Predictions(**fields, node_ids=b.node_ids[order])
     np.testing.assert_allclose(gu.compare(a, shuffled), gu.compare(a, b), atol=1e-3)
     with pytest.raises(gu.InputError, match=r"different labels.*node_ids"):
+        gu.compare(a, gu.Predictions(**fields))
+    with command_line(), pytest.raises(gu.InputError, match="--id"):
         gu.compare(a, gu.Predictions(**fields))
 
 

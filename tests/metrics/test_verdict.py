@@ -6,7 +6,7 @@ import torch
 
 import gnncal_utils as gu
 from gnncal_utils.metrics.classes import binary_scores
-from gnncal_utils.metrics.verdict import BUDGET, run_checks
+from gnncal_utils.metrics.verdict import BUDGET, Checker
 
 
 @pytest.mark.parametrize("metric", [gu.class_test, gu.worst_regions, gu.node_factors, gu.edge_correlation])
@@ -31,13 +31,13 @@ def test_degenerate_graphs_do_not_hide_a_global_error(shape, classes):
     }[shape]
     labels = np.random.default_rng(0).integers(classes, size=300)
     logits = np.tile([3.0, 0, 0][:classes], (300, 1))
-    assert run_checks(gu.Predictions(logits=logits, labels=labels, edge_index=np.array(edges))).rejected["overall"]
+    assert Checker(gu.Predictions(logits=logits, labels=labels, edge_index=np.array(edges))).run().rejected["overall"]
 
 
 def test_errors_that_cancel_in_the_top_label_are_one_fault_of_a_class():
     chance = np.repeat([0.75, 0.25], [300, 900])
     labels = np.repeat([1, 0, 1, 0], [60, 240, 60, 840])
-    checks = run_checks(gu.Predictions(probs=chance, labels=labels))
+    checks = Checker(gu.Predictions(probs=chance, labels=labels)).run()
     assert (checks.rejected["overall"], checks.rejected["classes"]) == (False, True)
     assert not checks.locally_miscalibrated
     assert checks.classes.loc[1, ["probability", "rate"]].tolist() == pytest.approx([0.375, 0.1])
@@ -56,7 +56,7 @@ def test_a_group_is_a_region_and_its_bias_does_not_pass_for_correlation():
     labels = np.random.default_rng(0).random(2000) < np.where(nodes < 500, 0.6, 0.8)
     site = np.where(nodes < 500, "a", np.where(nodes < 1995, "b", "tiny"))
     ring = np.stack([nodes, np.roll(nodes, 1)])
-    checks = run_checks(gu.Predictions(probs=[0.8] * 2000, labels=labels, edge_index=ring, groups={"site": site}))
+    checks = Checker(gu.Predictions(probs=[0.8] * 2000, labels=labels, edge_index=ring, groups={"site": site})).run()
     worst = checks.regions.iloc[0]
     assert (worst["factor"], worst["region"], worst["beyond_global"]) == ("group", "site = a", True)
     assert worst["nodes"].tolist() == list(range(500))
