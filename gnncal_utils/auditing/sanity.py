@@ -27,12 +27,13 @@ MARGIN = 0.1  # by which an accuracy is clearly below 1 / classes, and an AUROC 
 MARGIN_FOR_TWO = 0.05  # the same for two classes, where a swap takes a weak model only a little below chance
 MOVES_NAMED = 3
 
-# A tie is a set of rows with exactly the same scores. These limits tell copies from other ties.
-LEAST_TIES = 5
-LEAST_TIED = 0.2  # of a part's rows; in Cora, a tenth are twins that mostly share their label
+# A tie is a set of rows with exactly the same scores. Different rows tie too: through rounding, in one leaf of a tree,
+# or as twins in a graph. These limits tell copies from such ties.
+LEAST_COPIES = 0.25  # of the scored rows; in the full Citeseer graph, a fifth are another node's twin
 LEAST_WRONG_TIES = 3
-MOST_MIXED = 0.25  # ties with mixed labels, for each tie that repeats a mistake
+MOST_MIXED = 0.25  # rows in ties with several labels, for each row in a tie that repeats a mistake
 LEAST_WRONG_SIZE = 2 / 3  # of the mean size of all ties; a tree's wrong leaves are its small ones
+LEAST_SHARED = 0.05  # of the smaller part's rows, beyond those that two parts share by chance
 LEAST_DISTINCT = 10  # rows, before a pattern in their counts is more than luck
 NEARLY_ALL = 0.9
 
@@ -122,81 +123,75 @@ def suspect_labels(pred: Predictions, seed: int) -> dict[str, Any] | None:
 
 
 def _distinct_rows(pred: Predictions) -> pd.DataFrame:
-    """How often each pair of scores (`tie`) and label occurs in each part, and whether it is `wrong`.
-
-    A tie is `mixed` if it has several labels.
-    """
+    """How often each pair of scores (`tie`) and label occurs in each part, and whether it is `wrong`."""
     masks = {part: pred.mask(part).numpy() for part in ALL_PARTS}
     labels = pred.labels.numpy()
     scores = pd.DataFrame(getattr(pred, pred.score_kind).numpy(), copy=False)
     rows = pd.DataFrame(masks | {"label": labels, "wrong": pred.probs.argmax(1).numpy() != labels})
     rows["tie"] = pd.util.hash_pandas_object(scores, index=False)
     rows = rows[np.any(list(masks.values()), axis=0)]
-    distinct = rows.groupby(["tie", "label", "wrong"], sort=False, as_index=False).sum()
-    distinct["mixed"] = distinct["tie"].duplicated(keep=False)
-    return distinct
-
-
-def _repeating_mistakes(pred: Predictions, tied: pd.DataFrame, parts: list[str]) -> pd.DataFrame:
-    """Those of these rows whose tie has one label, if they are many in one of the parts and look like copies.
-
-    Different rows tie too: through rounding, in one leaf of a tree, or as twins in a graph. But then their labels
-    differ about as often as they share a mistake. Copies never differ, and repeat a mistake as often as any row.
-    """
-    alike = tied[~tied["mixed"]]
-    mistakes = alike["wrong"].sum()
-    if len(alike) < LEAST_TIES or mistakes < LEAST_WRONG_TIES:
-        return alike[:0]
-    many = any(alike[part].sum() >= LEAST_TIED * int(pred.mask(part).sum()) for part in parts)
-    sizes = alike[parts].sum(axis=1)
-    repeats_mistakes = sizes[alike["wrong"]].mean() >= LEAST_WRONG_SIZE * sizes.mean()
-    seldom_mixed = tied.loc[tied["mixed"], "tie"].nunique() <= MOST_MIXED * mistakes
-    return alike if many and repeats_mistakes and seldom_mixed else alike[:0]
+    return rows.groupby(["tie", "label", "wrong"], sort=False, as_index=False).sum()
 
 
 def _nearly_all(holds: pd.Series) -> bool:
     return len(holds) >= LEAST_DISTINCT and holds.mean() >= NEARLY_ALL
 
 
-def _repeats(pred: Predictions, distinct: pd.DataFrame) -> int:
-    """How many test rows seem to be copies of another."""
-    scored = distinct[distinct["test"] > 0]
+def _repeated(scored: pd.DataFrame) -> bool:
+    """Whether many of these distinct test rows seem to have been copied."""
+    counts = scored["test"]
+    if len(scored) > (1 - LEAST_COPIES) * counts.sum():
+        return False
     # Whatever the rounding or the accuracy, only copying makes all counts multiples of one number.
     # A split that was made after the copying keeps that only in the sum over its parts.
-    for counts, most_honest in ((scored["test"], 1), (scored[list(ALL_PARTS)].sum(axis=1), len(ALL_PARTS))):
-        times = counts.mode().min()
-        if times > most_honest and _nearly_all(counts % times == 0) and scored["mixed"].mean() < 0.5:
-            return int(scored["test"].sum()) - len(scored)
-    in_tie = distinct.groupby("tie")["test"].transform("sum")
-    copies = _repeating_mistakes(pred, distinct[in_tie > 1], ["test"])
-    return int(copies["test"].sum()) - len(copies)
+    for each in (counts, scored[list(ALL_PARTS)].sum(axis=1)):
+        times = each.mode().min()
+        if times > 1 and _nearly_all(each % times == 0):
+            return True
+    # Different rows that tie have different labels about as often as they share a mistake.
+    # Copies never differ, and repeat a mistake as often as any row. Rows of the commonest label agree anyway.
+    mixed = scored["tie"].duplicated(keep=False)
+    alike = counts[~mixed & (counts > 1)]
+    commonest = counts.groupby(scored["label"]).sum().idxmax()
+    mistakes = alike[scored["wrong"] & (scored["label"] != commonest)]
+    return (
+        len(mistakes) >= LEAST_WRONG_TIES
+        and mistakes.mean() >= LEAST_WRONG_SIZE * alike.mean()
+        and counts[mixed].sum() <= MOST_MIXED * mistakes.sum()
+    )
 
 
-def _shared(pred: Predictions, distinct: pd.DataFrame, part: str) -> int:
-    """How many test rows seem to be copies of a row in `part`."""
-    parts = ["test", part]
-    as_often = distinct["test"] == distinct[part]
-    if any(_nearly_all(as_often[distinct[each] > 0]) for each in parts):  # one of the two is a copy as a whole
-        return int(distinct.loc[as_often, "test"].sum())
-    in_tie = distinct.groupby("tie")[parts].transform("sum")
-    return int(_repeating_mistakes(pred, distinct[in_tie.all(axis=1)], parts)["test"].sum())
+def _shared(test: pd.Series, other: pd.Series) -> bool:
+    """Whether two parts, given as the counts of each distinct row, have more in common than a random split gives."""
+    if any(_nearly_all((test == other)[part > 0]) for part in (test, other)):  # one is a copy as a whole
+        return True
+    in_both = ((test > 0) & (other > 0)).sum()
+    if in_both < LEAST_DISTINCT:
+        return False
+    counts = (test + other)[test + other > 1]
+    share = test.sum() / (test + other).sum()
+    chances = 1 - share**counts - (1 - share) ** counts  # that a row's occurrences do not all land in one part
+    many = in_both - chances.sum() >= LEAST_SHARED * min(test.sum(), other.sum())
+    return many and binom.sf(in_both - 1, len(chances), chances.mean()) <= LEVEL
 
 
 def notes_on_copies(pred: Predictions) -> list[Note]:
     """Notes on test rows that seem to be copies: of one another, or of rows in another part."""
     distinct = _distinct_rows(pred)
     row = NOUNS[pred.about]
-    scored = int(pred.mask().sum())
+    in_test = distinct[distinct["test"] > 0]
+    scored = in_test["test"].sum()
     notes = []
-    if count := _repeats(pred, distinct):
+    if _repeated(in_test):
         text = (
-            f"{count:,} of the {scored:,} scored {row}s repeat another's scores and label exactly. If they are copies, "
-            f"the tests take {scored - count:,} {row}s for {scored:,}, and can find errors that are only chance. "
-            "Keep one of each."
+            f"{scored - len(in_test):,} of the {scored:,} scored {row}s repeat another's scores and label exactly. "
+            f"If they are copies, the tests take {len(in_test):,} {row}s for {scored:,}, and can find errors that are "
+            "only chance. Keep one of each."
         )
         notes.append(Note("rows_repeated", text))
     for part in ("val", "calib", "train"):
-        if count := _shared(pred, distinct, part):
+        if _shared(distinct["test"], distinct[part]):
+            count = in_test.loc[in_test[part] > 0, "test"].sum()
             text = (
                 f"{count:,} of the {scored:,} scored {row}s have exactly the scores and label of a {part} {row}. If "
                 f"they are copies, they flatter whatever was fitted on the {part} {row}s. Keep each in one part."
