@@ -17,12 +17,11 @@ from ..core.errors import InputError, check_integer, check_number
 from ..core.notes import Note, caught_notes, codes_of
 from ..core.predictions import Predictions, check_predictions
 from ..core.sparse import pick_device
-from .advice import advice
 from .measuring import measure
-from .nodes import NodeTable
 from .page import render
-from .results import Options, Results
+from .results import NodeTable, Options, Results
 from .sections import SECTIONS
+from .verdict import advice
 
 MOST_QUERIES = 5000  # nodes whose neighbourhoods are computed
 JSON_VERSION = 1  # new keys leave it as it is

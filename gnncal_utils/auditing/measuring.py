@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 
 from ..core.arrays import UNLABELLED
 from ..core.errors import InputError
-from ..core.notes import Note, codes_of
+from ..core.notes import Note, codes_of, option
 from ..core.predictions import NOUNS, Predictions, changed, indices, other_rate
 from ..core.split import Split, parts_of
 from ..decisions.acceptance import acceptance_levels
@@ -20,16 +20,14 @@ from ..metrics.factors import factor_curve
 from ..metrics.fields import MOST_PAIRS
 from ..metrics.scores import accuracy, brier, expected_scores, nll
 from ..metrics.verdict import BUDGET, LEAST_FOR_LOCAL, Checker, Checks
-from .choice import recommend
-from .nodes import NodeTable
-from .results import Options, Results
+from .recommendation import CHECK_LABELS, add_calibrator
+from .results import NodeTable, Options, Results
 from .sanity import notes_on_copies, suspect_labels
 from .verdict import errors_found, verdict
 from .wording import counted
 
 ALLOWED_ERRORS = (0.01, 0.05, 0.1)
 CONFIDENCE = 0.9  # with which the bound on each of those holds
-CHECK_LABELS = "Check the labels first."
 EXAMPLES = 5  # ids for each region
 FACTOR_DRAWS = {"distance": 39, "relative_confidence": 39, "homophily": 5}  # homophily has no band, only a mean
 
@@ -52,7 +50,7 @@ def _with_test_nodes(pred: Predictions) -> Predictions:
     labelled = pred.labels != UNLABELLED
     row = NOUNS[pred.about]
     if not labelled.any():
-        remedy = "name their column with label=" if "no_labels" in codes_of(pred.notes) else "pass labels="
+        remedy = f"name their column with {option('label')}" if "no_labels" in codes_of(pred.notes) else "pass labels="
         raise InputError(f"an audit checks predictions against true labels, and no {row} has one; {remedy}")
     if pred.split is None:
         text = f"There is no split, so every labelled {row} was scored. Training {row}s flatter a model."
@@ -261,21 +259,6 @@ def _add_factors(results: Results, pred: Predictions, checks: Checks, options: O
         results.factors[factor] = curve
 
 
-def _fit_calibrator(results: Results, pred: Predictions, options: Options) -> None:
-    """Choose the recommended calibrator, or say why there is none."""
-    rows = pred.about
-    if "suspect_labels" in results.more:
-        results.left_out["recommended calibrator"] = CHECK_LABELS
-    elif not pred.mask("val").any():
-        remedy = f"Mark validation {rows} in the split (val), apart from the test {rows}."
-        results.left_out["recommended calibrator"] = remedy
-    elif other_rate(pred, "val") is not None:
-        reason = f"The validation {rows} have another base rate than these probabilities."
-        results.left_out["recommended calibrator"] = f"{reason} Calibrate before with_base_rate."
-    else:
-        results.calibrator, results.recommendation = recommend(pred, options.seed, options.device)
-
-
 def _add_effect(results: Results, pred: Predictions, before: Checks, options: Options) -> None:
     """What the calibrator does to the scored nodes. They are tested again, so that no gain is taken on trust."""
     if results.calibrator is None or results.recommendation is None:
@@ -331,7 +314,7 @@ def measure(results: Results, given: Predictions, against: Predictions | None, o
     if doubt := suspect_labels(pred, options.seed):
         results.more["suspect_labels"] = doubt
         results.notes.append(Note("suspect_labels", "The labels do not seem to fit the classes of the scores."))
-    _fit_calibrator(results, pred, options)  # before the tests take up memory
+    add_calibrator(results, pred, options)  # before the tests take up memory
 
     checks = Checker(pred, **asdict(options)).run()
     _add_effect(results, pred, checks, options)

@@ -1,4 +1,6 @@
-"""What a page is made of, and how it becomes HTML. All text is plain text, which the template escapes."""
+"""What a page is made of, its figures, and how it becomes HTML. All text is plain, and the template escapes it."""
+
+from __future__ import annotations
 
 import base64
 import io
@@ -6,7 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ..plots import STYLE
+import numpy as np
+import pandas as pd
+
+from .. import plots
+from ..plots.figures import BAND, BLUE, RED
 from .results import Results
 
 if TYPE_CHECKING:
@@ -14,13 +20,16 @@ if TYPE_CHECKING:
 
 PIXELS_PER_INCH = 96  # as CSS defines them
 # A 10-point label is 13 pixels high on the page. Twice the resolution keeps it sharp on a phone.
-PAGE_STYLE = STYLE | {
+PAGE_STYLE = plots.STYLE | {
     "font.size": 10,
     "legend.fontsize": 9,
     "savefig.dpi": 2 * PIXELS_PER_INCH,
     "savefig.bbox": "standard",
     "text.parse_math": False,
 }
+COMPACT = 0.75  # a region is numbered on the map if its spread is under this share of all nodes'
+LEAST_AT_LEVEL = 10  # nodes; a factor's level with fewer is too noisy to draw
+MAPS_IN_ROW = 4
 
 
 @dataclass(frozen=True)
@@ -61,7 +70,7 @@ class PageTable:
 class Picture:
     """`draw` fills an empty figure of `size` inches. Up to 3.7 inches wide, a phone shows it at full size."""
 
-    draw: Callable[["Figure"], object]
+    draw: Callable[[Figure], object]
     description: str
     caption: str = ""
     size: tuple[float, float] = (3.7, 3.5)
@@ -71,7 +80,7 @@ class Picture:
 class SideBySide:
     """Side by side where there is room, else one under the other."""
 
-    blocks: Sequence["Block"]
+    blocks: Sequence[Block]
 
 
 Block = str | Aside | Code | Items | PageTable | Picture | SideBySide  # a str is a paragraph
@@ -84,6 +93,50 @@ class Section:
     heading: str = ""
     blocks: Sequence[Block] = ()
     text: Sequence[str] = ()
+
+
+def draw_positives(table: pd.DataFrame, rows: str, figure: Figure) -> None:
+    ax = plots.reliability(table, figure.subplots(), positive=True)
+    ax.set_ylabel(f"positive {rows} (%)")
+
+
+def _spread(places: np.ndarray) -> float:
+    return float(np.median(np.linalg.norm(places - np.median(places, axis=0), axis=1)))
+
+
+def draw_map(places: np.ndarray, errors: np.ndarray, nodes: np.ndarray, regions: pd.DataFrame, figure: Figure) -> None:
+    """The map of these `nodes`, with each compact region's number at its middle, or as far right as makes room."""
+    ax = plots.local_map(places, errors, figure.subplots())
+    ax.set(xlabel="principal component 1", ylabel="principal component 2")
+    room = 0.08 * np.ptp(places, axis=0)
+    taken: list[np.ndarray] = []
+    for number, members in regions["nodes"].items():
+        inside = places[np.isin(nodes, members)]
+        if len(inside) and _spread(inside) < COMPACT * _spread(places):
+            place = np.median(inside, axis=0)
+            while any(np.all(np.abs(place - other) < room) for other in taken):
+                place[0] += room[0] / 4
+            taken.append(place)
+            ring = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "alpha": 0.85}
+            ax.text(place[0], place[1], str(number), ha="center", va="center", weight="bold", bbox=ring)
+
+
+def draw_regions(places: np.ndarray, nodes: np.ndarray, regions: pd.DataFrame, figure: Figure) -> None:
+    """A small copy of the map for each region, with its nodes in colour."""
+    for column, region in enumerate(regions.itertuples(), 1):
+        ax = figure.add_subplot(1, MAPS_IN_ROW, column, xticks=[], yticks=[], frame_on=False)
+        inside = np.isin(nodes, region.nodes)
+        colour = RED if region.confidence > region.accuracy else BLUE
+        ax.scatter(places[~inside, 0], places[~inside, 1], s=2, color=BAND, linewidths=0)
+        ax.scatter(places[inside, 0], places[inside, 1], s=3, color=colour, linewidths=0)
+        ax.set_title(str(region.Index), weight="bold", pad=2)
+
+
+def draw_factor(curve: pd.DataFrame, label: str, figure: Figure) -> None:
+    names = {"gap": "observed", "gap_redrawn": "floor", "gap_low": "low", "gap_high": "high"}
+    shown = curve[curve["count"] >= min(LEAST_AT_LEVEL, curve["count"].max())].rename(columns=names)
+    ax = plots.floor_curve(shown, figure.subplots())
+    ax.set(xlabel=label, ylabel="over-confidence (points)")
 
 
 def _encoded(picture: Picture) -> str:

@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
+from .. import plots
 from ..metrics.verdict import BUDGET
-from . import figures
-from .advice import advice, commands
+from . import page
 from .page import Aside, Block, Cell, Code, Items, PageTable, Picture, Section, SideBySide
 from .results import Results
-from .verdict import LEAST_NODES, rate_is_off
+from .verdict import LEAST_NODES, advice, commands, rate_is_off
 from .wording import METRICS, change, counted, in_a_list, interval, p_value, percent, points, score, short, span
 
 CLASSES_ON_PAGE = 8
@@ -107,8 +107,8 @@ def _scores(results: Results) -> Section:
         f"{results.about.capitalize()} in {metrics['bins']} bins of confidence, with 95 % intervals. Above the "
         f"diagonal is under-confident, and below it over-confident. Grey bars count the {results.about}."
     )
-    draw = partial(figures.reliability, results.reliability)
-    picture = Picture(draw, "Accuracy against confidence, bin by bin", caption)
+    description = "Accuracy against confidence, bin by bin"
+    picture = Picture(lambda figure: plots.reliability(results.reliability, figure.subplots()), description, caption)
     return Section(heading, [SideBySide([table, picture])], text)
 
 
@@ -163,7 +163,7 @@ def _positive_class(results: Results) -> Section:
         metrics.append(("Precision", percent(binary["precision"]), meaning))
     table = PageTable(["Metric", "Observed"], [[Cell(name, meaning), Cell(value)] for name, value, meaning in metrics])
     caption = f"Below the diagonal, the model overstates the chance of a positive. Grey bars count the {results.about}."
-    draw = partial(figures.positive_reliability, binary["reliability"], results.about)
+    draw = partial(page.draw_positives, binary["reliability"], results.about)
     picture = Picture(draw, "The rate of positives against P(positive), bin by bin", caption, (3.7, 4.3))
     positive = short(binary["positive"])
     text = [f"The positive class is {positive}:", *(f"  {name} {value}: {meaning}" for name, value, meaning in metrics)]
@@ -250,7 +250,7 @@ def _local_error(results: Results) -> Section:
     )
     if len(results.regions):
         caption += " A number marks the middle of one of the regions below, if it lies in one place."
-    draw = partial(figures.local_map, *results.map, results.map_nodes, _shown_regions(results))
+    draw = partial(page.draw_map, *results.map, results.map_nodes, _shown_regions(results))
     picture = Picture(draw, "The embedding, coloured by local error", caption)
     return Section("Local error", [finding, SideBySide([picture, table])], [finding])
 
@@ -264,9 +264,9 @@ def _region_maps(results: Results, shown: pd.DataFrame) -> list[Block]:
     if results.map is None:
         return []
     pictures = []
-    for first in range(0, len(shown), figures.MAPS_IN_ROW):
-        some = shown.iloc[first : first + figures.MAPS_IN_ROW]
-        draw = partial(figures.region_maps, results.map[0], results.map_nodes, some)
+    for first in range(0, len(shown), page.MAPS_IN_ROW):
+        some = shown.iloc[first : first + page.MAPS_IN_ROW]
+        draw = partial(page.draw_regions, results.map[0], results.map_nodes, some)
         description = f"The map, with the {results.about} of regions {some.index[0]} to {some.index[-1]} in colour"
         pictures.append(Picture(draw, description, size=(3.7, 1.25)))
     return [SideBySide(pictures), Aside("Each region on the map: red is over-confident, and blue under-confident.")]
@@ -322,7 +322,7 @@ def _graph_factors(results: Results) -> Section:
     pictures = []
     for factor, curve in results.factors.items():
         axis, caption = FACTORS[factor]
-        draw = partial(figures.factor_curve, curve, axis)
+        draw = partial(page.draw_factor, curve, axis)
         pictures.append(Picture(draw, f"Over-confidence by {axis}", caption, (2.8, 2.4)))
     how = "Over-confidence is confidence minus accuracy. A calibrated model stays in the grey band 95 % of the time."
     return Section("Along the graph", [Aside(f"{how} These curves are no part of the verdict."), SideBySide(pictures)])

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import gnncal_utils as gu
 from gnncal_utils.auditing import audit as auditing
-from gnncal_utils.auditing import figures, nodes
+from gnncal_utils.auditing import page, results
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +48,7 @@ def test_a_later_change_to_the_predictions_does_not_reach_the_table(biased):
 
 def test_many_nodes_get_their_local_errors_in_shares(biased, monkeypatch):
     monkeypatch.setattr(auditing, "MOST_QUERIES", 300)
-    monkeypatch.setattr(nodes, "MOST_TOGETHER", 1000)
+    monkeypatch.setattr(results, "MOST_TOGETHER", 1000)
     errors = gu.audit(biased).node_table()["local_error"]
     assert errors.notna().tolist() == biased.mask().tolist()
     assert errors[biased.groups["site"] == "east"].mean() > 0.1
@@ -73,7 +73,7 @@ def test_outliers_do_not_squash_the_map(biased, count, far):
     assert "locally_miscalibrated" in report.findings
     assert report.local["rms"] > 0.1
     figure = Figure()
-    figures.local_map(*report.map, report.map_nodes, report.regions.rename(lambda row: row + 1), figure)
+    page.draw_map(*report.map, report.map_nodes, report.regions.rename(lambda row: row + 1), figure)
     ax = figure.axes[0]
     across = np.asarray(ax.collections[0].get_offsets()[:, 0])
     assert np.ptp(np.quantile(across, [0.05, 0.95])) > 0.3 * np.ptp(ax.get_xlim())

@@ -5,23 +5,22 @@ training with class weights does. That takes a shift of the class's logit, its i
 With two classes such a shift only moves the threshold, and so it may be recommended. With more it is only named.
 """
 
-from typing import Any
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 
 from ..calibrators.auto import MOST_FOR_CHOICE, Auto
-from ..calibrators.base import Calibrator
 from ..calibrators.inputs import FOLDS, Inputs, Labelled, usual_lead
 from ..calibrators.registry import CALIBRATORS, make_calibrator
 from ..calibrators.temperature import fit_temperature, fit_with_intercepts
 from ..core.notes import caught_notes, warn
-from ..core.predictions import Predictions
+from ..core.predictions import Predictions, other_rate
 from ..metrics.classes import class_test
+from .results import Options, Results
 
 CLEAR_GAIN = 2  # standard errors; changing a user's predictions needs more evidence than keeping them
 LEVEL = 0.05
+CHECK_LABELS = "Check the labels first."
 
 
 def _held_out_losses(inputs: Inputs, val: Labelled, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -53,21 +52,36 @@ def _needs_intercept(pred: Predictions, auto: Auto, seed: int) -> bool:
     return class_test(auto.transform(pred), part="val", seed=seed)["p_value"].min() <= LEVEL
 
 
-def recommend(pred: Predictions, seed: int, device: str) -> tuple[Calibrator, dict[str, Any]]:
-    """The fitted calibrator, which is `auto` unless the intercept must move, and how it was chosen."""
+def _why_none(results: Results, pred: Predictions) -> str | None:
+    rows = pred.about
+    if "suspect_labels" in results.more:
+        return CHECK_LABELS
+    if not pred.mask("val").any():
+        return f"Mark validation {rows} in the split (val), apart from the test {rows}."
+    if other_rate(pred, "val") is not None:
+        reason = f"The validation {rows} have another base rate than these probabilities."
+        return f"{reason} Calibrate before with_base_rate."
+    return None
+
+
+def add_calibrator(results: Results, pred: Predictions, options: Options) -> None:
+    """Fit the calibrator, which is `auto` unless the intercept must move. Or say why there is none."""
+    if reason := _why_none(results, pred):
+        results.left_out["recommended calibrator"] = reason
+        return
     with caught_notes() as caught:
-        auto = Auto(seed=seed, device=device).fit(pred)
-        recommended: Calibrator = auto
-        if len(pred.class_names) == 2 and _needs_intercept(pred, auto, seed):
-            recommended = make_calibrator("vs", seed=seed, device=device).fit(pred)
+        auto = Auto(seed=options.seed, device=options.device).fit(pred)
+        results.calibrator = auto
+        if len(pred.class_names) == 2 and _needs_intercept(pred, auto, options.seed):
+            results.calibrator = make_calibrator("vs", seed=options.seed, device=options.device).fit(pred)
     for note in caught:
         if note.code != "already_calibrated":  # this is only a trial
             warn(note)
-    method = auto.chosen if recommended is auto else recommended.name
-    return recommended, {
+    method = auto.chosen if results.calibrator is auto else "vs"
+    results.recommendation = {
         "method": method,
         "summary": CALIBRATORS[method].summary if method in CALIBRATORS else None,
-        "changes_predictions": not recommended.preserves_class,
+        "changes_predictions": not results.calibrator.preserves_class,
         "validation_nodes": int(pred.mask("val").sum()),
         "cross_validated_nll": auto.scores,
     }
