@@ -195,7 +195,7 @@ def as_labels(value: ArrayLike, rows: int, classes: float) -> Tensor:
     if labels.is_floating_point():
         labels = labels.masked_fill(labels.isnan(), UNLABELLED)
     hint = f"classes run from 0 to {classes - 1}, and -1 marks an unlabelled node"
-    if (labels >= 2 * classes).any() and len(labels.unique()) > max(20, 2 * classes):
+    if (labels >= 2 * classes).any() and len(labels.unique()) > 20:
         hint += ". If their many values are a regression target, such as a count, they cannot be scored"
     return as_indices("labels", labels.reshape(-1), UNLABELLED, classes - 1, hint)
 
@@ -206,18 +206,17 @@ def check_rows(name: str, scores: Tensor, labels: Tensor) -> None:
         raise InputError(f"{shapes}; both need one row a node, and at least one node")
 
 
-def as_scores(name: str, scores: ArrayLike, labels: ArrayLike) -> tuple[Tensor, Tensor]:
-    """Checked `probs` or `logits`, as `name` says, with their labels."""
-    scores = as_tensor(name, scores)
+def as_scores(probs: ArrayLike, labels: ArrayLike) -> tuple[Tensor, Tensor]:
+    """Checked probabilities, with their labels."""
+    probs = as_tensor("probs", probs)
     labels = as_tensor("labels", labels)
-    check_rows(name, scores, labels)
-    if _fractions(labels):
-        like_scores = name == "logits" or (labels.min() >= 0 and labels.max() <= 1)
-        if like_scores and not _fractions(scores):
-            raise InputError(f"the arguments seem swapped: the order is ({name}, labels), unlike scikit-learn's")
-        _check_no_regression(labels)  # before the scores, which would be refused for a lesser cause
-    scores = as_probs(scores) if name == "probs" else as_logits(scores)
-    return scores, as_labels(labels, *scores.shape)
+    check_rows("probs", probs, labels)
+    like_probs = labels.numel() > probs.numel() or (_fractions(labels) and labels.min() >= 0 and labels.max() <= 1)
+    if like_probs and not _fractions(probs):
+        raise InputError("the arguments seem swapped: the order is (probs, labels), unlike scikit-learn's")
+    _check_no_regression(labels)  # before the probabilities, which would be refused for a lesser cause
+    probs = as_probs(probs)
+    return probs, as_labels(labels, *probs.shape)
 
 
 def _stored_positions(matrix: Any, nodes: float) -> Tensor:

@@ -68,7 +68,7 @@ def normalized(x: Matrix) -> Matrix:
     return divide_rows(x, np.maximum(abs(x).sum(axis=1), 1))
 
 
-class Features:
+class DeviceFeatures:
     """Sparse or dense features on a device. Dropout touches only the stored values."""
 
     def __init__(self, x: Matrix, device: torch.device) -> None:
@@ -108,7 +108,7 @@ class GCN:
         self.rate, self.input_rate, self.inputs = rate, input_rate, blocks[0].inputs
         # Dense features that are never dropped are aggregated once, here.
         self.aggregated = not sp.issparse(x) and input_rate == 0
-        self.features = Features(blocks[0].matrix @ x[self.inputs] if self.aggregated else x[self.inputs], device)
+        self.features = DeviceFeatures(blocks[0].matrix @ x[self.inputs] if self.aggregated else x[self.inputs], device)
         self.operators = [Operator(block.matrix, device) for block in blocks]
 
     def __call__(

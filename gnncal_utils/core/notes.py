@@ -2,11 +2,13 @@
 
 import inspect
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+from .errors import InputError
 
 PACKAGE = str(Path(__file__).parents[1])
 UNCODED = "other"  # the code of a user's own text, and of a note that was saved without a code
@@ -36,11 +38,17 @@ def codes_of(notes: Iterable[object]) -> list[str]:
     return [as_note(note).code for note in notes]
 
 
-def with_codes(texts: Iterable[str], codes: Iterable[str] | None) -> list[Note]:
-    """Notes as a file holds them: their texts, and beside those their codes, which older files lack."""
-    if codes is None:
-        return [as_note(text) for text in texts]
-    return [Note(code, text) for code, text in zip(codes, texts, strict=True)]
+def saved_notes(meta: Mapping[str, Any]) -> list[Note]:
+    """The notes in a file's metadata: the texts `notes`, and their `note_codes`, which older files lack."""
+    try:
+        texts = [str(text) for text in meta.get("notes") or ()]
+        if "note_codes" in meta:
+            return [Note(code, text) for code, text in zip(meta["note_codes"], texts, strict=True)]
+    except (TypeError, ValueError):
+        raise InputError("its header is damaged; save it again") from None
+    from ..legacy.predictions import code_of
+
+    return [Note(code_of(text), text) for text in texts]
 
 
 class CalibrationWarning(UserWarning):

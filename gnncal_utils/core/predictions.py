@@ -19,7 +19,7 @@ from .arrays import TINY, UNLABELLED, ArrayLike
 from .errors import InputError, check_choice, check_number, check_share
 from .graph import adjacency
 from .links import Links
-from .notes import Note, as_note, codes_of, option, warn
+from .notes import Note, as_note, codes_of, option, saved_notes, warn
 from .sparse import compact
 from .split import ALL_PARTS, Split, parts_of, sized
 
@@ -27,9 +27,10 @@ NOUNS = {"nodes": "node", "pairs": "pair", "graphs": "graph"}  # what rows can b
 FEW_ROWS = 10  # up to here, labels of only -1 and 1 may be chance
 
 # The constructor's arguments. Those in ARRAYS must fit the shape of the scores.
+SCORES = ("logits", "probs", "floor")
 ARRAYS = ("labels", "split", "edge_index", "embedding", "features", "node_ids", "class_names", "groups")
 REMARKS = ("name", "notes", "reading", "calibrated_by", "base_rate")
-FIELDS = ("logits", "probs", "floor", *ARRAYS, "feature_names", "about", "links", *REMARKS)
+FIELDS = (*SCORES, *ARRAYS, "feature_names", "about", "links", *REMARKS)
 Fields = dict[str, Any]
 
 
@@ -175,7 +176,7 @@ class Predictions:
             if self.class_names == [str(label) for label in range(len(self.class_names))]:
                 kept["class_names"] = None
             unchecked = kept | fields
-        new = old | {"_scores": scores}
+        new = old | {name: value for name, value in fields.items() if name not in SCORES} | {"_scores": scores}
         for name in ARRAYS:
             if name in unchecked:
                 new[name] = _owned(_checked_array(name, unchecked[name], scores), copy)
@@ -186,7 +187,7 @@ class Predictions:
         if "edge_index" in unchecked:
             new["_built"] = {}
         new["about"], new["links"] = _checked_about(new, fields)
-        new |= _checked_remarks(new, fields, notes)
+        _settle_remarks(new, old, fields, notes)
         old.update(new)
 
     @property
@@ -355,8 +356,8 @@ def _feature_names(fields: Fields, features: Tensor | None) -> list[str] | None:
 def _checked_about(new: Fields, fields: Fields) -> tuple[str, Links | None]:
     """What the rows are about, and their links. Giving `links` makes them pairs."""
     rows = len(new["labels"])
-    links = (new | fields)["links"]
-    about = (new | fields)["about"] or "nodes"
+    links = new["links"]
+    about = new["about"] or "nodes"
     if links is None:
         check_choice("about", about, NOUNS)
         if about == "pairs":
@@ -371,28 +372,26 @@ def _checked_about(new: Fields, fields: Fields) -> tuple[str, Links | None]:
     return about, links
 
 
-def _checked_remarks(new: Fields, fields: Fields, found: list[Note]) -> Fields:
-    """The remarks, without those that the new `fields` have made untrue."""
-    remarks = {name: (new | fields)[name] for name in REMARKS}
-    notes = [remarks["notes"]] if isinstance(remarks["notes"], str) else list(remarks["notes"] or ())
+def _settle_remarks(new: Fields, old: Fields, fields: Fields, found: list[Note]) -> None:
+    """Check the remarks in `new`, add the `found` notes, and drop what the assigned `fields` have made untrue."""
+    notes = [new["notes"]] if isinstance(new["notes"], str) else list(new["notes"] or ())
     notes += [note for note in found if note not in notes]
-    remarks["notes"] = tuple(map(as_note, notes))
-    remarks["reading"] = {str(topic): str(text) for topic, text in (remarks["reading"] or {}).items()}
+    new["notes"] = tuple(map(as_note, notes))
+    new["reading"] = {str(topic): str(text) for topic, text in (new["reading"] or {}).items()}
+    for name in ("name", "calibrated_by"):
+        new[name] = None if new[name] is None else str(new[name])
+
     for field, topic in (("edge_index", "edges"), ("split", "parts"), ("features", "features")):
         if field in fields and "reading" not in fields:
-            remarks["reading"].pop(topic, None)
-    for name in ("name", "calibrated_by"):
-        remarks[name] = None if remarks[name] is None else str(remarks[name])
-
+            new["reading"].pop(topic, None)
     if "calibrated_by" not in fields and ("logits" in fields or "probs" in fields):
-        remarks["calibrated_by"] = None
-    elif "base_rate" not in fields and remarks["calibrated_by"] != new["calibrated_by"]:
-        remarks["base_rate"] = None
-    if remarks["base_rate"] is not None:
-        remarks["base_rate"] = check_share("base_rate", remarks["base_rate"])
+        new["calibrated_by"] = None
+    elif "base_rate" not in fields and new["calibrated_by"] != old["calibrated_by"]:
+        new["base_rate"] = None
+    if new["base_rate"] is not None:
+        new["base_rate"] = check_share("base_rate", new["base_rate"])
         if len(new["class_names"]) != 2:
             raise InputError("base_rate is the share of one class among two; with more classes, make it None")
-    return remarks
 
 
 # For the rest of the package
@@ -414,7 +413,7 @@ def saved_fields(meta: Mapping[str, Any]) -> Fields:
     """The arguments of `Predictions` that a saved file holds in its metadata."""
     fields = {name: meta[name] for name in ("feature_names", "class_names", "floor", *REMARKS) if name in meta}
     if "notes" in meta:
-        fields["notes"] = storage.saved_notes(meta)
+        fields["notes"] = saved_notes(meta)
     if meta.get("calibrated_by") and "base_rate" not in meta:
         from ..legacy.predictions import base_rate_in
 

@@ -19,7 +19,6 @@ import platformdirs
 import scipy.sparse as sp
 
 from .errors import InputError
-from .notes import Note, with_codes
 
 if sys.platform != "win32":
     import fcntl
@@ -227,19 +226,6 @@ def load(path: PathLike, kind: str) -> tuple[dict[str, Any], Arrays]:
     if (found := str(arrays.pop("kind", kind))) != kind:
         raise InputError(f"holds a saved {found!r}, where {kind!r} was expected")
     return meta, arrays
-
-
-def saved_notes(meta: Mapping[str, Any]) -> list[Note]:
-    """The notes in a file's metadata, with their codes."""
-    try:
-        texts = [str(text) for text in meta.get("notes") or ()]
-        if "note_codes" in meta:
-            return with_codes(texts, meta["note_codes"])
-    except (TypeError, ValueError):
-        raise InputError("its header is damaged; save it again") from None
-    from ..legacy.predictions import code_of
-
-    return with_codes(texts, map(code_of, texts))
 
 
 def pack_csr(prefix: str, matrix: sp.csr_array) -> Arrays:

@@ -17,7 +17,7 @@ from ..core.arrays import as_edges, as_features, as_labels, as_tensor, as_texts,
 from ..core.errors import InputError
 from ..core.graph import adjacency, edge_list
 from ..core.named_split import attributes, named_masks, split_names
-from ..core.notes import Note, codes_of, listed, warn
+from ..core.notes import Note, codes_of, listed, saved_notes, warn
 from ..core.sparse import scipy_csr
 from ..core.split import ALL_PARTS
 from ..files.graph_features import NO_FEATURES, leak_remark, stand_in_features
@@ -166,7 +166,7 @@ def read_graph_file(path: storage.PathLike, name: str) -> "Data":
     graph = from_arrays(arrays, name) if ours else _other_layout(arrays, name)
     if meta.get("reading"):
         graph.reading = meta["reading"]
-    notes = storage.saved_notes(meta)
+    notes = saved_notes(meta)
     for key in NAMES:
         if key in arrays:
             try:

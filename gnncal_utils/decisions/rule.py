@@ -13,7 +13,7 @@ from torch import Tensor
 from ..calibrators.state import Fit, prefixed, within
 from ..core import storage
 from ..core.errors import InputError, check_integer
-from ..core.notes import Note, codes_of, warn, with_codes
+from ..core.notes import Note, codes_of, saved_notes, warn
 from ..core.predictions import Predictions, check_predictions, indices
 from ..metrics.regions import Regions
 from .estimate import Estimate, Estimated, Roles, assign_roles
@@ -93,7 +93,7 @@ class Rule(ABC):
     def load_fit(self, meta: dict[str, Any], arrays: dict[str, Any]) -> Self:
         """Take over the plain values `meta` and the `arrays` that `dump_fit` gave, and return the rule."""
         own = meta["rules"][self.kind]
-        self.notes = with_codes(own["notes"], own.get("note_codes"))
+        self.notes = saved_notes(own)
         self._estimate = Estimate.load_fit(meta["estimate"], within(arrays, "estimate_"))
         self._state = within(arrays, f"{self.kind}_")
         if "thresholds" not in self._state:

@@ -8,6 +8,7 @@ BASE_RATE = re.compile(r"with_base_rate\((0\.\d+|\d(?:\.\d+)?e-\d+)\)$")
 NOTE_OPENINGS = {
     "no_features": "The graph has no features, so numbers made from its edges stand in",
     "label_leak": "These features give the label away, or nearly",
+    "rounded_probabilities": "The model's probabilities came rounded",
 }
 
 

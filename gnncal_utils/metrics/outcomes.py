@@ -27,7 +27,7 @@ class Outcomes:
     """How the model did on the scored nodes, which are the rows whose label is `known`."""
 
     def __init__(self, probs: ArrayLike, labels: ArrayLike) -> None:
-        probs, labels = as_scores("probs", probs, labels)
+        probs, labels = as_scores(probs, labels)
         self.known = labels != UNLABELLED
         if not self.known.any():
             raise InputError("labels are all -1 or NaN, which mark unlabelled nodes; there is nothing to score")

@@ -25,7 +25,7 @@ from torch import Tensor, nn
 from ..core.errors import InputError, check_name
 from ..core.fingerprint import fingerprint
 from ..core.graph import adjacency, neighbour_mean, propagation
-from ..core.networks import Features, Noise, dropout
+from ..core.networks import DeviceFeatures, Noise, dropout
 from ..core.numerics import seeded
 from ..core.sparse import CPU, compact, sparse_tensor
 from .config import BUILDERS, BUILT_IN, Builder, TrainConfig, check_backbone, input_dropout, layer_widths
@@ -47,7 +47,7 @@ class _OnOneGraph(nn.Module):
         if self.noise is None:
             matrix = self.weigh_edges(adjacency(edge_index.cpu(), len(x)))
             self.matrix = sparse_tensor(matrix).to(x.device)
-            self.features = Features(compact(x.cpu()), x.device)
+            self.features = DeviceFeatures(compact(x.cpu()), x.device)
             self.noise = Noise(self.seed, x.device)
         return self.noise if self.training else None
 

@@ -23,7 +23,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..core.graph import receptive_field
-from ..core.networks import Features, Matrix, Noise, Weights, dropout, gcn_weights
+from ..core.networks import DeviceFeatures, Matrix, Noise, Weights, dropout, gcn_weights
 from ..core.sparse import Operator
 from .config import TrainConfig, input_dropout
 
@@ -54,7 +54,7 @@ class GAT:
     ) -> None:
         blocks = receptive_field(matrix, nodes, config.layers)
         self.config = config
-        self.features = Features(x[blocks[0].inputs], device)
+        self.features = DeviceFeatures(x[blocks[0].inputs], device)
         self.own = [torch.as_tensor(block.own, device=device) for block in blocks]
         # Each pair of a node and a head is a node of one larger graph, so that all heads share one sparse product.
         self.edges = []

@@ -31,7 +31,7 @@ from torch import Tensor
 from ..core.arrays import as_tensor
 from ..core.errors import InputError
 from ..core.graph import adjacency, edge_list, propagation, training_role, with_loops
-from ..core.networks import GCN, Features, Noise, gcn_weights, minimise, normalized
+from ..core.networks import GCN, DeviceFeatures, Noise, gcn_weights, minimise, normalized
 from ..core.numerics import seeded
 from ..core.predictions import Predictions, indices
 from ..core.sparse import compact, pick_device
@@ -235,7 +235,7 @@ class _SharedProduct:
         rows = np.concatenate([train_rows, np.setdiff1d(val_rows, train_rows)])
         position = np.empty(x.shape[0], dtype=np.int64)
         position[rows] = np.arange(len(rows))
-        self.features = Features(x[rows], device)
+        self.features = DeviceFeatures(x[rows], device)
         self.train_count = len(train_rows)
         self.val_positions = torch.from_numpy(position[val_rows]).to(device)
         self.for_training: Tensor | None = None

@@ -49,7 +49,8 @@ def test_a_regression_target_is_named(target):
 
 @pytest.mark.parametrize("metric", [gu.ece, gu.nll, gu.brier, gu.reliability])
 def test_scikit_learns_order_is_named(metric):
-    for labels, probs in ((LABELS, PROBS), (LABELS == 1, PROBS[:, 1]), (np.eye(3)[LABELS], PROBS)):
+    one_hot = np.eye(3)[LABELS]
+    for labels, probs in ((LABELS, PROBS), (LABELS == 1, PROBS[:, 1]), (one_hot, PROBS), (LABELS, one_hot)):
         with pytest.raises(gu.InputError, match=r"swapped: the order is \(probs, labels\)"):
             metric(labels, probs)
 

@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...core.graph import degrees, propagation, receptive_field
-from ...core.networks import Features, Noise, Weights, dropout, normalized
+from ...core.networks import DeviceFeatures, Noise, Weights, dropout, normalized
 from ...core.sparse import Operator
 from .. import options
 from ..features import columns_in_use, narrowed
@@ -89,7 +89,7 @@ class GETS(Learned):
 
     def _gate(self, inputs: Inputs, nodes: np.ndarray) -> Gate:
         """Each expert's share π of each node, and the loss that balances the experts."""
-        x = Features(needed(inputs.features)[nodes], self._device)
+        x = DeviceFeatures(needed(inputs.features)[nodes], self._device)
         z = self.tensor(inputs.logits[nodes])
 
         def gate(weights: Weights, noise: Noise | None) -> tuple[Tensor, Tensor]:
@@ -112,7 +112,7 @@ class GETS(Learned):
         blocks = receptive_field(propagation(inputs.edges), nodes, 2)
         first, second = (Operator(block.matrix, self._device) for block in blocks)
         in_reach = blocks[0].inputs  # the nodes within two hops
-        x = Features(needed(inputs.features)[in_reach], self._device)
+        x = DeviceFeatures(needed(inputs.features)[in_reach], self._device)
         z = self.tensor(inputs.logits[in_reach])
         degree = self.tensor(degrees(inputs.edges)[in_reach]).long()
         logits = self.tensor(inputs.logits[nodes])
