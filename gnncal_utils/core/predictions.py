@@ -176,7 +176,8 @@ class Predictions:
             if self.class_names == [str(label) for label in range(len(self.class_names))]:
                 kept["class_names"] = None
             unchecked = kept | fields
-        new = old | {name: value for name, value in fields.items() if name not in SCORES} | {"_scores": scores}
+        new = old | {name: value for name, value in fields.items() if name not in SCORES}
+        new["_scores"] = scores
         for name in ARRAYS:
             if name in unchecked:
                 new[name] = _owned(_checked_array(name, unchecked[name], scores), copy)
