@@ -346,6 +346,6 @@ def read_data(data: Any, node_type: str | None) -> UserData:
         example = (labelled or data.node_types or ["paper"])[0]
         raise InputError(
             f"data is a HeteroData with the node types {', '.join(map(repr, data.node_types))}; "
-            f"say which one the model classifies, as in node_type={example!r} (got {node_type!r})"
+            f"say which one the model classifies, as in node_type={example!r}"
         )
     return UserHeteroData(data, node_type)

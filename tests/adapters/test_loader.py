@@ -248,10 +248,17 @@ def test_one_loader_of_all_nodes(data, warns):
     model = sage(data)
     loader = by_hand(data, None, batch_size=500)
     whole = gu.from_model(model, data)
-    assert_same(gu.from_loader(model, loader), whole)
+    assert_same(pred := gu.from_loader(model, loader), whole)
+    assert codes_of(pred.notes) == ["split_from_data"]
     assert_same(gu.from_loader(model, test=loader, split=whole.split), whole)
     with warns("training_nodes_held_out"):
         assert gu.from_loader(model, test=loader).mask().all()
+
+
+def test_a_seed_that_comes_twice_gets_one_row(data):
+    pred = gu.from_loader(sage(data), test=[*by_hand(data, data.test_mask)] * 2, data=data)
+    assert len(pred.labels) == data.test_mask.sum()
+    assert codes_of(pred.notes) == ["repeated_seeds", "seed_nodes_only"]
 
 
 def test_warnings_and_refusals(data, warns):

@@ -133,6 +133,17 @@ def test_a_split_under_other_names_or_none(data):
         assert all(map(torch.equal, (split.train, split.val, split.test), expected))
 
 
+def test_what_could_not_be_kept_is_noted(data):
+    class OfRelations(Handwritten):
+        def forward(self, x, adj):
+            return super().forward(x.nan_to_num(), torch.cat(adj, dim=1))
+
+    held = {"x": data.x.index_fill(1, torch.tensor(0), torch.nan), "labels": data.y, "test_mask": data.test_mask}
+    pred = gu.from_model(OfRelations(), held, args=(held["x"], data.edge_index.chunk(3, dim=1)))
+    assert codes_of(pred.notes) == ["labels_from_other_name", "graph_not_read", "features_not_kept"]
+    assert (pred.edge_index, pred.features) == (None, None)
+
+
 def test_labels_may_be_absent_partial_or_one_hot(data):
     model, labels = Handwritten(), data.pop("y")
     pred = gu.from_model(model, data)
@@ -143,6 +154,7 @@ def test_labels_may_be_absent_partial_or_one_hot(data):
     for given in (torch.where(known, labels, torch.nan), F.one_hot(labels) * known[:, None]):
         data.y = given
         assert torch.equal(gu.from_model(model, data).labels, torch.where(known, labels, -1))
+    assert codes_of(gu.from_model(model, data).notes) == ["one_hot_labels"]
     data.y = torch.ones(900, 4)
     with pytest.raises(gu.InputError, match="each node must have one class"):
         gu.from_model(model, data)
