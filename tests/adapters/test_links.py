@@ -148,7 +148,7 @@ def test_pairs_that_share_a_node_do_not_raise_false_alarms():
 
 def test_too_many_pairs_are_said_to_be_taken_as_independent(linked, monkeypatch):
     monkeypatch.setattr(fields, "MOST_PAIRS", 100)
-    assert any("to be independent" in note for note in gu.audit(linked.replace(split=None), device="cpu").notes)
+    assert "independence_assumed" in codes_of(gu.audit(linked.replace(split=None), device="cpu").notes)
 
 
 @given(st.lists(st.tuples(*[st.integers(0, 7)] * 2), min_size=6, max_size=25), st.booleans())
@@ -201,13 +201,13 @@ def test_the_moved_probabilities_hold_where_links_are_rare():
     assert torch.equal(gu.with_base_rate(pred.replace(labels=None), 0.01, from_rate=0.25).logits, moved.logits)
 
 
-def test_moved_probabilities_are_not_judged_or_refitted_at_the_old_rate(linked):
+def test_moved_probabilities_are_not_judged_or_refitted_at_the_old_rate(linked, warns):
     moved = gu.with_base_rate(gu.make_calibrator("vs").fit(linked).transform(linked), 1e-5)
     assert moved.calibrated_by == "vs, then with_base_rate(1e-05)"
     report = gu.audit(moved, device="cpu")
     assert report.advice.startswith("Do not act on this verdict")
     assert report.calibrator is None
-    with pytest.warns(gu.CalibrationWarning, match="with_base_rate"):
+    with warns("already_calibrated"):
         gu.make_calibrator("vs").fit(moved)
     biased = gu.with_base_rate(linked.replace(logits=linked.logits[:, 1] + 2), 0.1)
     assert codes_of(biased.notes) == ["base_rate_from_miscalibrated"]
