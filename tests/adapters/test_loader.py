@@ -308,7 +308,7 @@ def test_a_snapshot_for_each_loader_is_refused_but_other_edges_and_hidden_labels
     with pytest.raises(gu.InputError, match=r"Batch\.from_data_list"):
         gu.from_loader(model, make(earlier, data.train_mask), test=test)
     assert torch.equal(gu.from_loader(model, make(earlier, data.train_mask), test=test, data=data).labels, data.y)
-    inductive = data.clone().update({"y": data.y * data.train_mask, "edge_index": data.edge_index[:, ::2]})
+    inductive = data.edge_subgraph(torch.arange(0, data.num_edges, 2)).update({"y": data.y * data.train_mask})
     assert torch.equal(gu.from_loader(model, make(inductive, data.train_mask), test=test).labels, data.y)
 
 
