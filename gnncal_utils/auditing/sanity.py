@@ -23,7 +23,7 @@ MOST_SHUFFLED = 20_000  # rows
 LEAST_GAIN = 0.2  # in accuracy, from another matching of labels to classes
 LEAST_GAIN_IF_UNSURE = 0.5
 UNSURE = 0.05  # an untrained model's mean confidence exceeds 1 / classes by less than this, and by less than half
-MARGIN = 0.1  # by which an accuracy is clearly below 1 / classes, and an AUROC below 0.5
+MARGIN = 0.1  # by which an accuracy is clearly below 1 / classes, and an AUROC differs from 0.5
 MARGIN_FOR_TWO = 0.05  # the same for two classes, where a swap takes a weak model only a little below chance
 MOVES_NAMED = 3
 
@@ -73,23 +73,22 @@ def _other_matching(predicted: np.ndarray, labels: np.ndarray, names: list[str],
     return f"would be {percent(accuracy)} if {in_a_list(moves)}"
 
 
-def _ranks_in_reverse(probs: np.ndarray, labels: np.ndarray, margin: float) -> bool:
-    """Whether the commonest label's rows get clearly less of its probability than the other rows do."""
+def _ranking(probs: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """The AUROC of the commonest label's probability, and the p-value for its lying below 0.5."""
     commonest = np.bincount(labels).argmax()
     own = labels == commonest
     if own.all():
-        return True  # there is no ranking that could speak for the model
+        return 0, 0  # there is no ranking that could speak for the model
     test = mannwhitneyu(probs[own, commonest], probs[~own, commonest], alternative="less")
-    auroc = test.statistic / own.sum() / (~own).sum()
-    return bool(auroc <= 0.5 - margin and test.pvalue <= LEVEL)
+    return test.statistic / own.sum() / (~own).sum(), test.pvalue
 
 
 def _chance_missed(probs: np.ndarray, labels: np.ndarray) -> float | None:
     """The accuracy of guessing, if the model's is clearly below it.
 
     Guessing each class as often as the model predicts it is the fair rival under class imbalance. But if the model
-    nearly always predicts one class, that guess is the model. Then the rival gives all classes the same chance,
-    and the ranking must be reversed as well, since a model that was trained with class weights may lose to it.
+    nearly always predicts one class, that guess is the model. Then the rival gives all classes the same chance.
+    A model that was trained with class weights may lose to that one, but it still ranks the rows well.
     """
     classes = probs.shape[1]
     predicted = probs.argmax(1)
@@ -99,9 +98,13 @@ def _chance_missed(probs: np.ndarray, labels: np.ndarray) -> float | None:
     if hits / rows <= chance / 2 and binom.cdf(hits, rows, chance) <= LEVEL:
         return chance
     even = 1 / classes
+    if binom.cdf(hits, rows, even) > LEVEL:
+        return None
+    auroc, p_value = _ranking(probs, labels)
     margin = MARGIN_FOR_TWO if classes == 2 else MARGIN
-    below_even = hits / rows <= even - margin and binom.cdf(hits, rows, even) <= LEVEL
-    return even if below_even and _ranks_in_reverse(probs, labels, margin) else None
+    far_below = hits / rows <= even / 2 and auroc < 0.5 + MARGIN
+    in_reverse = hits / rows <= even - margin and auroc <= 0.5 - margin and p_value <= LEVEL
+    return even if far_below or in_reverse else None
 
 
 def suspect_labels(pred: Predictions, seed: int) -> dict[str, Any] | None:

@@ -38,6 +38,7 @@ def shifted(draw_labels):
     return made
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shift", [1.5, -1.5])
 def test_a_shift_of_either_class_is_found_and_fixed(shifted, shift):
     report = gu.audit(shifted(2, shift))
@@ -91,6 +92,7 @@ def test_a_model_that_finds_no_positive_is_told_so():
     assert f"finds 0 of {report.binary['positives']} positives" in report.advice
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("val", [1, 10, 25])
 @pytest.mark.parametrize("seed", range(3))
 def test_too_few_validation_nodes_are_named_with_how_many_to_label(simulated, val, seed):
@@ -109,6 +111,7 @@ def test_a_rare_class_needs_more_labels():
     assert "Label about 2,000 nodes (1,850 more)" in gu.audit(pred).advice
 
 
+@pytest.mark.slow
 def test_the_advice_says_what_it_fixes_and_what_it_leaves(simulated):
     pred = simulated(5000, lambda c, side: 0.08 + 0.136 * side, val=2000)
     report = gu.audit(pred)
@@ -118,12 +121,14 @@ def test_the_advice_says_what_it_fixes_and_what_it_leaves(simulated):
     assert re.search(rf"It fixes the overall error.*It leaves a local error.* {100 * left:.1f} points", report.advice)
 
 
+@pytest.mark.slow
 def test_a_local_error_that_nothing_fixes_is_not_met_with_change_nothing(simulated):
     report = gu.audit(simulated(4000, lambda c, side: 0.136 * side, val=1000))
     assert report.findings == ["locally_miscalibrated"]
     assert re.search(r"(remains|leaves) a local error.* 1\d\.\d points.*node_table", report.advice)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_one_story(simulated, seed):
     """From no local error to a plain one, beside an overall error or not."""

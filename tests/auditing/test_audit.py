@@ -163,6 +163,7 @@ def test_direction_repeats_and_loops_of_edges_change_nothing(pred, report):
     assert gu.audit(pred.replace(edge_index=messy)).to_dict() == report.to_dict()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [lambda p: {"embedding": torch.zeros(900, 1)}, lambda p: {"logits": 1e4 * p.logits}, lambda p: {"edge_index": []}],
@@ -173,6 +174,7 @@ def test_degenerate_input_still_gives_a_report(pred, change):
     assert report.verdict in report._repr_html_()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mask", [-np.inf, torch.finfo(torch.float32).min, -1e9])
 def test_a_class_that_is_ruled_out_changes_no_score(pred, report, mask):
     logits = torch.cat([pred.logits, torch.full((900, 1), mask)], 1)

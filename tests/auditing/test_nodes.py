@@ -65,6 +65,7 @@ def test_groups_reach_the_verdict_without_an_embedding(biased):
     assert "1 value of site" in note
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "far"), [(1, 1e3), (1, 1e6), (40, 1e3)])
 def test_outliers_do_not_squash_the_map(biased, count, far):
     embedding = torch.nn.functional.pad(biased.embedding, (0, 3))

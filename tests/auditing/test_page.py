@@ -108,6 +108,7 @@ def test_names_do_not_steer_a_terminal(reports):
     assert "\x1b" not in str(reports[0])
 
 
+@pytest.mark.slow
 def test_the_page_is_readable_at_both_widths(drawn, fragment, tmp_path):
     if find_browser() is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium or google-chrome on PATH")

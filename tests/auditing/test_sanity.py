@@ -1,14 +1,19 @@
 """Mixed-up labels and copied rows are named, and good input that looks a little like them is not."""
 
+import json
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.datasets import make_classification
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
+from typer.testing import CliRunner
 
 import gnncal_utils as gu
 from gnncal_utils.auditing.sanity import notes_on_copies, suspect_labels
+from gnncal_utils.cli import app
 from gnncal_utils.core.notes import codes_of
 
 
@@ -92,7 +97,16 @@ def test_a_model_that_has_learned_nothing_casts_no_doubt_on_the_labels(rows, cla
         _, labels = calibrated(rows, classes, lead=lead, seed=seed)
         noise, _ = calibrated(rows, classes, seed=100 + seed)
         assert doubt(noise, labels) is None
-        assert doubt(noise + 2 * np.arange(classes), labels) is None  # it favours a rare class
+        assert doubt(noise + np.arange(classes) / classes, labels) is None  # it leans to the rarer classes
+
+
+@pytest.mark.parametrize("classes", [2, 7, 40])
+def test_an_accuracy_far_below_chance_is_questioned_unless_the_ranking_is_good(classes):
+    logits, labels = calibrated(3000, classes, scale=1, lead=6)
+    noise, _ = calibrated(3000, classes, scale=1, seed=1)
+    towards_a_rare_class = 12 * np.eye(classes)[1]
+    assert doubt(noise + towards_a_rare_class, labels)["chance"] == 1 / classes
+    assert doubt(logits + towards_a_rare_class, labels) is None
 
 
 def test_class_weights_may_take_accuracy_below_a_half():
@@ -124,6 +138,30 @@ def test_rows_that_are_copied_as_test_rows_get_a_note(part, others):
     assert part in note
 
 
+@pytest.mark.parametrize("digits", [2, 8])
+def test_a_few_copied_rows_are_found_and_so_is_a_sample_with_replacement(digits):
+    logits, labels = calibrated(600, 4)
+    probs = torch.tensor(logits).softmax(1).round(decimals=digits)
+    rows = np.r_[:300, 260:600]
+    leaked = gu.Predictions(probs=probs[rows], labels=labels[rows], split=gu.Split(None, range(300), range(300, 640)))
+    assert codes_of(notes_on_copies(leaked)) == ["rows_in_two_parts"]
+    rows = np.random.default_rng(0).choice(100, 1000)
+    assert codes_of(notes_on_copies(gu.Predictions(probs=probs[rows], labels=labels[rows]))) == ["rows_repeated"]
+
+
+@pytest.mark.parametrize("rows", [150, 600])
+def test_rounded_scores_that_share_mistakes_on_the_common_class_are_no_copies(rows):
+    logits, labels = calibrated(rows, 2, scale=1, lead=5)
+    weighted = torch.tensor(logits + np.array([0, 5])).softmax(1).round(decimals=2)
+    assert notes_on_copies(gu.Predictions(probs=weighted, labels=labels, split=thirds(rows))) == []
+
+
+def test_twins_that_a_random_split_has_parted_are_no_copies():
+    logits, labels = calibrated(1600, 4)
+    rows = np.random.default_rng(0).permutation(np.r_[:1600, :400])
+    assert notes_on_copies(gu.Predictions(logits=logits[rows], labels=labels[rows], split=thirds(2000))) == []
+
+
 @pytest.mark.parametrize("rows", [90, 3000])
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("scale", [1, 4, 50])
@@ -135,6 +173,7 @@ def test_rounded_and_saturated_scores_are_no_copies(rows, classes, scale):
         assert notes_on_copies(gu.Predictions(**scores, labels=labels, split=thirds(rows))) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("separation", [0.7, 4])
 def test_the_leaves_of_trees_are_no_copies(separation):
     shape = {"n_informative": 6, "n_classes": 5, "class_sep": separation, "flip_y": 0, "random_state": 0}
@@ -149,6 +188,7 @@ def test_the_leaves_of_trees_are_no_copies(separation):
         assert notes_on_copies(gu.Predictions(probs=probs, labels=labels[2000:], split=thirds(2000))) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cora", "citeseer", "chameleon_filtered"])
 def test_the_twins_of_a_real_graph_are_no_copies_and_hide_none(real_graph, name):
     graph = real_graph(name)
@@ -161,3 +201,39 @@ def test_the_twins_of_a_real_graph_are_no_copies_and_hide_none(real_graph, name)
     split = gu.Split(None, range(len(val)), range(len(val), len(rows)))
     leaked = gu.Predictions(logits=pred.logits[rows], labels=pred.labels[rows], split=split)
     assert codes_of(notes_on_copies(leaked)) == ["rows_in_two_parts"]
+
+
+@pytest.fixture
+def audited(tmp_path):
+    """The JSON of `gnncal audit` for a table with these logits and further columns."""
+
+    def run(logits, names, **columns):
+        probs = pd.DataFrame(torch.tensor(logits).softmax(1).numpy(), columns=[f"prob_{name}" for name in names])
+        probs.assign(id=range(len(probs)), **columns).to_csv(tmp_path / "table.csv", index=False)
+        return json.loads(CliRunner().invoke(app, ["audit", str(tmp_path / "table.csv"), "--json"]).stdout)
+
+    return run
+
+
+def test_a_files_labels_are_read_rightly_or_questioned(audited):
+    logits, labels = calibrated(300, 3)
+    assert audited(logits, "abc", label=labels - 1)["findings"] == ["suspect_labels"]
+    logits, labels = calibrated(300, 2)
+    assert audited(logits, ["fraud", "legit"], label=1 - labels)["findings"] == ["suspect_labels"]
+    by_name = audited(logits, ["True", "False"], label=1 - labels)
+    assert by_name["accuracy"] == (logits.argmax(1) == labels).mean()
+    assert "suspect_labels" not in by_name["findings"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "parts", "code"),
+    [
+        (np.arange(1200) % 60, ["test"], "rows_repeated"),
+        (np.r_[:60, :60], ["val", "test"], "rows_in_two_parts"),
+        (np.r_[:60], ["train", "calib"], "calib_rows_scored"),
+    ],
+)
+def test_the_command_says_which_rows_it_scored(audited, rows, parts, code):
+    logits, labels = calibrated(60, 3)
+    report = audited(logits[rows], "abc", label=labels[rows], split=np.repeat(parts, len(rows) // len(parts)))
+    assert code in report["note_codes"]
