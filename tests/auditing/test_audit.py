@@ -157,6 +157,7 @@ def test_pairs_and_graphs_are_never_called_nodes(simulated):
     assert not re.search(r" nodes?\b", " ".join([report.verdict, report.advice, *report.left_out.values()]))
 
 
+@pytest.mark.slow
 def test_direction_repeats_and_loops_of_edges_change_nothing(pred, report):
     one_way = pred.edge_index[:, pred.edge_index[0] < pred.edge_index[1]]
     messy = torch.cat([one_way, one_way[:, :99], torch.arange(50).repeat(2, 1)], dim=1)
@@ -185,6 +186,7 @@ def test_a_class_that_is_ruled_out_changes_no_score(pred, report, mask):
     assert not re.search(r"\b(nan|inf)\b", str(masked))
 
 
+@pytest.mark.slow
 def test_sampled_queries_are_declared_and_the_node_table_has_them_all(pred, report, monkeypatch):
     monkeypatch.setattr(auditing, "MOST_QUERIES", 300)
     sampled = gu.audit(pred)

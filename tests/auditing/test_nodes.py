@@ -46,6 +46,7 @@ def test_a_later_change_to_the_predictions_does_not_reach_the_table(biased):
     assert report.node_table().equals(before)
 
 
+@pytest.mark.slow
 def test_many_nodes_get_their_local_errors_in_shares(biased, monkeypatch):
     monkeypatch.setattr(auditing, "MOST_QUERIES", 300)
     monkeypatch.setattr(results, "MOST_TOGETHER", 1000)

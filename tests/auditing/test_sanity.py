@@ -218,6 +218,9 @@ def audited(tmp_path):
 def test_a_files_labels_are_read_rightly_or_questioned(audited):
     logits, labels = calibrated(300, 3)
     assert audited(logits, "abc", label=labels - 1)["findings"] == ["suspect_labels"]
+    untrained = audited(np.zeros_like(logits), "abc", label=labels - 1)
+    assert "labels_may_count_from_minus_1" in untrained["note_codes"]
+    assert untrained["advice"].startswith("First look at the labels")
     logits, labels = calibrated(300, 2)
     assert audited(logits, ["fraud", "legit"], label=1 - labels)["findings"] == ["suspect_labels"]
     by_name = audited(logits, ["True", "False"], label=1 - labels)
