@@ -28,7 +28,7 @@ def logistic_stack(pred: gu.Predictions) -> gu.Predictions:
     x = unit_rows(features, learn_scales(features))
     second = LogisticRegression(C=10, max_iter=300).fit(x[train], labels[train]).predict_log_proba(x)
     both = np.stack([pred.logits.double().numpy(), second], axis=2)
-    design = Design(np.zeros(second.shape), np.empty((len(second), 0)), both)
+    design = Design(np.zeros(second.shape), both, np.ones(second.shape, dtype=bool))
     weights = design.take(val).fit(labels[val], 1e-3 * np.eye(2), np.zeros(2))
     return pred.replace(logits=(both @ weights).astype(np.float32))
 

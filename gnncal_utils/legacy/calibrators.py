@@ -4,7 +4,8 @@ The two put a few ridge-penalised weights on the supports of `consensus/evidence
 """
 
 from collections.abc import Collection
-from typing import ClassVar, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -34,24 +35,29 @@ class Evidence(NamedTuple):
     by_class: dict[str, Tensor]  # (N, K) each: the supports
 
 
-def _evidence(inputs: Inputs, state: State) -> Evidence:
-    folds = None
-    if "sharpness" not in state:
-        text = (
-            "this calibrator was saved in format version 1, without the statistics of its graph, so they are taken "
-            "from these nodes. That is right only on the graph of its fit; for any other data, fit and save it again"
-        )
-        warn(Note("statistics_not_saved", text))
-        state = learn_evidence(inputs)
-        folds, _ = assign_folds(len(inputs.logits))
-    logits = inputs.logits.float()
-    by_node = {
-        "range": (state["sharpness"] * (logits.amax(1) - logits.amin(1)) + 0.1).log(),
-        "lead": (state["sharpness"] * lead_of(logits)).log1p(),
-    }
-    if inputs.edges is not None:
-        by_node["degree"] = torch.from_numpy(np.log1p(degrees(inputs.edges)))
-    return Evidence(inputs, by_node, gather_evidence(inputs, state, folds))
+@dataclass(frozen=True)
+class ScaledDesign(Design):
+    """With the weights (a, b), the logits become exp(scaling @ a) logits + terms @ b."""
+
+    scaling: np.ndarray  # (n, A)
+
+    def _scaled(self, weights: np.ndarray) -> np.ndarray:
+        return np.exp(np.clip(self.scaling @ weights[: self.scaling.shape[1]], -10, 10))[:, None] * self.logits
+
+    def log_probs(self, weights: np.ndarray) -> np.ndarray:
+        return Design(self._scaled(weights), self.terms, self.allowed).log_probs(weights[self.scaling.shape[1] :])
+
+    def slopes(self, weights: np.ndarray) -> np.ndarray:
+        return np.concatenate([self._scaled(weights)[:, :, None] * self.scaling[:, None], self.terms], axis=2)
+
+    def ridge(self, labels: Tensor, strength: float, start: np.ndarray | None = None) -> np.ndarray:
+        """The penalised fit. The overall temperature is nearly free, and the common level of b costs a tenth."""
+        scales = self.scaling.shape[1]
+        shifts = self.terms.shape[2]
+        penalty = strength * np.eye(scales + shifts)
+        penalty[scales:, scales:] -= 0.9 * strength / max(shifts, 1)
+        penalty[0, 0] = 0.1
+        return self.fit(labels.numpy(), penalty, np.zeros(scales + shifts) if start is None else start)
 
 
 def _lead_over_rivals(support: Tensor, logits: Tensor) -> Tensor:
@@ -61,28 +67,15 @@ def _lead_over_rivals(support: Tensor, logits: Tensor) -> Tensor:
     return (support * (F.one_hot(predicted[:, 0], logits.shape[1]) - rivals)).sum(-1)
 
 
-def _ridge(design: Design, strength: float) -> np.ndarray:
-    """The penalty matrix. The overall temperature is nearly free, and the shifts' common level costs a tenth."""
-    scales = design.scaling.shape[1]
-    shifts = design.shifting.shape[2]
-    penalty = strength * np.eye(design.size)
-    penalty[scales:, scales:] -= 0.9 * strength / max(shifts, 1)
-    penalty[0, 0] = 0.1
-    return penalty
-
-
-def _choose_penalty(design: Design, labels: Tensor, seed: int) -> float:
+def _choose_penalty(design: ScaledDesign, labels: Tensor, seed: int) -> float:
     """By cross-validation. Each fit starts from that of the next stronger penalty."""
-    rows = Labelled(np.arange(len(labels)), labels).sample(MOST_FOR_CHOICE, seed)
     losses = []
-    for fitting, held in rows.folds(seed):
-        to_fit = design.take(fitting.nodes)
-        to_judge = design.take(held.nodes)
-        weights = np.zeros(design.size)
+    for fitting, held in Labelled(np.arange(len(labels)), labels).sample(MOST_FOR_CHOICE, seed).folds(seed):
+        weights = None
         by_penalty = []
         for strength in PENALTIES:
-            weights = to_fit.fit(fitting.labels.numpy(), _ridge(design, strength), weights)
-            _, log_probs = to_judge.apply(weights)
+            weights = design.take(fitting.nodes).ridge(fitting.labels, strength, weights)
+            log_probs = design.take(held.nodes).log_probs(weights)
             by_penalty.append(-log_probs[np.arange(len(held.nodes)), held.labels.numpy()])
         losses.append(by_penalty)
     # Only a gain over the first penalty that exceeds its standard error counts.
@@ -101,7 +94,6 @@ class SupportTemperature(Calibrator):
     summary = "raises a confidence where the neighbours and features support the class, and lowers it elsewhere"
     preserves_class = True
     uses = ("edges", "features", "train")
-    shifts: ClassVar[bool] = False
     penalty: float | None = options.positive_or_none()
 
     def _relies_on(self, given: Collection[str]) -> Collection[str]:
@@ -111,7 +103,23 @@ class SupportTemperature(Calibrator):
         return learn_evidence(inputs)
 
     def _prepare(self, inputs: Inputs, state: State) -> Evidence:
-        return _evidence(inputs, state)
+        folds = None
+        if "sharpness" not in state:
+            text = (
+                "this calibrator was saved in format version 1, without the statistics of its graph, so they are taken "
+                "from these nodes. That is right only on the graph of its fit; for other data, fit and save it again"
+            )
+            warn(Note("statistics_not_saved", text))
+            state = learn_evidence(inputs)
+            folds, _ = assign_folds(len(inputs.logits))
+        logits = inputs.logits.float()
+        by_node = {
+            "range": (state["sharpness"] * (logits.amax(1) - logits.amin(1)) + 0.1).log(),
+            "lead": (state["sharpness"] * lead_of(logits)).log1p(),
+        }
+        if inputs.edges is not None:
+            by_node["degree"] = torch.from_numpy(np.log1p(degrees(inputs.edges)))
+        return Evidence(inputs, by_node, gather_evidence(inputs, state, folds))
 
     def _terms(self, evidence: Evidence, temperature: Tensor, nodes: np.ndarray) -> dict[str, Tensor]:
         """What gets a weight. A term of shape (n,) scales the node's logits, and one of shape (n, K) shifts them."""
@@ -119,13 +127,13 @@ class SupportTemperature(Calibrator):
         if not evidence.by_class:
             return terms
         supports = torch.stack([values[nodes] for values in evidence.by_class.values()]).double()
-        if self.shifts:
-            supports -= supports.mean(-1, keepdim=True)
-        else:
+        if self.preserves_class:
             supports = _lead_over_rivals(supports, evidence.inputs.exact(nodes).double() / temperature)
+        else:
+            supports -= supports.mean(-1, keepdim=True)
         return terms | dict(zip(evidence.by_class, supports, strict=True))
 
-    def _design(self, evidence: Evidence, state: State, nodes: np.ndarray) -> Design:
+    def _design(self, evidence: Evidence, state: State, nodes: np.ndarray) -> ScaledDesign:
         """The terms, standardised by the mean and spread that they had on the validation nodes of the fit."""
         inputs = evidence.inputs
         logits = inputs.logits[nodes].double() / state["temperature"]
@@ -139,8 +147,8 @@ class SupportTemperature(Calibrator):
             else:
                 shifting.append(standard[:, :, None])
         centred = logits - logits.mean(1, keepdim=True)
-        ruled_out = None if inputs.ruled_out is None else inputs.ruled_out.numpy()[nodes]
-        return Design(centred.numpy(), np.stack(scaling, axis=1), np.concatenate(shifting, axis=2), ruled_out)
+        allowed = inputs.exact(nodes).isfinite().numpy()
+        return ScaledDesign(centred.numpy(), np.concatenate(shifting, axis=2), allowed, np.stack(scaling, axis=1))
 
     def _fit(self, evidence: Evidence, val: Labelled) -> State:
         val = val.sample(MOST_FOR_FIT, self.seed)
@@ -150,13 +158,13 @@ class SupportTemperature(Calibrator):
             state[f"term_{name}"] = torch.stack([term.mean(), term.std(correction=0) + 1e-6])
         design = self._design(evidence, state, val.nodes)
         strength = self.penalty or _choose_penalty(design, val.labels, self.seed)
-        weights = design.fit(val.labels.numpy(), _ridge(design, strength), np.zeros(design.size))
+        weights = design.ridge(val.labels, strength)
         return state | {"weights": torch.from_numpy(weights), "penalty": torch.tensor(float(strength))}
 
     def _logits(self, evidence: Evidence, state: State, nodes: np.ndarray) -> Tensor:
         parts = []
         for part in np.array_split(nodes, 1 + len(nodes) // ROWS_AT_ONCE):
-            _, log_probs = self._design(evidence, state, part).apply(state["weights"].numpy())
+            log_probs = self._design(evidence, state, part).log_probs(state["weights"].numpy())
             parts.append(torch.from_numpy(log_probs).to(evidence.inputs.logits.dtype))
         return torch.cat(parts)
 
@@ -167,7 +175,6 @@ class SupportStack(SupportTemperature):
     name = "support_stack"
     summary = "adds to each class's logit the support that it has from the neighbours and the features"
     preserves_class = False
-    shifts = True
 
 
 def upgrade(calibrator: Calibrator) -> None:

@@ -1,6 +1,7 @@
 """`consensus` and `consensus_free`."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from .evidence import learn_evidence
 from .opinions import learn_descriptions
 from .supports import Prepared, Supports, learn_opinions, remember
 from .ties import Ties
-from .weighing import Predictors, weigh, weigh_temperature
+from .weighing import Design, weigh, weigh_temperature
 
 MOST_CELLS = 120_000  # nodes times classes, in a sample to fit on: some fifteen weights need no more
 LEAST_NODES = 1000
@@ -27,7 +28,7 @@ STREAM = 60
 LEAST_OPINION_SPREAD = 0.1
 
 
-def _predictors(supports: Supports, spreads: State, nodes: np.ndarray) -> Predictors:
+def _design(supports: Supports, spreads: State, nodes: np.ndarray) -> Design:
     """Each support is centred in its row and divided by its spread in the fit. Outliers are cut back."""
     inputs = supports.prepared.inputs
     found = supports.of(nodes)
@@ -36,7 +37,17 @@ def _predictors(supports: Supports, spreads: State, nodes: np.ndarray) -> Predic
     standard = (stacked - stacked.mean(1, keepdim=True)).clamp_(-bound, bound)
     logits = inputs.logits[nodes].double()
     centred = logits - logits.mean(1, keepdim=True)
-    return Predictors(centred.numpy(), standard.double().numpy(), inputs.exact(nodes).isfinite().numpy())
+    return Design(centred.numpy(), standard.double().numpy(), inputs.exact(nodes).isfinite().numpy())
+
+
+def _log_probs(design: Design, weights: np.ndarray) -> np.ndarray:
+    """The first weight is the factor of the logits, and the others are those of the supports."""
+    return replace(design, logits=weights[0] * design.logits).log_probs(weights[1:])
+
+
+def _ties(design: Design, weights: np.ndarray, probs: Tensor) -> Ties:
+    """`probs` are the model's own, for the nodes of the `design`."""
+    return Ties(np.exp(_log_probs(design, weights)), probs.argmax(1).numpy(), design.allowed)
 
 
 class FreeConsensus(Calibrator):
@@ -48,7 +59,6 @@ class FreeConsensus(Calibrator):
 
     name = "consensus_free"
     summary = "weighs the model's logits with the other evidence at hand, such as neighbours or features"
-    preserves_class = False
     uses = ("edges", "features", "embedding", "train")
 
     @property
@@ -74,30 +84,30 @@ class FreeConsensus(Calibrator):
         return learn_evidence(inputs) | learn_descriptions(inputs, generator(self.seed, STREAM))
 
     def _prepare(self, inputs: Inputs, state: State) -> Prepared:
-        return Prepared.of(inputs, state)
-
-    def _samples(self, inputs: Inputs, val: Labelled) -> tuple[Labelled, np.ndarray]:
-        """Validation nodes to fit on, and nodes like them whose labels are not needed."""
-        most = int(np.clip(MOST_CELLS // inputs.classes, LEAST_NODES, MOST_NODES))
-        untrained = np.setdiff1d(inputs.everyone, inputs.train.nodes, assume_unique=True)
-        return val.sample(most, self.seed), generator(self.seed, STREAM + 1).permutation(untrained)[:most]
+        return Prepared(inputs, state)
 
     def _fit_weights(self, supports: Supports, val: Labelled, unlabelled: np.ndarray) -> State:
+        """`unlabelled` is a sample of nodes like those in `val`, for all that needs no label."""
         spreads = {}
         for name, values in supports.of(unlabelled).items():
             least = LEAST_OPINION_SPREAD if name in supports.opinion_names else 1e-3
             spreads[name] = (values - values.mean(1, keepdim=True)).std(correction=0).clamp(min=least)
-        reference = _predictors(supports, spreads, unlabelled)
-        weights, log_chances = weigh(_predictors(supports, spreads, val.nodes), val.labels.numpy(), reference)
+        reference = _design(supports, spreads, unlabelled)
+        weights, log_chances = weigh(_design(supports, spreads, val.nodes), val.labels.numpy(), reference)
         fitted = {"weights": torch.from_numpy(weights), "log_chances": torch.from_numpy(log_chances)}
         if self.preserves_class:
-            ties = _ties(reference, weights, supports.prepared.inputs, unlabelled)
+            ties = _ties(reference, weights, supports.prepared.inputs.probs[unlabelled])
             fitted["rule"] = torch.tensor(ties.best_correction(), dtype=torch.float64)
         return fitted | prefixed(spreads, "spread_")
 
     def _fit(self, prepared: Prepared, val: Labelled) -> State:
-        sample, unlabelled = self._samples(prepared.inputs, val)
-        temperature, _ = weigh_temperature(prepared.inputs.exact(sample.nodes), sample.labels)
+        inputs = prepared.inputs
+        most = int(np.clip(MOST_CELLS // inputs.classes, LEAST_NODES, MOST_NODES))
+        sample = val.sample(most, self.seed)
+        untrained = np.setdiff1d(inputs.everyone, inputs.train.nodes, assume_unique=True)
+        unlabelled = generator(self.seed, STREAM + 1).permutation(untrained)[:most]
+
+        temperature, _ = weigh_temperature(inputs.exact(sample.nodes), sample.labels)
         state = {"temperature": torch.tensor(temperature, dtype=torch.float64)} | remember(prepared.signatures, val)
         state |= learn_opinions(prepared, state, self.seed, generator(self.seed, STREAM + 2))
         state |= prefixed(self._fit_weights(Supports(prepared, state), sample, unlabelled), "main_")
@@ -106,11 +116,12 @@ class FreeConsensus(Calibrator):
             state |= prefixed(self._fit_weights(supports, sample, unlabelled), "unlabelled_")
         return state
 
-    def _finish(self, predictors: Predictors, fitted: State, inputs: Inputs, nodes: np.ndarray) -> Tensor:
+    def _weighted(self, design: Design, fitted: State, probs: Tensor) -> Tensor:
+        """The new logits, under the `fitted` weights."""
         weights = fitted["weights"].numpy()
         if not self.preserves_class:
-            return torch.from_numpy(predictors.log_probs(weights))
-        return torch.from_numpy(_ties(predictors, weights, inputs, nodes).logits(*fitted["rule"].tolist()))
+            return torch.from_numpy(_log_probs(design, weights))
+        return torch.from_numpy(_ties(design, weights, probs).logits(*fitted["rule"].tolist()))
 
     def _logits(self, prepared: Prepared, state: State, nodes: np.ndarray) -> Tensor:
         lacks_labels = "unlabelled_weights" in state and "propagation" not in prepared.evidence
@@ -118,8 +129,8 @@ class FreeConsensus(Calibrator):
         supports = Supports(prepared, state)
         parts = []
         for part in np.array_split(nodes, 1 + len(nodes) // ROWS_AT_ONCE):
-            predictors = _predictors(supports, within(fitted, "spread_"), part)
-            parts.append(self._finish(predictors, fitted, prepared.inputs, part).to(prepared.inputs.logits.dtype))
+            design = _design(supports, within(fitted, "spread_"), part)
+            parts.append(self._weighted(design, fitted, prepared.inputs.probs[part]).to(prepared.inputs.logits.dtype))
         return torch.cat(parts)
 
     def _refitting(self, prepared: Prepared, state: State, val: Labelled) -> Callable[..., Tensor]:
@@ -128,18 +139,14 @@ class FreeConsensus(Calibrator):
         The supports need no new fit, since they leave each node's own label out already.
         """
         fitted = within(state, "main_")
-        predictors = _predictors(Supports(prepared, state), within(fitted, "spread_"), val.nodes)
+        design = _design(Supports(prepared, state), within(fitted, "spread_"), val.nodes)
 
         def predict(fitting: np.ndarray, held: np.ndarray) -> Tensor:
-            weights, _ = weigh(predictors.take(fitting), val.labels.numpy()[fitting], predictors)
+            weights, _ = weigh(design.take(fitting), val.labels.numpy()[fitting], design)
             refitted = fitted | {"weights": torch.from_numpy(weights)}
-            return self._finish(predictors.take(held), refitted, prepared.inputs, val.nodes[held])
+            return self._weighted(design.take(held), refitted, prepared.inputs.probs[val.nodes[held]])
 
         return predict
-
-
-def _ties(predictors: Predictors, weights: np.ndarray, inputs: Inputs, nodes: np.ndarray) -> Ties:
-    return Ties(np.exp(predictors.log_probs(weights)), inputs.probs[nodes].argmax(1).numpy(), predictors.allowed)
 
 
 class Consensus(FreeConsensus):

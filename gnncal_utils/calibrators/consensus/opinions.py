@@ -71,10 +71,7 @@ def learn_descriptions(inputs: Inputs, rng: np.random.Generator) -> State:
     return state
 
 
-def _describer(name: str, x: Matrix, edges: sp.csr_array | None, state: State) -> Describer:
-    view = within(state, f"view_{name}_")
-    # Logits keep their length, which is the model's confidence.
-    own = times(x if name == "logits" else unit_rows(x, view), view["directions"])
+def _with_surroundings(own: Tensor, edges: sp.csr_array | None, state: State) -> Describer:
     if edges is None:
         return lambda nodes: own[nodes]
     mean = neighbour_mean(edges)
@@ -84,8 +81,13 @@ def _describer(name: str, x: Matrix, edges: sp.csr_array | None, state: State) -
 
 
 def describers(inputs: Inputs, state: State) -> dict[str, Describer]:
-    """One for each source, by its name."""
-    return {name: _describer(name, x, inputs.edges, state) for name, x in _sources(inputs)}
+    """One for each source, by its name. Logits keep their length, which is the model's confidence."""
+    found = {}
+    for name, x in _sources(inputs):
+        view = within(state, f"view_{name}_")
+        own = times(x if name == "logits" else unit_rows(x, view), view["directions"])
+        found[name] = _with_surroundings(own, inputs.edges, state)
+    return found
 
 
 def ridge(x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:

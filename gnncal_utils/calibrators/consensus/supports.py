@@ -9,7 +9,8 @@ its logits, its neighbours' logits and its degree. It is matched within a tolera
 model rounds differently. On another graph nothing matches.
 """
 
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -23,14 +24,15 @@ from ...core.sparse import Operator
 from ..inputs import NOBODY, Inputs, Labelled
 from ..state import State, prefixed, within
 from .evidence import gather_evidence
-from .opinions import Describer, describers, fit_opinions, opinions
+from .opinions import describers, fit_opinions, opinions
 
 TOLERANCE = 2e-4  # of a signature, where the median lead of the largest logit is 3
 LEAST_EXAMPLES = 10  # labelled nodes, without which there is no second opinion
 MOST_EXAMPLES = 6000
+EXAMPLES = "teachers"  # the key, fixed by saved files, that says which remembered nodes the opinions were fitted to
 
 
-def signatures(inputs: Inputs, sharpness: float) -> np.ndarray:
+def _signatures(inputs: Inputs, sharpness: float) -> np.ndarray:
     """(N, 2), or (N, 5) with edges."""
     waves = np.cos(np.outer(np.arange(inputs.classes), [1.0, 2.4]))  # any two unrelated directions would do
     waves -= waves.mean(0)  # so that adding a constant to a row's logits changes nothing
@@ -56,30 +58,25 @@ def remember(rows: np.ndarray, val: Labelled) -> State:
     return {"signatures": torch.from_numpy(rows[unmistakable.nodes]), "labels": unmistakable.labels}
 
 
-@dataclass(frozen=True)
 class Prepared:
     """What is computed once for all N nodes, before any validation label is used."""
 
-    inputs: Inputs
-    learned: State  # the statistics of the fit's graph
-    evidence: dict[str, Tensor]  # (N, K) each
-    describers: dict[str, Describer]
-    signatures: np.ndarray
-
-    @classmethod
-    def of(cls, inputs: Inputs, state: State) -> "Prepared":
-        evidence = gather_evidence(inputs, state)
+    def __init__(self, inputs: Inputs, state: State) -> None:
+        self.inputs = inputs
+        self.state = state
+        self.evidence = gather_evidence(inputs, state)
         if inputs.edges is not None and inputs.features is not None:
             mean = Operator(neighbour_mean(inputs.edges)).times
-            evidence["linear_2_hop"] = mean(mean(evidence["linear"].exp())).clamp_(min=0.1).log_()
-        return cls(inputs, state, evidence, describers(inputs, state), signatures(inputs, float(state["sharpness"])))
+            self.evidence["linear_2_hop"] = mean(mean(self.evidence["linear"].exp())).clamp_(min=0.1).log_()
+        self.describers = describers(inputs, state)
+        self.signatures = _signatures(inputs, float(state["sharpness"]))
 
     def without_training_labels(self) -> "Prepared":
         """As a new graph without labels would be. Only the neighbours' beliefs and the propagation differ."""
-        edges_only = replace(self.inputs, features=None, train=NOBODY)
-        evidence = self.evidence | gather_evidence(edges_only, self.learned)
-        evidence.pop("propagation", None)
-        return replace(self, evidence=evidence)
+        other = copy(self)
+        other.evidence = self.evidence | gather_evidence(replace(self.inputs, features=None, train=NOBODY), self.state)
+        del other.evidence["propagation"]
+        return other
 
 
 def learn_opinions(prepared: Prepared, state: State, seed: int, rng: np.random.Generator) -> State:
@@ -94,7 +91,7 @@ def learn_opinions(prepared: Prepared, state: State, seed: int, rng: np.random.G
         return {}
     targets = F.one_hot(torch.cat([val.labels[chosen], train.labels]), prepared.inputs.classes).float()
 
-    learned = {"teachers": torch.from_numpy(places[chosen])}  # which of the remembered nodes were examples
+    learned = {EXAMPLES: torch.from_numpy(places[chosen])}
     for source, describe in prepared.describers.items():
         fitted, corrections = fit_opinions(describe(nodes), targets, rng)
         fitted |= {f"{kind}_correction": values[: len(chosen)].clone() for kind, values in corrections.items()}
@@ -131,7 +128,7 @@ class Supports:
             self.nearby["errors_nearby"] = errors_nearby(prepared.inputs.edges, known, errors)
 
         # Each node's row in the opinions' corrections, or -1 if they were not fitted to it.
-        examples = state.get("teachers", torch.empty(0, dtype=torch.long)).numpy()
+        examples = state.get(EXAMPLES, torch.empty(0, dtype=torch.long)).numpy()
         row_of_place = np.full(len(state["labels"]), -1)
         row_of_place[examples] = np.arange(len(examples))
         self.correction_row = np.full(len(prepared.signatures), -1)

@@ -5,7 +5,8 @@ Three explanations of the validation labels compete: the model is calibrated (a 
 first explanation, so with few labels little changes.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -25,31 +26,30 @@ LEAST_GAIN = 1e-3  # of one step, in the summed NLL
 MASKED = -1e9  # the logit of a class that is ruled out
 
 
-class Design(NamedTuple):
-    """A design matrix: with weights (a, b), the logits of n nodes become exp(scaling · a) logits + shifting · b."""
+@dataclass(frozen=True)
+class Design:
+    """A softmax regression on n nodes: with S weights w, their logits become `logits + terms @ w`."""
 
     logits: np.ndarray  # (n, K)
-    scaling: np.ndarray  # (n, A): terms of a node's log-factor
-    shifting: np.ndarray  # (n, K, B): terms that are added to each class's logit
-    ruled_out: np.ndarray | None = None  # (n, K) booleans
+    terms: np.ndarray  # (n, K, S)
+    allowed: np.ndarray  # (n, K): False where the model rules the class out
 
-    @property
-    def size(self) -> int:
-        """The number of weights."""
-        return self.scaling.shape[1] + self.shifting.shape[2]
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)(*(values[rows] for values in vars(self).values()))
 
-    def take(self, rows: np.ndarray) -> "Design":
-        ruled_out = None if self.ruled_out is None else self.ruled_out[rows]
-        return Design(self.logits[rows], self.scaling[rows], self.shifting[rows], ruled_out)
+    def log_probs(self, weights: np.ndarray) -> np.ndarray:
+        return log_softmax(np.where(self.allowed, self.logits + self.terms @ weights, MASKED), axis=1)
 
-    def apply(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The scaled logits, and the log-probabilities after the shift."""
-        a, b = np.split(weights, [self.scaling.shape[1]])
-        scaled = np.exp(np.clip(self.scaling @ a, -10, 10))[:, None] * self.logits
-        shifted = scaled + self.shifting @ b
-        if self.ruled_out is not None:
-            shifted[self.ruled_out] = MASKED
-        return scaled, log_softmax(shifted, axis=1)
+    def slopes(self, weights: np.ndarray) -> np.ndarray:
+        """(n, K, S): the derivative of each new logit by each weight."""
+        return self.terms
+
+    def derivatives(self, weights: np.ndarray, probs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient of the summed NLL and its expected curvature, at `weights`, which give the `probs`."""
+        slopes = self.slopes(weights)
+        slopes = (slopes - probs[:, None] @ slopes).reshape(-1, len(weights))  # now of each log-probability
+        errors = probs - np.eye(probs.shape[1])[labels]
+        return errors.ravel() @ slopes, (slopes.T * probs.ravel()) @ slopes
 
     def fit(self, labels: np.ndarray, penalty: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Lower the summed NLL plus wᵀ penalty w / 2, from `weights`.
@@ -58,43 +58,25 @@ class Design(NamedTuple):
         """
         truth = np.eye(self.logits.shape[1])[labels]
 
-        def evaluate(trial: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-            scaled, log_probs = self.apply(trial)
-            return trial @ penalty @ trial / 2 - (log_probs * truth).sum(), scaled, np.exp(log_probs)
+        def evaluate(trial: np.ndarray) -> tuple[float, np.ndarray]:
+            log_probs = self.log_probs(trial)
+            return trial @ penalty @ trial / 2 - (log_probs * truth).sum(), np.exp(log_probs)
 
-        loss, scaled, probs = evaluate(weights)
+        loss, probs = evaluate(weights)
         for _ in range(MOST_STEPS):
-            slopes = np.concatenate([scaled[:, :, None] * self.scaling[:, None], self.shifting], axis=2)
-            slopes = (slopes - probs[:, None] @ slopes).reshape(-1, len(weights))  # of each log-probability
-            gradient = (probs - truth).ravel() @ slopes + penalty @ weights
-            curvature = (slopes.T * probs.ravel()) @ slopes + penalty
-            step = np.linalg.solve(curvature, gradient)
+            gradient, curvature = self.derivatives(weights, probs, labels)
+            gradient += penalty @ weights
+            step = np.linalg.solve(curvature + penalty, gradient)
             while gradient @ step > LEAST_GAIN:
-                trial = evaluate(weights - step)
-                if trial[0] < loss:
+                new_loss, probs = evaluate(weights - step)
+                if new_loss < loss:
                     break
                 step /= 2
             else:
                 return weights
             weights = weights - step
-            loss, scaled, probs = trial
+            loss = new_loss
         return weights
-
-
-class Predictors(NamedTuple):
-    """The logits and supports of n nodes, from which their labels are predicted."""
-
-    logits: np.ndarray  # (n, K)
-    supports: np.ndarray  # (n, K, S), standardised
-    allowed: np.ndarray  # (n, K): False where the model rules the class out
-
-    def take(self, rows: np.ndarray) -> "Predictors":
-        return Predictors(self.logits[rows], self.supports[rows], self.allowed[rows])
-
-    def log_probs(self, weights: np.ndarray) -> np.ndarray:
-        """`weights` holds a, and then each b."""
-        logits = weights[0] * self.logits + self.supports @ weights[1:]
-        return log_softmax(np.where(self.allowed, logits, -np.inf), axis=1)
 
 
 def weigh_temperature(logits: torch.Tensor, labels: torch.Tensor) -> tuple[float, float]:
@@ -114,54 +96,51 @@ def weigh_temperature(logits: torch.Tensor, labels: torch.Tensor) -> tuple[float
     return float(np.exp(softmax(masses) @ grid)), logsumexp(masses) - log_likelihood(0)
 
 
-def _posterior(
-    predictors: Predictors, terms: np.ndarray, labels: np.ndarray, mean: np.ndarray, covariance: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """The likeliest w for the logits `predictors.logits + terms @ w`, under a normal prior on w.
+def _posterior(design: Design, labels: np.ndarray, mean: np.ndarray, cov: np.ndarray) -> tuple[np.ndarray, float]:
+    """The likeliest weights under a normal prior with that `mean` and the covariance matrix `cov`.
 
-    With it comes the log of the labels' probability, averaged over the prior (Laplace's approximation).
+    With them comes the log of the labels' probability, averaged over the prior (Laplace's approximation).
     """
-    precision = np.linalg.inv(covariance)
-    design = Design(predictors.logits + terms @ mean, np.empty((len(labels), 0)), terms, ~predictors.allowed)
+    precision = np.linalg.inv(cov)
+    design = replace(design, logits=design.logits + design.terms @ mean)
     shift = design.fit(labels, precision, np.zeros(len(mean)))
-    _, log_probs = design.apply(shift)
-
-    probs = np.exp(log_probs)
-    deviations = (terms - probs[:, None] @ terms).reshape(-1, len(mean))
-    curvature = (deviations.T * probs.ravel()) @ deviations + precision
+    log_probs = design.log_probs(shift)
+    _, curvature = design.derivatives(shift, np.exp(log_probs), labels)
     fit = log_probs[np.arange(len(labels)), labels].sum() - shift @ precision @ shift / 2
-    return mean + shift, fit - np.linalg.slogdet(curvature @ covariance)[1] / 2
+    return mean + shift, fit - np.linalg.slogdet((curvature + precision) @ cov)[1] / 2
 
 
-def _overlap(predictors: Predictors) -> np.ndarray:
+def _overlap(design: Design, temperature: float) -> np.ndarray:
     """(S,): each support's slope on the logits, among the classes that are likely. That much of it is no news."""
-    probs = softmax(np.where(predictors.allowed, predictors.logits, MASKED), axis=1)
-    deviations = predictors.logits - (probs * predictors.logits).sum(1, keepdims=True)
-    return np.tensordot(probs * deviations, predictors.supports) / ((probs * deviations**2).sum() + 1e-3 * len(probs))
+    logits = design.logits / temperature
+    probs = softmax(np.where(design.allowed, logits, MASKED), axis=1)
+    deviations = logits - (probs * logits).sum(1, keepdims=True)
+    return np.tensordot(probs * deviations, design.terms) / ((probs * deviations**2).sum() + 1e-3 * len(probs))
 
 
-def weigh(predictors: Predictors, labels: np.ndarray, unlabelled: Predictors) -> tuple[np.ndarray, np.ndarray]:
+def weigh(val: Design, labels: np.ndarray, unlabelled: Design) -> tuple[np.ndarray, np.ndarray]:
     """The weights (a, and then each b), and the log-chances of the three explanations.
 
-    `predictors` are those of validation nodes, and `unlabelled` those of a larger sample.
+    The terms are the standardised supports: of validation nodes in `val`, and of a larger sample in `unlabelled`.
     """
-    exact = torch.from_numpy(np.where(predictors.allowed, predictors.logits, -np.inf))
+    exact = torch.from_numpy(np.where(val.allowed, val.logits, -np.inf))
     temperature, for_temperature = weigh_temperature(exact, torch.from_numpy(labels))
-    scaled = predictors._replace(logits=predictors.logits / temperature)
+    logits = val.logits / temperature
 
     # The first term corrects the temperature. The others are the supports, less what the logits say already.
-    overlap = _overlap(unlabelled._replace(logits=unlabelled.logits / temperature))
-    logit_term = scaled.logits[:, :, None]
-    terms = np.concatenate([logit_term, predictors.supports - logit_term * overlap], axis=2)
+    overlap = _overlap(unlabelled, temperature)
+    logit_term = logits[:, :, None]
+    alone = Design(logits, logit_term, val.allowed)
+    supported = Design(logits, np.concatenate([logit_term, val.terms - logit_term * overlap], axis=2), val.allowed)
     count = len(overlap)
 
     candidates = [np.r_[1, np.zeros(count)], np.r_[1 / temperature, np.zeros(count)]]
     log_odds = [np.log1p(PRIOR_LABELS / len(labels)), for_temperature]
-    _, without_supports = _posterior(scaled, logit_term, labels, np.zeros(1), np.eye(1) * LOGIT_SPREAD**2)
+    _, without_supports = _posterior(alone, labels, np.zeros(1), np.eye(1) * LOGIT_SPREAD**2)
     for mean, spread in SUPPORT_PRIORS:
         covariance = np.diag(np.r_[LOGIT_SPREAD, np.full(count, spread)] ** 2)
         covariance[1:, 1:] += (mean / 2) ** 2
-        w, with_supports = _posterior(scaled, terms, labels, np.r_[0, np.full(count, mean)], covariance)
+        w, with_supports = _posterior(supported, labels, np.r_[0, np.full(count, mean)], covariance)
         candidates.append(np.r_[(1 + w[0] - overlap @ w[1:]) / temperature, w[1:]])
         log_odds.append(for_temperature + with_supports - without_supports - np.log(len(SUPPORT_PRIORS)))
 
