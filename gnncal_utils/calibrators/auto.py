@@ -11,8 +11,7 @@ from torch import Tensor
 from ..core.notes import Note
 from .base import Calibrator, from_legacy
 from .consensus.calibrator import Consensus
-from .inputs import Inputs, Labelled
-from .matching import in_words
+from .inputs import Inputs, Labelled, in_words
 from .published.nodewise import RatioBinned
 from .published.scaling import EnsembleScaling, TemperatureScaling
 from .state import State, prefixed, within
@@ -20,6 +19,7 @@ from .temperature import obstacle
 
 MOST_FOR_CHOICE = 3000  # validation nodes that are scored
 LEAST_CHANCE = 0.05  # that the supports matter; below it, a temperature does as well and is simpler
+Shared = tuple[Inputs, dict[str, Any]]  # the inputs, and what each candidate prepared, for the check of the fit
 
 
 class _Unchanged(Calibrator):
@@ -44,36 +44,18 @@ def _kind_at(place: int) -> Any:
     return from_legacy(kind) if isinstance(kind, str) else kind
 
 
-class _Preparations:
-    """The inputs, and what each candidate has prepared from them so far."""
-
-    def __init__(self, inputs: Inputs) -> None:
-        self.inputs = inputs
-        self.by_name: dict[str, Any] = {}
-
-    def of(self, candidate: Calibrator, state: State) -> Any:
-        if candidate.name not in self.by_name:
-            self.by_name[candidate.name] = candidate._prepare(self.inputs, state)
-        return self.by_name[candidate.name]
-
-
-def _try(candidate: Calibrator, prepared: _Preparations, val: Labelled) -> tuple[State, Tensor]:
-    """The candidate's fit, and the mean NLL of validation nodes under fits that left out their fold."""
-    inputs = prepared.inputs
-    learned = candidate._learn(inputs)
-    own = prepared.of(candidate, learned)
-    state = learned | candidate._fit(own, val)
-    val = val.sample(MOST_FOR_CHOICE, candidate.seed)
+def _cross_validated_nll(candidate: Calibrator, prepared: Any, state: State, inputs: Inputs, val: Labelled) -> Tensor:
+    """The mean NLL of the validation nodes, under fits that left out their fold."""
 
     def refit(fitting: np.ndarray, held: np.ndarray) -> Tensor:
-        return candidate._logits(own, candidate._fit(own, val.take(fitting)), val.nodes[held])
+        return candidate._logits(prepared, candidate._fit(prepared, val.take(fitting)), val.nodes[held])
 
-    predict = candidate._refitting(own, state, val) if isinstance(candidate, Consensus) else refit
+    predict = candidate._refitting(prepared, state, val) if isinstance(candidate, Consensus) else refit
     logits = inputs.logits[val.nodes].double()
     for fitting, held in Labelled(np.arange(len(val.nodes)), val.labels).folds(candidate.seed):
         if not obstacle(inputs.exact(val.nodes[fitting.nodes]), fitting.labels):  # a real fit sharpens nothing then
             logits[held.nodes] = predict(fitting.nodes, held.nodes).double()
-    return state, F.cross_entropy(inputs.masked(logits, val.nodes), val.labels, reduction="none").mean()
+    return F.cross_entropy(inputs.masked(logits, val.nodes), val.labels, reduction="none").mean()
 
 
 class Auto(Calibrator):
@@ -85,7 +67,6 @@ class Auto(Calibrator):
     """
 
     name = "auto"
-    summary = "chooses between consensus, temperature scaling and doing nothing"
     preserves_class = True
     uses = Consensus.uses
 
@@ -103,15 +84,21 @@ class Auto(Calibrator):
         scores = self.state.get("scores", torch.empty(0)).tolist()
         return {_kind_at(place).name: score for place, score in enumerate(scores) if np.isfinite(score)}
 
-    def _prepare(self, inputs: Inputs, state: State) -> _Preparations:
-        return _Preparations(inputs)
+    def _prepare(self, inputs: Inputs, state: State) -> Shared:
+        return inputs, {}
 
-    def _fit(self, prepared: _Preparations, val: Labelled) -> State:
+    def _fit(self, shared: Shared, val: Labelled) -> State:
         """The winner's state and its place as `choice`. `reserves` lists those that may have to stand in for it."""
+        inputs, by_name = shared
         states = {}
         scores = torch.full([len(CANDIDATES)], torch.nan, dtype=torch.float64)
+        scored = val.sample(MOST_FOR_CHOICE, self.seed)
         for place in (NONE, TS, CONSENSUS):
-            states[place], scores[place] = _try(_kind_at(place)(seed=self.seed), prepared, val)
+            candidate = _kind_at(place)(seed=self.seed)
+            learned = candidate._learn(inputs)
+            prepared = by_name[candidate.name] = candidate._prepare(inputs, learned)
+            states[place] = learned | candidate._fit(prepared, val)
+            scores[place] = _cross_validated_nll(candidate, prepared, states[place], inputs, scored)
 
         calibrated, temperature, supports = states[CONSENSUS]["main_log_chances"]
         simple = TS if temperature > calibrated else NONE
@@ -150,9 +137,11 @@ class Auto(Calibrator):
         text = f"These predictions lack {in_words(lacking)}, so auto left out {winner.name}, and {outcome}."
         return [Note("input_lacking", text)]
 
-    def _logits(self, prepared: _Preparations, state: State, nodes: np.ndarray) -> Tensor:
-        candidate = self._candidate_for(state, prepared.inputs.given)
-        return candidate._logits(prepared.of(candidate, candidate.state), candidate.state, nodes)
+    def _logits(self, shared: Shared, state: State, nodes: np.ndarray) -> Tensor:
+        inputs, by_name = shared
+        candidate = self._candidate_for(state, inputs.given)
+        prepared = by_name.get(candidate.name) or candidate._prepare(inputs, candidate.state)
+        return candidate._logits(prepared, candidate.state, nodes)
 
 
 def labels_needed(classes: int) -> int:

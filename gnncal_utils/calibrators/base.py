@@ -17,10 +17,9 @@ from ..core.notes import Note, listed, warn
 from ..core.predictions import NOUNS, Predictions, changed, check_predictions, graph_of
 from ..core.sparse import pick_device
 from . import custom
-from .inputs import OPTIONAL, Inputs, Labelled, how_to_give, needed, offered, usual_lead
-from .matching import check_inputs, in_words, match_classes, match_features
+from .inputs import OPTIONAL, Inputs, Labelled, how_to_give, in_words, offered, usual_lead
+from .matching import check_inputs, match_classes, match_features, summarise, warn_if_moved
 from .options import check_options, saved_options, whole
-from .shift import summarise, warn_if_moved
 from .state import Fit, Record, State, prefixed
 from .temperature import fit_temperature, obstacle
 
@@ -56,7 +55,7 @@ class Calibrator:
     """
 
     name: ClassVar[str] = "this calibrator"
-    summary: ClassVar[str] = "adjusts the confidences"  # completes the sentence "It ..." in a report
+    summary: ClassVar[str] = "adjusts the confidences"  # an audit that recommends it says "It ..."
     preserves_class: ClassVar[bool] = False
     needs: ClassVar[tuple[str, ...]] = ()  # of edges, features, embedding and train: those it cannot do without
     uses: ClassVar[tuple[str, ...]] = ()  # those it reads where they are given
@@ -151,17 +150,15 @@ class Calibrator:
 
         feature_names = pred.feature_names if "features" in given else None
         record = Record(given, usual_lead(pred.logits[val.nodes]), pred.calibrated_by, feature_names, summarise(pred))
-        state = self._checked_fit(pred, self._checked_inputs(pred, given, record.lead), val)
+        state = self._checked_fit(pred, Inputs.of(pred, given, record.lead), val)
         return self.load_fit({"class_names": list(pred.class_names), "record": vars(record)}, state)
 
     def _given(self, pred: Predictions) -> dict[str, int]:
         """The optional inputs of `pred` that this calibrator reads, with their widths."""
-        return {name: width for name, width in offered(pred).items() if name in (*self.needs, *self.uses)}
-
-    def _checked_inputs(self, pred: Predictions, names: Collection[str], lead: float) -> Inputs:
-        if "features" in names and type(self).learn is not Calibrator.learn:
-            custom.check_dense_size(self.name, needed(pred.features))
-        return Inputs.of(pred, names, lead)
+        given = {name: width for name, width in offered(pred).items() if name in (*self.needs, *self.uses)}
+        if "features" in given and type(self).learn is not Calibrator.learn:
+            custom.check_dense_size(self.name, pred.features)
+        return given
 
     def _checked_fit(self, pred: Predictions, inputs: Inputs, val: Labelled) -> State:
         """The four steps, with warnings. Where no fit can succeed, the state is a `fallback` temperature."""
@@ -251,7 +248,7 @@ class Calibrator:
         if unused := set(given) - set(shared) - {"train"}:
             text = f"Since {self.name} was fitted without {in_words(unused)}, it does without here too."
             notes.append(Note("input_unused", text))
-        return self._checked_inputs(matched, shared, self.record.lead), notes
+        return Inputs.of(matched, shared, self.record.lead), notes
 
     def dump_fit(self) -> Fit:
         """All that a fitted calibrator has and a new one lacks: plain values, and the `state`."""

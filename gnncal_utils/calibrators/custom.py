@@ -101,7 +101,7 @@ def check_reloads(calibrator: Any) -> None:
         raise InputError(f"a file would lack self.{extra[0]} of {kind.__name__}; return what is learned from learn")
 
 
-def check_dense_size(name: str, features: Tensor) -> None:
+def check_dense_size(name: str, features: Any) -> None:
     """`learn` and `apply` get dense features. Refuse sparse ones whose dense form is out of all proportion."""
     if features.layout == torch.strided:
         return

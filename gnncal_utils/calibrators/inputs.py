@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -17,7 +17,6 @@ from ..core.sparse import compact
 
 # The optional inputs, each with its name in a message.
 OPTIONAL = {"edges": "the graph", "features": "node features", "embedding": "an embedding", "train": "training labels"}
-Value = TypeVar("Value")
 FOLDS = 5  # of a cross-validation
 
 # Models rule a class out with a logit such as -1e4, -1e9 or -inf. A logit counts as such a mask when it lies a
@@ -54,13 +53,6 @@ class Labelled(NamedTuple):
 NOBODY = Labelled(np.empty(0, dtype=np.int64), torch.empty(0, dtype=torch.long))
 
 
-def needed(value: Value | None) -> Value:
-    """An input that the calibrator lists in `needs`, and which is therefore there."""
-    if value is None:
-        raise TypeError("a calibrator reads an input that its `needs` does not list")
-    return value
-
-
 def how_to_give(name: str) -> str:
     """What a user does to give that optional input."""
     return {
@@ -71,22 +63,24 @@ def how_to_give(name: str) -> str:
     }[name]
 
 
+def in_words(names: Collection[str]) -> str:
+    """Optional inputs, as a message names them."""
+    words = [what for name, what in OPTIONAL.items() if name in names]
+    return words[0] if len(words) == 1 else f"{', '.join(words[:-1])} and {words[-1]}"
+
+
 def offered(pred: Predictions) -> dict[str, int]:
     """The optional inputs that `pred` has, each with its number of columns (0 where that does not apply)."""
-    found = {}
-    if pred.edge_index is not None:
-        found["edges"] = 0
-    for name in ("features", "embedding"):
-        if getattr(pred, name) is not None:
-            found[name] = getattr(pred, name).shape[1]
-    if pred.mask("train").any():
-        found["train"] = 0
-    return found
+    matrices = {"features": pred.features, "embedding": pred.embedding}
+    found = {} if pred.edge_index is None else {"edges": 0}
+    found |= {name: values.shape[1] for name, values in matrices.items() if values is not None}
+    return found | {"train": 0} if pred.mask("train").any() else found
 
 
 def features_of(pred: Predictions) -> Matrix:
     """Sparse features come with sorted columns, or SciPy would sort them in place, under the feet of `pred`."""
-    x = compact(needed(pred.features))
+    assert pred.features is not None
+    x = compact(pred.features)
     if isinstance(x, sp.csr_array) and not x.has_canonical_format:
         x = x.copy()
         x.sum_duplicates()
@@ -120,10 +114,10 @@ class Inputs:
     probs: Tensor  # (N, K)
     ruled_out: Tensor | None = None  # (N, K) booleans, or None where no class is ruled out
     edges: sp.csr_array | None = None  # the symmetric adjacency matrix
-    features: Matrix | None = None  # (N, F)
+    features: Any = None  # (N, F): a SciPy matrix if most are 0, or else a NumPy array
     embedding: Tensor | None = None  # (N, D)
     train: Labelled = NOBODY
-    derived: Tensor | None = None  # (N, ...): what a calibrator's `_prepare` has worked out for each node
+    derived: Any = None  # (N, ...): what a calibrator's `_prepare` has worked out for each node
 
     @classmethod
     def of(cls, pred: Predictions, names: Collection[str], lead: float) -> "Inputs":
@@ -155,9 +149,7 @@ class Inputs:
 
     @property
     def train_mask(self) -> Tensor:
-        mask = torch.zeros(len(self.logits), dtype=torch.bool)
-        mask[self.train.nodes] = True
-        return mask
+        return torch.from_numpy(np.isin(self.everyone, self.train.nodes))
 
     @property
     def given(self) -> set[str]:

@@ -43,31 +43,16 @@ class _Classes(ChainMap[str, Any]):
         return repr(dict(self))
 
 
-_PUBLISHED: tuple[type[Calibrator], ...] = (
-    TemperatureScaling,
-    VectorScaling,
-    EnsembleScaling,
-    Isotonic,
-    Spline,
-    Dirichlet,
-    OrderInvariant,
-    CaGCN,
-    GATS,
-    RatioBinned,
-    SimiMailbox,
-    GETS,
-    WATS,
-    LoRe,
-)
+_ON_LOGITS = (TemperatureScaling, VectorScaling, EnsembleScaling, Isotonic, Spline, Dirichlet, OrderInvariant)
+_ON_NEIGHBOURHOODS = (CaGCN, GATS, RatioBinned, SimiMailbox, GETS, WATS, LoRe)
 _BUILT_IN = {
-    **{kind.name: kind for kind in _PUBLISHED},
+    **{kind.name: kind for kind in (*_ON_LOGITS, *_ON_NEIGHBOURHOODS)},
     "support_ts": "SupportTemperature",
     "support_stack": "SupportStack",
     **{kind.name: kind for kind in (Consensus, FreeConsensus, Auto)},
 }
-_BY_NAME = _Classes(REGISTERED, _BUILT_IN)
 BUILT_IN = tuple(_BUILT_IN)
-CALIBRATORS = MappingProxyType(_BY_NAME)  # a view, which also shows what is registered later
+CALIBRATORS = MappingProxyType(_Classes(REGISTERED, _BUILT_IN))  # a view, which also shows what is registered later
 Kind = TypeVar("Kind", bound=type[Calibrator])
 
 

@@ -195,7 +195,7 @@ def acceptance_levels(
     """
     roles = assign_roles(pred, learns=False, seed=seed)
     serves = roles.source == "calib" and isinstance(calibrator, Auto) and calibrator.chosen == "consensus"
-    estimated = Estimate.of(pred, calibrator if serves else None).apply(pred, new=False)
+    estimated = Estimate.fit(pred, roles.fit, seed, calibrator if serves else None).apply(pred, new=False)
     levels = []
     for error in errors:
         rule = Acceptance(error, confidence)

@@ -14,8 +14,7 @@ import torch
 from ..calibrators.base import Calibrator
 from ..calibrators.consensus.calibrator import FreeConsensus
 from ..calibrators.inputs import Inputs, Labelled, usual_lead
-from ..calibrators.matching import match_classes
-from ..calibrators.shift import Summary, summarise, warn_if_moved
+from ..calibrators.matching import Summary, match_classes, summarise, warn_if_moved
 from ..calibrators.state import Fit
 from ..core.arrays import UNLABELLED
 from ..core.errors import InputError
@@ -108,10 +107,6 @@ class _RuleConsensus(FreeConsensus):
     name = NAME
 
 
-def _origin(calibrated_by: str | None) -> str:
-    return f"calibrated by {calibrated_by}" if calibrated_by else "not calibrated"
-
-
 @dataclass(eq=False)
 class Estimate:
     """What a rule knows before it sets a threshold."""
@@ -123,25 +118,22 @@ class Estimate:
     consensus: Calibrator | None = None  # without one, the model's probabilities stay as they are
 
     @classmethod
-    def of(cls, pred: Predictions, calibrator: Calibrator | None = None) -> "Estimate":
-        """`calibrator` was fitted to `pred` already, and has the weights of `consensus_free`."""
-        estimate = cls(list(pred.class_names), usual_lead(pred.logits), pred.calibrated_by, summarise(pred))
-        if calibrator is not None:
-            meta, arrays = calibrator.dump_fit()
-            meta["record"]["scores"] = None  # `apply` warns of a shift, so the calibrator need not
-            estimate.consensus = _RuleConsensus(seed=calibrator.seed).load_fit(meta, arrays)
-        return estimate
+    def fit(cls, pred: Predictions, rows: np.ndarray, seed: int, fitted: Calibrator | None = None) -> "Estimate":
+        """`consensus_free` is handed the labels of the training rows and of `rows`, and no others.
 
-    @classmethod
-    def fit(cls, pred: Predictions, rows: np.ndarray, seed: int) -> "Estimate":
-        """`consensus_free` is handed the labels of the training rows and of `rows`, and no others."""
-        if not len(rows):
-            return cls.of(pred)
-        split = Split(pred.mask("train"), np.isin(np.arange(len(pred.labels)), rows))
-        labels = torch.where(split.train | split.val, pred.labels, UNLABELLED)
-        with caught_notes():  # a poor fit costs some size or some accepted rows, but cannot break the guarantee
-            consensus = _RuleConsensus(seed=seed).fit(changed(pred, labels=labels, split=split))
-        return cls.of(pred, consensus)
+        Without `rows` nothing is learned. A `consensus` that is `fitted` to `pred` may then lend its weights.
+        """
+        estimate = cls(list(pred.class_names), usual_lead(pred.logits), pred.calibrated_by, summarise(pred))
+        if len(rows):
+            split = Split(pred.mask("train"), np.isin(np.arange(len(pred.labels)), rows))
+            labels = torch.where(split.train | split.val, pred.labels, UNLABELLED)
+            with caught_notes():  # a poor fit costs some size or some accepted rows, but cannot break the guarantee
+                fitted = _RuleConsensus(seed=seed).fit(changed(pred, labels=labels, split=split))
+        if fitted is not None:
+            meta, arrays = fitted.dump_fit()
+            meta["record"]["scores"] = None  # `apply` warns of a shift, so the calibrator need not
+            estimate.consensus = _RuleConsensus(seed=fitted.seed).load_fit(meta, arrays)
+        return estimate
 
     def apply(self, pred: Predictions, *, new: bool = True) -> Estimated:
         """It reads no label, not even of training rows, so a threshold means the same on data that has none.
@@ -150,8 +142,11 @@ class Estimate:
         """
         order = match_classes(NAME, self.class_names, pred.class_names)
         if pred.calibrated_by != self.calibrated_by:
-            text = f"these scores are {_origin(pred.calibrated_by)}, but {NAME}'s were {_origin(self.calibrated_by)}"
-            warn(Note("calibration_differs", f"{text}, so its guarantee may not hold"))
+            now, old = (
+                f"calibrated by {by}" if by else "not calibrated" for by in (pred.calibrated_by, self.calibrated_by)
+            )
+            text = f"these scores are {now}, but {NAME}'s were {old}, so its guarantee may not hold"
+            warn(Note("calibration_differs", text))
         if new:
             warn_if_moved(NAME, self.summary, pred)
 

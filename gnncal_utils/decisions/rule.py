@@ -1,4 +1,4 @@
-"""The contract that prediction sets and acceptance rules share, and several rules that share one estimate."""
+"""What prediction sets and acceptance rules share: fitting, applying, saving and loading, alone or together."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -10,9 +10,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..calibrators.state import Fit, prefixed, within
+from ..calibrators.state import Fit, prefixed, saved_fit, within
 from ..core import storage
-from ..core.errors import InputError, check_integer
+from ..core.errors import InputError, check_choice, check_integer
 from ..core.notes import Note, codes_of, saved_notes, warn
 from ..core.predictions import Predictions, check_predictions, indices
 from ..metrics.regions import Regions
@@ -26,7 +26,7 @@ def percent(share: float) -> str:
 class Rule(ABC):
     """A threshold on an estimate. `fit` keeps all that it learns, and `predict` learns nothing and reads no label.
 
-    A subclass is a dataclass of its options.
+    A subclass is a dataclass of its options, and `kind` is its name in a file.
     """
 
     kind: ClassVar[str]
@@ -162,9 +162,38 @@ def decide_together(rules: Sequence[Rule], pred: Predictions, *, fit: bool) -> D
 
 def save_together(rules: Sequence[Rule], path: storage.PathLike) -> None:
     """One file for rules of different kinds that share an estimate."""
-    meta, arrays = rules[0].dump_fit()
-    for rule in rules[1:]:
-        other_meta, other_arrays = rule.dump_fit()
+    (meta, arrays), *others = (rule.dump_fit() for rule in rules)
+    for other_meta, other_arrays in others:
         meta["rules"] |= other_meta["rules"]
         arrays |= other_arrays
     storage.save(path, "rule", meta, arrays)
+
+
+def load_together(path: storage.PathLike) -> dict[str, Rule]:
+    """What `save_together` wrote, by kind."""
+    kinds: dict[str, Any] = {rule.kind: rule for rule in Rule.__subclasses__()}
+    with saved_fit(path, "rule") as (meta, arrays):
+        if not meta["rules"]:
+            raise InputError("this is not a saved rule")
+        return {kind: kinds[kind](**saved["options"]).load_fit(meta, arrays) for kind, saved in meta["rules"].items()}
+
+
+def load_rule(path: storage.PathLike, kind: str | None = None) -> Rule:
+    """An `Acceptance` or `PredictionSets` as `save` wrote it, ready to `predict`.
+
+    Args:
+        path: an `.npz` file. It holds arrays and text, and never code.
+        kind: `sets` or `acceptance`. It is needed only where `gnncal decide` saved both in one file.
+
+    >>> pred = gu.Predictions(probs=[0.99] * 50, labels=[1] * 50, split=gu.Split(calib=range(50)))
+    >>> gu.Acceptance(error=0.05).fit(pred).save("rule.npz")
+    >>> gu.load_rule("rule.npz").predict(gu.Predictions(probs=[0.99, 0.6])).tolist()
+    [True, False]
+    """
+    rules = load_together(path)
+    if kind is None and len(rules) > 1:
+        raise InputError(f"{path} holds two rules; say which with kind='sets' or kind='acceptance'")
+    kind = next(iter(rules)) if kind is None else kind
+    with storage.naming(path):
+        check_choice("kind", kind, rules)
+    return rules[kind]

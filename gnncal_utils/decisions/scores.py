@@ -55,12 +55,6 @@ def aps(probs: np.ndarray, u: np.ndarray, penalty: float = 0) -> np.ndarray:
     return scores
 
 
-def _around(score: str, estimated: Estimated, own: np.ndarray) -> np.ndarray:
-    """The mean of the neighbours' scores. A node without neighbours keeps its own."""
-    edges = graph_of(estimated.pred, score)
-    return np.where(degrees(edges)[:, None] > 0, neighbour_mean(edges) @ own, own)
-
-
 def _binarised(pred: Predictions) -> sp.csr_array:
     return sp.csr_array(features_of(pred) > 0).astype(np.float32)
 
@@ -134,7 +128,9 @@ def compute(score: str, estimated: Estimated, state: storage.Arrays, seed: int, 
         own = aps(estimated.probs, uniforms(estimated.probs, seed), RAPS_PENALTY if score == "raps" else 0)
         parts = [own[rows]]
         if score in ("daps", "snaps"):  # Zargarbashi et al. 2023
-            parts.append(_around(score, estimated, own)[rows])
+            edges = graph_of(estimated.pred, score)
+            around = np.where(degrees(edges)[:, None] > 0, neighbour_mean(edges) @ own, own)  # isolated: its own
+            parts.append(around[rows])
         if score == "snaps":  # Song et al. 2024
             parts.append(_among_similar(estimated.pred, rows, own[rows], state))
         scores = sum(parts[1:], parts[0]) / len(parts)

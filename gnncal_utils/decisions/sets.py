@@ -154,10 +154,11 @@ class PredictionSets(Rule):
         return problems
 
     def _with_tolerance(self, thresholds: np.ndarray) -> np.ndarray:
-        """A threshold is one calibration row's own score. That row must stay inside if its score is rounded up later.
+        """Raise each threshold by the rounding error of a score.
 
-        The consensus works in single precision. Its error shrinks as a score nears 0 or 1, and so must the tolerance,
-        since the scores of a sure model crowd there.
+        A threshold equals the score of one calibration row. Computed again, that score may come out slightly larger,
+        and the row would lose its class. The consensus works in single precision, so its error is the larger one.
+        That error shrinks as a score nears 0 or 1, where the scores of a sure model crowd, and so does the tolerance.
         """
         relative = 0 if self._fitted().consensus is None else SINGLE_ROUNDING
         distance_to_end = np.minimum(thresholds, 1 - thresholds).clip(min=0)  # 0 for an infinite threshold

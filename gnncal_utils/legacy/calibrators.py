@@ -91,7 +91,6 @@ class SupportTemperature(Calibrator):
     """
 
     name = "support_ts"
-    summary = "raises a confidence where the neighbours and features support the class, and lowers it elsewhere"
     preserves_class = True
     uses = ("edges", "features", "train")
     penalty: float | None = options.positive_or_none()
@@ -173,7 +172,6 @@ class SupportStack(SupportTemperature):
     """Each class's support is added to its logit, so the predicted class may change."""
 
     name = "support_stack"
-    summary = "adds to each class's logit the support that it has from the neighbours and the features"
     preserves_class = False
 
 

@@ -58,7 +58,6 @@ class FreeConsensus(Calibrator):
     """
 
     name = "consensus_free"
-    summary = "weighs the model's logits with the other evidence at hand, such as neighbours or features"
     uses = ("edges", "features", "embedding", "train")
 
     @property

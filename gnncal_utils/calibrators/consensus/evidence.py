@@ -73,14 +73,6 @@ def _learn_classifiers(features: Matrix, belief: Tensor, train: Tensor) -> State
     return state
 
 
-def _recognised_folds(features: Matrix, state: State) -> np.ndarray:
-    """The fold that each node had in the fit, or NEW."""
-    known = state["fingerprints"].numpy()
-    found = row_hashes(features)
-    places = np.searchsorted(known, found).clip(max=len(known) - 1)
-    return np.where(known[places] == found, state["folds"].numpy()[places], NEW)
-
-
 def _centroid_similarity(x: Matrix, belief: Tensor, folds: np.ndarray, state: State) -> Tensor:
     """(N, K) cosines between unit rows and the centroids. A node of the fit is first taken out of them."""
     centroids = state["centroids"]
@@ -139,7 +131,11 @@ def gather_evidence(inputs: Inputs, state: State, folds: np.ndarray | None = Non
     if "class_share" in state:
         found["class_share"] = state["class_share"].expand_as(belief)
     if inputs.features is not None:
-        folds = _recognised_folds(inputs.features, state) if folds is None else folds
+        if folds is None:
+            known = state["fingerprints"].numpy()
+            hashes = row_hashes(inputs.features)
+            places = np.searchsorted(known, hashes).clip(max=len(known) - 1)
+            folds = np.where(known[places] == hashes, state["folds"].numpy()[places], NEW)
         x = unit_rows(inputs.features, state)
         found["centroid"] = _centroid_similarity(x, belief, folds, state)
         found["linear"] = _linear_opinion(x, folds, state)

@@ -137,8 +137,10 @@ class Supports:
     def _probs(self, nodes: np.ndarray) -> Tensor:
         return (self.prepared.inputs.exact(nodes) / self.state["temperature"]).softmax(1).float()
 
-    def _opinions(self, nodes: np.ndarray) -> dict[str, Tensor]:
-        found = {}
+    def of(self, nodes: np.ndarray) -> dict[str, Tensor]:
+        """(n, K) each, by name."""
+        found = {name: values[nodes] for name, values in (self.prepared.evidence | self.nearby).items()}
+        found["own_belief"] = (self._probs(nodes) + 0.02).log()  # unlike a logit, it has a floor
         rows = self.correction_row[nodes]
         for source, describe in self.prepared.describers.items():
             if learned := within(self.state, f"opinion_{source}_"):
@@ -146,9 +148,3 @@ class Supports:
                     opinion[rows >= 0] += learned[f"{kind}_correction"][rows[rows >= 0]]
                     found[f"{source}_{kind}"] = opinion.clamp_(min=0).add_(0.1).log_()
         return found
-
-    def of(self, nodes: np.ndarray) -> dict[str, Tensor]:
-        """(n, K) each, by name."""
-        found = {name: values[nodes] for name, values in (self.prepared.evidence | self.nearby).items()}
-        found["own_belief"] = (self._probs(nodes) + 0.02).log()  # unlike a logit, it has a floor
-        return found | self._opinions(nodes)

@@ -29,7 +29,6 @@ class Isotonic(Calibrator):
     """One rising map for all classes' probabilities (IRM; Zhang et al. 2020). By default it never gives 0."""
 
     name = "irm"
-    summary = "sends all probabilities through one rising curve"
     preserves_class = True
     recipe: str = options.recipe()
 
@@ -53,8 +52,6 @@ class Spline(Calibrator):
     """
 
     name = "spline"
-    summary = "corrects the confidence along a smooth curve"
-    preserves_class = False
     recipe: str = options.recipe()
     knots: int = options.whole(7, low=2)
 
@@ -94,7 +91,6 @@ class LoRe(Calibrator):
     """
 
     name = "lore"
-    summary = "replaces a node's confidence by the accuracy of similar validation nodes"
     preserves_class = True
     uses = ("embedding",)
     bins: int = options.whole(15)

@@ -40,7 +40,6 @@ class GATS(WarmStarted):
     """
 
     name = "gats"
-    summary = "gives each node a temperature from attention over its neighbours"
     preserves_class = True
     needs = ("edges",)
     _usual_stop = "val"

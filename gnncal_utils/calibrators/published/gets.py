@@ -21,7 +21,7 @@ from ...core.networks import DeviceFeatures, Noise, Weights, dropout, normalized
 from ...core.sparse import Operator
 from .. import options
 from ..features import columns_in_use, narrowed
-from ..inputs import Inputs, Labelled, needed
+from ..inputs import Inputs, Labelled
 from ..state import State
 from .learned import Learned, Loss, Network
 
@@ -45,8 +45,6 @@ class GETS(Learned):
     """
 
     name = "gets"
-    summary = "scales each class's logit by a mixture of small GCNs on logits, features and degree"
-    preserves_class = False
     needs = ("features", "edges")
     lr: float = options.number(1e-3)
     max_epochs: int = options.whole(1000)
@@ -59,15 +57,15 @@ class GETS(Learned):
     balance: float = options.number(1.0)
 
     def _learn(self, inputs: Inputs) -> State:
-        columns = columns_in_use(needed(inputs.features))
+        columns = columns_in_use(inputs.features)
         return {} if columns is None else {"columns": torch.from_numpy(columns)}
 
     def _prepare(self, inputs: Inputs, state: State) -> Inputs:
-        return replace(inputs, features=narrowed(normalized(needed(inputs.features)), state.get("columns")))
+        return replace(inputs, features=narrowed(normalized(inputs.features), state.get("columns")))
 
     def _initial(self, inputs: Inputs, noise: Noise) -> Weights:
         classes = inputs.classes
-        columns = needed(inputs.features).shape[1]
+        columns = inputs.features.shape[1]
         widths = {"z": classes, "x": self.feature_width, "d": self.degree_width}
 
         def first_layer(name: str, expert: int) -> Tensor:
@@ -89,7 +87,7 @@ class GETS(Learned):
 
     def _gate(self, inputs: Inputs, nodes: np.ndarray) -> Gate:
         """Each expert's share π of each node, and the loss that balances the experts."""
-        x = DeviceFeatures(needed(inputs.features)[nodes], self._device)
+        x = DeviceFeatures(inputs.features[nodes], self._device)
         z = self.tensor(inputs.logits[nodes])
 
         def gate(weights: Weights, noise: Noise | None) -> tuple[Tensor, Tensor]:
@@ -112,7 +110,7 @@ class GETS(Learned):
         blocks = receptive_field(propagation(inputs.edges), nodes, 2)
         first, second = (Operator(block.matrix, self._device) for block in blocks)
         in_reach = blocks[0].inputs  # the nodes within two hops
-        x = DeviceFeatures(needed(inputs.features)[in_reach], self._device)
+        x = DeviceFeatures(inputs.features[in_reach], self._device)
         z = self.tensor(inputs.logits[in_reach])
         degree = self.tensor(degrees(inputs.edges)[in_reach]).long()
         logits = self.tensor(inputs.logits[nodes])

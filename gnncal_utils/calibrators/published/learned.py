@@ -46,13 +46,14 @@ class Learned(Calibrator):
         """The calibrated logits of `nodes`, as a function of the weights. What needs no weight is computed once."""
         raise NotImplementedError
 
-    def _nll(self, inputs: Inputs, part: Labelled) -> Loss:
+    def _scored(self, inputs: Inputs, part: Labelled, score: Callable[..., Tensor] = F.cross_entropy) -> Loss:
+        """`score(logits, labels)` of these nodes, which by default is their NLL."""
         network = self._network(inputs, part.nodes)
         labels = self.tensor(part.labels)
-        return lambda weights, noise: F.cross_entropy(inputs.masked(network(weights, noise), part.nodes), labels)
+        return lambda weights, noise: score(inputs.masked(network(weights, noise), part.nodes), labels)
 
-    _loss = _nll  # what Adam lowers
-    _criterion = _nll  # what early stopping watches; the weights at which it was lowest are kept
+    _loss: ClassVar[Callable[..., Loss]] = _scored  # what Adam lowers
+    _criterion: ClassVar[Callable[..., Loss]] = _scored  # what early stopping watches
 
     @property
     def _device(self) -> torch.device:

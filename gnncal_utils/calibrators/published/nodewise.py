@@ -16,7 +16,7 @@ from ...core.numerics import cluster
 from ...core.sparse import Operator
 from .. import options
 from ..base import Calibrator
-from ..inputs import Inputs, Labelled, lead_of, needed
+from ..inputs import Inputs, Labelled, lead_of
 from ..state import State
 from ..temperature import fit_temperature, obstacle
 from .learned import Learned, Loss, Network, WarmStarted, perceptron
@@ -29,7 +29,6 @@ class RatioBinned(Calibrator):
     """
 
     name = "rbs"
-    summary = "groups the nodes by how far their neighbours agree with them, and gives each group a temperature"
     preserves_class = True
     needs = ("edges",)
     bins: int = options.whole(2)
@@ -63,6 +62,14 @@ def _confidence_and_similarity(inputs: Inputs) -> Tensor:
     return torch.cat([inputs.probs.amax(1, keepdim=True).float(), similarity], dim=1)
 
 
+def _ece(logits: Tensor, labels: Tensor) -> Tensor:
+    """With ten bins, and without leaving the device."""
+    confidence, predicted = logits.softmax(1).max(1)
+    gaps = confidence - (predicted == labels).float()
+    bins = (confidence * 10).long().clamp_(0, 9)
+    return gaps.new_zeros(10).index_add_(0, bins, gaps).abs().sum() / len(gaps)
+
+
 class SimiMailbox(Learned):
     """Simi-Mailbox (Seo et al. 2025): k-means groups by confidence and similarity to the neighbours.
 
@@ -71,7 +78,6 @@ class SimiMailbox(Learned):
     """
 
     name = "simi_mailbox"
-    summary = "groups the nodes by confidence and likeness to their neighbours, and gives each group a temperature"
     preserves_class = True
     needs = ("edges",)
     clusters: int = options.whole(10)
@@ -95,12 +101,12 @@ class SimiMailbox(Learned):
 
     def _network(self, inputs: Inputs, nodes: np.ndarray) -> Network:
         logits = self.tensor(inputs.logits[nodes])
-        groups = self.tensor(needed(inputs.derived)[nodes])
+        groups = self.tensor(inputs.derived[nodes])
         return lambda weights, _: logits / weights["temperatures"].clamp(min=1e-3).index_select(0, groups)[:, None]
 
     def _loss(self, inputs: Inputs, part: Labelled) -> Loss:
         """The NLL, and each group's squared distance between its mean confidence and its accuracy."""
-        nll = self._nll(inputs, part)
+        nll = self._scored(inputs, part)
         everywhere = self._network(inputs, inputs.everyone)
         groups = self.tensor(inputs.derived)
         size = groups.bincount(minlength=self.clusters).clamp(min=1)
@@ -118,17 +124,7 @@ class SimiMailbox(Learned):
         return loss
 
     def _criterion(self, inputs: Inputs, part: Labelled) -> Loss:
-        """ECE with ten bins, on the device."""
-        network = self._network(inputs, part.nodes)
-        labels = self.tensor(part.labels)
-
-        def ece(weights: Weights, noise: Noise | None) -> Tensor:
-            confidence, predicted = inputs.masked(network(weights, noise), part.nodes).softmax(1).max(1)
-            gaps = confidence - (predicted == labels).float()
-            bins = (confidence * 10).long().clamp_(0, 9)
-            return gaps.new_zeros(10).index_add_(0, bins, gaps).abs().sum() / len(gaps)
-
-        return ece
+        return self._scored(inputs, part, _ece)
 
 
 class CaGCN(WarmStarted):
@@ -138,7 +134,6 @@ class CaGCN(WarmStarted):
     """
 
     name = "cagcn"
-    summary = "gives each node a temperature from a small GCN on the logits"
     preserves_class = True
     needs = ("edges",)
     _usual_stop = "holdout"
@@ -158,18 +153,13 @@ class CaGCN(WarmStarted):
 
     def _loss(self, inputs: Inputs, part: Labelled) -> Loss:
         """The NLL, and a term that widens the lead of right nodes and narrows that of wrong ones."""
-        if not self.margin:
-            return self._nll(inputs, part)
-        network = self._network(inputs, part.nodes)
-        labels = self.tensor(part.labels)
         correct = self.tensor(inputs.correct(part))
 
-        def loss(weights: Weights, noise: Noise | None) -> Tensor:
-            logits = inputs.masked(network(weights, noise), part.nodes)
+        def with_margin(logits: Tensor, labels: Tensor) -> Tensor:
             lead = lead_of(logits.softmax(1))
             return F.cross_entropy(logits, labels) + self.margin * torch.where(correct, 1 - lead, lead).mean()
 
-        return loss
+        return self._scored(inputs, part, with_margin if self.margin else F.cross_entropy)
 
 
 def heat_wavelets(matrix: sp.csr_array, order: int, scale: float) -> Tensor:
@@ -192,7 +182,6 @@ class WATS(Learned):
     """
 
     name = "wats"
-    summary = "gives each node a temperature from the degrees around it"
     preserves_class = True
     needs = ("edges",)
     max_epochs: int = options.whole(1000)
@@ -210,5 +199,5 @@ class WATS(Learned):
 
     def _network(self, inputs: Inputs, nodes: np.ndarray) -> Network:
         logits = self.tensor(inputs.logits[nodes])
-        wavelets = self.tensor(needed(inputs.derived)[nodes])
+        wavelets = self.tensor(inputs.derived[nodes])
         return lambda weights, noise: logits / (F.softplus(perceptron(wavelets, weights, self.dropout, noise)) + 1e-6)

@@ -97,7 +97,6 @@ class VectorScaling(WarmStarted):
 
     name = "vs"
     summary = "scales and shifts each class's logit, which can make a class more or less likely everywhere"
-    preserves_class = False
     _usual_stop = "val"
 
     @property
@@ -133,7 +132,7 @@ class Dirichlet(VectorScaling):
         return lambda weights, _: torch.addmm(weights["map_bias"], log_probs, weights["map_weight"])
 
     def _loss(self, inputs: Inputs, part: Labelled) -> Loss:
-        nll = self._nll(inputs, part)
+        nll = self._scored(inputs, part)
         classes = inputs.classes
         off_diagonal = self.tensor((1 - np.eye(classes)) / (classes * (classes - 1)))
 
@@ -149,7 +148,6 @@ class OrderInvariant(WarmStarted):
     """A small network stretches each gap between the sorted logits, and keeps their order (Rahimi et al. 2020)."""
 
     name = "oi"
-    summary = "stretches the gaps between a node's sorted logits"
     preserves_class = True
     _usual_stop = "holdout"
     weight_decay: float = options.number(0.01)
