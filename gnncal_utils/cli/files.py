@@ -220,8 +220,7 @@ def decide(
     --coverage 0.9 and --error 0.05.
     """
     from ..core.storage import naming
-    from ..decisions.loading import load_together
-    from ..decisions.rule import decide_together, save_together
+    from ..decisions.rule import decide_together, load_together, save_together
     from ..files.columns import Choices
     from ..files.predictions import load_file
     from ..files.sources import Source
