@@ -180,7 +180,7 @@ def upgrade(calibrator: Calibrator) -> None:
     state = calibrator.state
     inputs = dict.fromkeys(calibrator.needs + calibrator.uses, 0)
     if "term_range" in state:  # the support calibrators, also inside auto
-        inputs = dict.fromkeys(calibrator._relies_on(inputs), 0)
+        inputs = {name: 0 for name, term in TERM_OF.items() if term in state}
     if "project" in state:  # gets
         inputs["features"] = state["project"].shape[1]
     if "points" in state:  # lore, whose points were the embedding, or the logits where there was none

@@ -91,6 +91,7 @@ def test_where_the_consensus_agrees_with_the_model_the_correction_changes_nothin
     np.testing.assert_allclose(ties.apply(*ties.best_correction()), probs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("classes", "model", "features"), [(2, 0.6, 2), (5, 0.4, 2), (9, 1.4, 3), (9, 0.2, 3)])
 def test_confidence_stays_honest_when_the_features_overrule_the_model_often(classes, model, features):
     pred = ignoring_features(classes, model, features)
@@ -130,6 +131,7 @@ def test_a_second_run_of_the_model_that_rounds_differently_gives_the_same(pred):
         assert (calibrator.transform(again).probs - calibrator.transform(pred).probs).abs().max() < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("missing", [(), ("features",), ("features", "embedding"), ("edge_index", "embedding")])
 def test_it_gains_on_ts_with_whatever_there_is(missing, graph):
     truth = torch.nn.functional.one_hot(graph.y)
@@ -140,6 +142,7 @@ def test_it_gains_on_ts_with_whatever_there_is(missing, graph):
     assert gu.nll(*calibrated("auto", pred).scored()) < 0.97 * gu.nll(*calibrated("ts", pred).scored())
 
 
+@pytest.mark.slow
 def test_auto_takes_the_simplest_explanation_that_suffices():
     useless = ignoring_features(3, 1.5, 0).replace(split=gu.Split(range(400), range(400, 4000)))
     cases = {"none": useless, "ts": useless.replace(logits=3 * useless.logits), "consensus": ignoring_features(3, 1, 2)}

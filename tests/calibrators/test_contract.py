@@ -1,4 +1,4 @@
-"""One contract for every calibrator, in both recipes."""
+"""One contract for every calibrator, in both recipes. Hsu's fits take long, so they count as slow."""
 
 import subprocess
 import sys
@@ -21,7 +21,10 @@ def short(name, **options):
     return gu.make_calibrator(name, device="cpu", **({"max_epochs": 15} if iterates else {}) | options)
 
 
-@pytest.fixture(params=CASES, ids=lambda case: "-".join([case[0], *case[1].values()]))
+@pytest.fixture(
+    params=[pytest.param(case, marks=[pytest.mark.slow] if case[1] else []) for case in CASES],
+    ids=lambda case: "-".join([case[0], *case[1].values()]),
+)
 def make(request):
     return lambda: short(request.param[0], **request.param[1])
 
@@ -56,6 +59,7 @@ def test_fit_sees_no_test_or_calib_label_and_transform_no_validation_label(make,
     assert torch.equal(make().fit(scrambled).transform(training_only).probs, make().fit(pred).transform(pred).probs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "oddity",
     ["no edges", "two classes", "missing class", "constant rows", "all constant", "float64", "huge", "three nodes"],
@@ -91,6 +95,7 @@ def test_a_fit_that_cannot_succeed_warns_and_keeps_the_class(make, pred, remake,
     assert (result.probs.amax(1) <= pred.probs.amax(1) + 1e-6).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [0.5, 35])
 @pytest.mark.parametrize("name", sorted(set(gu.CALIBRATORS) - {"gets", "wats", "simi_mailbox"}))
 def test_defaults_correct_under_and_over_confidence(name, scale, pred, remake):
@@ -98,6 +103,7 @@ def test_defaults_correct_under_and_over_confidence(name, scale, pred, remake):
     assert gu.nll(*short(name).fit(bad).transform(bad).scored()) < 0.9 * gu.nll(*bad.scored())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gets", "wats", "simi_mailbox"])
 def test_those_stopped_on_training_nodes_correct_under_confidence(name, pred):
     assert gu.ece(*short(name, max_epochs=100, lr=0.02).fit(pred).transform(pred).scored()) < 0.7 * gu.ece(
@@ -105,6 +111,7 @@ def test_those_stopped_on_training_nodes_correct_under_confidence(name, pred):
     )
 
 
+@pytest.mark.slow
 def test_saved_calibrators_give_the_same_output_in_a_new_process(pred, tmp_path):
     pred.save(tmp_path / "pred.npz")
     expected = []
@@ -193,6 +200,7 @@ def test_a_fit_warns_exactly_when_it_raises_the_validation_nll(make, pred):
     assert raised == ("nll_raised" in codes_of(caught))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::gnncal_utils.CalibrationWarning")
 def test_every_kind_of_mask_gives_probability_zero_and_the_same_result(make, pred):
     rng = np.random.default_rng(0)
@@ -220,6 +228,7 @@ OTHER_VALUES = {
 OTHER_VALUES |= {"penalty": 3.0, "gamma": 0.003, "margin": 0.5, "balance": 100.0}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "option"),
     [
@@ -237,6 +246,7 @@ def test_every_option_changes_the_result(name, option, pred):
     assert not torch.equal(*results)
 
 
+@pytest.mark.slow
 def test_seed_stop_patience_and_each_ablation_change_gats(pred):
     changes = [{}, {"seed": 1}, {"stop": "train"}, {"stop": "holdout"}, {"patience": 1}]
     changes += [{"without": part} for part in ("t0", "gamma", "relative_confidence", "attention", "sorting")]

@@ -44,6 +44,7 @@ def test_vs_undoes_class_weights_among_many_classes(draw_labels):
     assert (better.probs - true.softmax(1)).abs().mean() < 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["vs", "dirichlet", "support_stack"])
 def test_a_class_that_validation_lacks_is_named(name, pred, warns):
     split = gu.Split(pred.split.train, pred.split.val & (pred.labels != 1), pred.split.test)
@@ -52,6 +53,7 @@ def test_a_class_that_validation_lacks_is_named(name, pred, warns):
     assert "'b'" in str(caught[0].message)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["wats", "gets"])
 def test_a_fit_that_sharpens_an_over_confident_model_warns(name, real_graph, warns):
     cora = real_graph("cora")

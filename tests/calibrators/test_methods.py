@@ -94,6 +94,7 @@ def test_auto_mostly_leaves_a_good_model(pred, remake, draw_labels):
     assert all(unchanged)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", ["train", "cv"])
 def test_search_ranks_options_without_test_labels(pred, remake, by):
     hidden = remake(pred, labels=torch.where(pred.split.test, -1, pred.labels))

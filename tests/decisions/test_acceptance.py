@@ -10,6 +10,7 @@ from gnncal_utils.decisions.acceptance import candidate_thresholds, loosest_pass
 pytestmark = pytest.mark.filterwarnings("error::gnncal_utils.CalibrationWarning")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("claimed", [1, 3, 0.3], ids=["calibrated", "over-confident", "under-confident"])
 def test_the_bound_fails_no_more_often_than_stated_and_accepts_much(claimed):
     rng = np.random.default_rng(0)
@@ -90,6 +91,7 @@ def test_tied_rows_share_their_mistakes_whatever_their_order():
         assert table["coverage"].tolist() == [0.25, 0.5, 0.75, 1]
 
 
+@pytest.mark.slow
 def test_the_report_has_the_rules_shares_and_test_labels_set_none(divided, weak):
     better = weak.replace(logits=weak.logits + 0.5 * torch.eye(4)[weak.labels])
     for pred, score in ((divided, "auto"), (better, "model")):

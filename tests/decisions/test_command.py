@@ -64,6 +64,18 @@ def test_only_what_is_asked_for_is_written_and_problems_are_said_once(table, sim
     assert result.stderr.count("these scores differ") == result.stderr.count("at least 45 labels") == 1
 
 
+def test_a_blank_cell_in_a_column_of_years_leaves_the_other_rows_in_their_groups(table):
+    table["site"] = [2019, 2020] * 300
+    table.to_csv("in.csv", index=False)
+    assert decide("in.csv --coverage 0.8 --by site --out out.csv --save rules.npz").exit_code == 0
+    table["site"] = table["site"].where(table.index > 0)
+    table.to_csv("new.csv", index=False)
+    assert "2019.0" in pd.read_csv("new.csv", dtype=str)["site"].tolist()
+    assert decide("new.csv --load rules.npz --out new_out.csv").exit_code == 0
+    before, after = (pd.read_csv(name)["set_size"].tolist() for name in ("out.csv", "new_out.csv"))
+    assert after == [len(NAMES), *before[1:]]
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
