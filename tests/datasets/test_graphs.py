@@ -128,3 +128,9 @@ def test_the_notes_of_a_saved_graph_have_their_codes(graph, saved_with_codes, tm
             meta, arrays = storage.load(path, "graph")
             storage.save(path, "graph", {"notes": meta["notes"]}, arrays)
         assert codes_of(gu.load_graph(path).notes) == ["other", code] == ["other", *codes_of(warned)]
+
+
+def test_edge_weights_are_left_out_with_a_warning(graph, tmp_path, warns):
+    with warns("edge_weights_ignored"):
+        gu.save_graph(graph.clone().update({"edge_weight": torch.ones(graph.num_edges)}), tmp_path / "mine.npz")
+    assert codes_of(gu.load_graph(tmp_path / "mine.npz").notes) == ["edge_weights_ignored"]
