@@ -153,7 +153,7 @@ def test_a_folder_that_cannot_be_entered(monkeypatch):
     def refuse(*_, **__):
         raise PermissionError(13, "Permission denied")
 
-    monkeypatch.setattr("tempfile.TemporaryFile", refuse)  # permissions do not bind a test that runs as root
+    monkeypatch.setattr("pathlib.Path.open", refuse)  # permissions do not bind a test that runs as root
     result = gnncal("calibrate in.csv --out locked/out.csv")
     assert (result.exit_code, result.stderr) == (2, "error: locked/out.csv: Permission denied\n")
 

@@ -277,7 +277,7 @@ REFUSED_EDGES = {
     "neighbours": ("3 1\n4 2 5\n5 1 2 3\n" * 4, "lists of neighbours"),
     "two by three": ("5,6,7\n8,9,1\n", "side by side"),
     "triples": (lines("{},1,{}"), "second column or the third"),
-    "three names": ("a,b,c\n" + lines("{},{},2"), "name them source, target"),
+    "three names": ("a,b,c\n" + lines("{},{},2"), "names the columns source and target"),
     "counted from 1": (PAIRS + 1, "unknown node '40'"),
 }
 

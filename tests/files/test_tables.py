@@ -119,7 +119,7 @@ def test_numbers_as_class_names_win_over_indices(load):
         ("label,logit_1,logit_2\n2,0,1\n0,1,0\n", None, "row 3: the label '0' is neither"),
         ("Title\n" + CLEAN.replace("0.75", "0.25"), None, "row 4: the row sums to 0.5"),
         (CLEAN.replace("0.75", "nan"), None, "row 3: 'prob_dog' holds 'nan'"),
-        (CLEAN.replace("1.5", '"1,500"'), None, "row 2: 'emb_0' holds '1,500'"),
+        (CLEAN.replace("1.5", '"1,5,0"'), None, "row 2: 'emb_0' holds '1,5,0'"),
         (CLEAN[:-12], None, "row 5: 'prob_dog' is empty"),
         (CLEAN.replace("0.75", "0,75"), None, "row 3: it has more cells than the header"),
         (CLEAN + "x,,,1,0,0\n" * 300 + "y,,,1,0,0,1,2,3\n", None, "row 306: it has more cells"),

@@ -1,1 +1,0 @@
-from .matrices import as_strings as as_strings  # moved

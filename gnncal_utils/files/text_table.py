@@ -1,1 +1,0 @@
-from .cells import escape as escape  # moved
