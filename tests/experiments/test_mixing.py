@@ -64,9 +64,10 @@ def old(tmp_path):
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
+    out = tmp_path_factory.mktemp("out")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GNNCAL_CACHE", str(tmp_path_factory.mktemp("cache")))
-        assert sweep(out := tmp_path_factory.mktemp("out")) == []
+        assert sweep(out) == []
     return out
 
 

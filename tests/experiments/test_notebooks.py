@@ -237,6 +237,8 @@ def test_an_installed_wheel_runs_notebooks_with_a_foreign_python3_kernel(pred, t
         tmp_path / "output/synthetic",
     )
     assert re.search(r"synthetic.*not a result.*\n.*ece.*floor(.|\n)*tuned(.|\n)*output/synthetic/figures", printed)
+    assert " auto " in printed
+    assert "support_" not in printed
     assert sorted(path.name for path in out.glob("*.ipynb")) == kept
     assert len(list(out.glob("figures/*.png"))) > 3
     assert all("synthetic" in path.read_text() for path in out.glob("tables/*.csv"))

@@ -163,8 +163,14 @@ def test_dask_from_no_workers_to_a_dead_scheduler(start, dataset, expected, tmp_
     with Client(scheduler_file=str(tmp_path / "scheduler.json"), timeout=120, set_as_default=False) as client:
         address = client.scheduler.address
     monkeypatch.setattr(sweeps, "pick_device", lambda device: torch.device("cuda"))
-    sent, submit = [], workers.Cluster.submit
-    monkeypatch.setattr(workers.Cluster, "submit", lambda *args: (sent.append(args), submit(*args))[1])
+    sent = []  # each call's worker, and the key of its graph on the cluster
+
+    def recorded(cluster, worker, *call, submit=workers.Cluster.submit):
+        future = submit(cluster, worker, *call)
+        sent.append((worker, cluster.reference.key))
+        return future
+
+    monkeypatch.setattr(workers.Cluster, "submit", recorded)
 
     def run(out, meanwhile):
         with ThreadPoolExecutor() as threads:
@@ -181,7 +187,7 @@ def test_dask_from_no_workers_to_a_dead_scheduler(start, dataset, expected, tmp_
             line = ["worker", address, *loopback, "--nthreads", 1, "--no-nanny"]
             environment = os.environ | {"GNNCAL_CACHE": str(home), "CUDA_VISIBLE_DEVICES": ""}
             started.append(start("dask", *line, cwd=home, env=environment))
-        wait_until(lambda: len({place for _, place, *_ in sent} - {None}) == 2)
+        wait_until(lambda: len({worker for worker, _ in sent} - {None}) == 2)
         started[0].kill()
 
     result = run("out", start_two_and_kill_one)
@@ -189,7 +195,7 @@ def test_dask_from_no_workers_to_a_dead_scheduler(start, dataset, expected, tmp_
     assert result.output.count("has no workers") == 1
     assert tables(tmp_path / "out") == expected
     assert not list(tmp_path.glob("worker*/**/*.npz"))
-    assert len({graph.key for *_, graph in sent}) <= 2  # one reference, and another if the kill cancelled it
+    assert len({key for _, key in sent}) <= 2  # one reference, and another if the kill cancelled it
 
     def kill_the_scheduler():
         wait_until(lambda: list(tmp_path.glob("cut/runs/*.csv")))
@@ -272,17 +278,17 @@ def test_failures_are_reported_and_the_rest_goes_on(dataset, expected, tmp_path,
 
 
 def test_a_summary_that_is_open_in_excel_costs_one_line(dataset, expected, tmp_path, monkeypatch):
-    def locked(self, target, replace=Path.replace):
-        if target.name == "summary.csv":
+    def locked(source, target, replace=os.replace):
+        if Path(target).name == "summary.csv":
             raise PermissionError(13, "Access is denied")
-        return replace(self, target)
+        return replace(source, target)
 
     other = tmp_path / "=other.npz"
     other.write_bytes(Path(dataset).read_bytes())
     line = ["sweep", "--protocol=hsu", "--profile=smoke", "--backbone=gcn", "--calibrator=vs", "--jobs=1"]
     line += [f"--dataset={dataset}", f"--dataset={other}", f"--out={tmp_path}"]
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "replace", locked)
+        patch.setattr(os, "replace", locked)
         result = CliRunner().invoke(app, line)
     assert result.exit_code == 1
     assert result.output.count("summary.csv: Access is denied. All rows are kept") == 1

@@ -89,11 +89,11 @@ class Runner:
         self.digest = graph_digest(self.arrays)
         self._models: dict[TrainConfig, str | None] = {}  # the digests of a user's own backbones
 
-    def key(self, job: Job) -> str:
-        """The name of the job's run in the store."""
+    def key(self, job: Job, device: str | None = None) -> str:
+        """The name of the job's run in the store, if `device` trains it. By default that is the job's own."""
         if job.config not in self._models:
             self._models[job.config] = own_model(self.arrays, job.config)
-        device = job.device or self.device
+        device = device or job.device or self.device
         return run_key(self.digest, job.split, job.config, job.seed, device, self._models[job.config])
 
     def results(self, jobs: Sequence[Job], prepare: Callable[[Job], Call]) -> Iterator[tuple[Job, Any]]:
@@ -118,7 +118,7 @@ class Runner:
         """The device whose run of this job the store holds, if any. With `auto`, any device will do."""
         wanted = job.device or self.device
         devices = DEVICE_TYPES if wanted == "auto" else [wanted]
-        return next((device for device in devices if load_run(self.key(replace(job, device=device)))), None)
+        return next((device for device in devices if load_run(self.key(job, device))), None)
 
     def train(self, jobs: Sequence[Job]) -> list[Job]:
         """Train what the store lacks, and return the jobs whose run it now holds, each with that run's device."""
@@ -130,7 +130,7 @@ class Runner:
             return partial(_train, job=job, device=self.device)
 
         for job, (run, device) in self._each(missing, prepare, "training"):
-            save_run(self.key(replace(job, device=device)), run)
+            save_run(self.key(job, device), run)
             devices[self.key(job)] = device
         return [replace(job, device=devices[self.key(job)]) for job in jobs if devices[self.key(job)]]
 

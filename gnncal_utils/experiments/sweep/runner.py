@@ -80,14 +80,10 @@ class SweepRunner(Runner):
         stored = self.ledger.checked(table, origin)
         return stored[stored["slot"].isin(list(origin.runs))]
 
-    def _keys(self, job: Job) -> dict[str, str]:
-        """The job's key in the run store, for each kind of device that may have trained it."""
-        return {device: self.key(replace(job, device=device)) for device in DEVICE_TYPES}
-
     def _origin(self, jobs: Sequence[Job]) -> Origin:
         runs, options = {}, {}
         for job in jobs:
-            keys = set(self._keys(job).values())
+            keys = {self.key(job, device) for device in DEVICE_TYPES}
             for measure in job.measures:
                 runs[job.slot(measure)] = keys
                 options.setdefault(method_of(job.slot(measure)), _options(measure))
@@ -99,10 +95,9 @@ class SweepRunner(Runner):
         job = replace(job, measures=[measure for measure in job.measures if job.slot(measure) not in slots])
         if not job.measures or self.key(job) in runs:
             return job
-        keys = self._keys(job)
-        if keys["cpu"] in runs:
+        if self.key(job, "cpu") in runs:
             return replace(job, device="cpu")
-        if keys["cuda"] in runs and load_run(keys["cuda"]) is not None:
+        if self.key(job, "cuda") in runs and load_run(self.key(job, "cuda")):
             return replace(job, device="cuda")
         return job
 
@@ -139,8 +134,8 @@ class SweepRunner(Runner):
             if self.ledger.record(table) is not None or (rows := self.ledger.read(table)).empty:
                 continue
             for seed, runs in rows.query(query).groupby("seed")["run"]:
-                keys = {key for job in self._untuned_jobs(kind, int(str(seed))) for key in self._keys(job).values()}
-                if not set(runs) <= keys:
+                jobs = self._untuned_jobs(kind, int(str(seed)))
+                if not set(runs) <= {self.key(job, device) for job in jobs for device in DEVICE_TYPES}:
                     raise InputError(
                         f"{self.ledger.path(table)} holds rows (seed {seed}) of another graph called {self.name}, "
                         f"or of another split or training; {ELSEWHERE}"
