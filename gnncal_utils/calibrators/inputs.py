@@ -9,7 +9,6 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from ..core.networks import Matrix
 from ..core.notes import option
 from ..core.numerics import generator
 from ..core.predictions import Predictions, indices
@@ -77,16 +76,6 @@ def offered(pred: Predictions) -> dict[str, int]:
     return found | {"train": 0} if pred.mask("train").any() else found
 
 
-def features_of(pred: Predictions) -> Matrix:
-    """Sparse features come with sorted columns, or SciPy would sort them in place, under the feet of `pred`."""
-    assert pred.features is not None
-    x = compact(pred.features)
-    if isinstance(x, sp.csr_array) and not x.has_canonical_format:
-        x = x.copy()
-        x.sum_duplicates()
-    return x
-
-
 def lead_of(scores: Tensor) -> Tensor:
     """(N,): how far each row's largest score lies above the next."""
     return -scores.topk(2).values.diff()[:, 0]
@@ -134,7 +123,7 @@ class Inputs:
             pred.probs,
             ruled_out,
             edges=pred.adjacency if "edges" in names else None,
-            features=features_of(pred) if "features" in names else None,
+            features=compact(pred.features) if pred.features is not None and "features" in names else None,
             embedding=pred.embedding if "embedding" in names else None,
             train=Labelled.of(pred, "train") if "train" in names else NOBODY,
         )

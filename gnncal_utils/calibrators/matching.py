@@ -12,8 +12,9 @@ import numpy as np
 from ..core.errors import InputError
 from ..core.notes import Note, ShiftWarning, listed, warn
 from ..core.predictions import Predictions, changed
+from ..core.sparse import compact
 from ..core.values import canonical
-from .inputs import OPTIONAL, features_of, how_to_give, offered
+from .inputs import OPTIONAL, how_to_give, offered
 
 ABSENT = -1
 Profile = dict[str, Any]  # what a set of rows is like; see `_profile`
@@ -47,14 +48,14 @@ def match_classes(name: str, fitted: list[str], given: list[str]) -> list[int]:
 
 def match_features(name: str, fitted: list[str] | None, pred: Predictions) -> Predictions:
     """`pred` with the features that the fit had, in its order. Without names on both sides, it is `pred` itself."""
-    if not fitted or not pred.feature_names or pred.feature_names == fitted:
+    if not fitted or pred.features is None or not pred.feature_names or pred.feature_names == fitted:
         return pred
     places = {title: place for place, title in enumerate(pred.feature_names)}
     if missing := [title for title in fitted if title not in places]:
         raise InputError(
             f"{name} was fitted with {len(fitted):,} features, of which the table lacks: {listed(missing)}"
         )
-    return changed(pred, features=features_of(pred)[:, [places[title] for title in fitted]])
+    return changed(pred, features=compact(pred.features)[:, [places[title] for title in fitted]])
 
 
 def check_inputs(name: str, wanted: Collection[str], fitted: Mapping[str, int], pred: Predictions) -> None:

@@ -5,17 +5,20 @@ the nodes of the fit, whose features and scores are kept. Were they sought among
 could change any set.
 """
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 import torch
 
 from ..calibrators.features import columns_in_use, narrowed, products, row_hashes, scrambled
-from ..calibrators.inputs import features_of, how_to_give
+from ..calibrators.inputs import how_to_give
 from ..calibrators.matching import check_inputs, match_features
 from ..core import storage
 from ..core.errors import InputError
 from ..core.graph import degrees, neighbour_mean
 from ..core.predictions import Predictions, graph_of
+from ..core.sparse import compact
 from .estimate import LEAST, Estimated
 
 SCORES = ("auto", "lac", "aps", "raps", "daps", "snaps")
@@ -55,8 +58,8 @@ def aps(probs: np.ndarray, u: np.ndarray, penalty: float = 0) -> np.ndarray:
     return scores
 
 
-def _binarised(pred: Predictions) -> sp.csr_array:
-    return sp.csr_array(features_of(pred) > 0).astype(np.float32)
+def _binarised(features: Any) -> sp.csr_array:
+    return sp.csr_array(compact(features) > 0).astype(np.float32)
 
 
 def all_alike(state: storage.Arrays) -> bool:
@@ -73,7 +76,7 @@ def _among_similar(pred: Predictions, rows: np.ndarray, own: np.ndarray, state: 
     """
     pred = match_features("snaps", state["feature_names"].tolist(), pred)
     check_inputs("snaps", ["features"], {"features": int(state.get("width", state["features_shape"][1]))}, pred)
-    own_features = _binarised(pred)[rows]
+    own_features = _binarised(pred.features)[rows]
     own_sizes = torch.from_numpy(np.diff(own_features.indptr))[:, None]  # with any that no node of the fit has
     asking = sp.csr_array(narrowed(own_features, state.get("columns")))
     known = storage.unpack_csr("features", state)
@@ -110,7 +113,7 @@ def learn(score: str, estimated: Estimated, seed: int) -> storage.Arrays:
             f"this graph is too large for snaps, which compares all pairs of nodes: it has {nodes:,} nodes, "
             f"and the limit is {SNAPS_MOST_NODES:,}. Use auto or daps, whose cost is linear"
         )
-    features = _binarised(pred)
+    features = _binarised(pred.features)
     columns = columns_in_use(features)
     state = storage.pack_csr("features", narrowed(features, columns))
     state["feature_names"] = np.array(pred.feature_names or [], dtype=str)

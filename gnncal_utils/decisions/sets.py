@@ -12,7 +12,6 @@ from ..core.errors import InputError, check_choice, check_share
 from ..core.notes import Note, listed, option, warn
 from ..core.numerics import generator
 from ..core.predictions import Predictions
-from ..core.values import canonical
 from . import scores
 from .estimate import Estimated, Roles
 from .rule import Rule, percent
@@ -116,7 +115,7 @@ class PredictionSets(Rule):
         if self.by in (None, "class"):
             names = np.array(pred.class_names if self.by else ["all"], dtype=str)
         else:
-            names = np.unique([canonical(group) for group in set(self._groups(pred))])
+            names = np.array(sorted(set(self._groups(pred))), dtype=str)
         state = scores.learn(self.score, estimated, self.seed)
         true_scores = scores.compute(self.score, estimated, state, self.seed, rows)[np.arange(len(rows)), labels]
 
