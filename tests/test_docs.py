@@ -1,5 +1,6 @@
 """The docs say what the results and the code do, and their links lead somewhere."""
 
+import ast
 import re
 from pathlib import Path
 
@@ -56,6 +57,19 @@ def test_the_reference_lists_every_public_name():
     text = prose(ROOT / "docs/reference/api.md")
     names = [*gu.__all__, *gu.experiments.__all__, *gu.plots.__all__]
     assert [name for name in names if not re.search(rf"`(\w+\.)?{name}\b", text)] == []
+
+
+def codes_in(source):
+    """The first argument of each `Note(...)`, `source.note(...)` and `source.warn(...)` that spells its code out."""
+    for call in ast.walk(ast.parse(source)):
+        if isinstance(call, ast.Call) and re.search(r"^Note$|source\.(note|warn)$", ast.unparse(call.func)):
+            yield from (code.value for code in call.args[:1] if isinstance(code, ast.Constant))
+
+
+def test_the_reference_lists_the_codes_that_the_package_gives():
+    given = {code for path in (ROOT / "gnncal_utils").rglob("*.py") for code in codes_in(path.read_text("utf-8"))}
+    first_cells = re.findall(r"^\| (`.*?) \|", prose(ROOT / "docs/reference/notes.md"), re.MULTILINE)
+    assert sorted(re.findall(r"`(\w+)`", " ".join(first_cells))) == sorted(given)
 
 
 def test_every_calibrator_is_described():

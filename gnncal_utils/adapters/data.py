@@ -192,7 +192,7 @@ class UserData:
             return None
         name = self.names("labels")[0]
         if name != "y":
-            notes.append(Note("labels_from_other_name", f"The labels were taken from {self.title}.{name}."))
+            notes.append(Note("labels_guessed", f"The labels were taken from {self.title}.{name}."))
         labels = as_tensor(name, self.get(name)).squeeze()
         if not labels.numel():
             raise InputError(f"{name} is empty; give one label a node, with -1 for unlabelled nodes, or none")

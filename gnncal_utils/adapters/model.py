@@ -220,7 +220,7 @@ class ModelRunner:
         if len(names) == len(set(map(str, names))) == count:
             return names
         text = f"{graph.title}.{key} was not used, since it does not hold {count:,} distinct names."
-        self.notes.append(Note("names_not_used", text))
+        self.notes.append(Note("names_unused", text))
         return None
 
     def predictions(

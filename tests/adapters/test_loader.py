@@ -241,7 +241,7 @@ def test_a_graphs_names_and_notes_reach_the_predictions(data):
     pred = gu.from_loader(model, val=loaders(data)[1], rest=False)
     assert pred.node_ids.tolist() == ids[data.val_mask.numpy()].tolist()
     data.class_names = ["a", "b"]
-    assert codes_of(gu.from_model(model, data).notes) == ["names_not_used", "other"]
+    assert codes_of(gu.from_model(model, data).notes) == ["names_unused", "other"]
 
 
 def test_one_loader_of_all_nodes(data, warns):

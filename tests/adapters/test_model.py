@@ -140,7 +140,7 @@ def test_what_could_not_be_kept_is_noted(data):
 
     held = {"x": data.x.index_fill(1, torch.tensor(0), torch.nan), "labels": data.y, "test_mask": data.test_mask}
     pred = gu.from_model(OfRelations(), held, args=(held["x"], data.edge_index.chunk(3, dim=1)))
-    assert codes_of(pred.notes) == ["labels_from_other_name", "graph_not_read", "features_not_kept"]
+    assert codes_of(pred.notes) == ["labels_guessed", "graph_not_read", "features_not_kept"]
     assert (pred.edge_index, pred.features) == (None, None)
 
 
