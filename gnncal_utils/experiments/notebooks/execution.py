@@ -80,7 +80,7 @@ def execute(
     try:
         papermill.execute_notebook(_literal(source), _literal(target), parameters, progress_bar=bar, **kernel)
     except papermill.PapermillExecutionError as error:
-        bad_input = [kind.__name__ for kind in (InputError, *InputError.__subclasses__())]
+        bad_input = ["InputError", *(subclass.__name__ for subclass in InputError.__subclasses__())]
         kind = InputError if error.ename in bad_input else NotebookFailed
         raise kind(f"{target} stopped: {error.ename}: {error.evalue}") from None
     except DeadKernelError:

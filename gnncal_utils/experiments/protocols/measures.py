@@ -128,14 +128,14 @@ def local_scores(pred: Predictions, seed: int, device: str, *, queries: int, emb
     """Ferrini's Tables 2 and 3 with floors, and a last row, without `gamma`, at a mean ESS of 30."""
     scored = scored_with_vectors(pred, embedding)
     options: dict[str, Any] = {"queries": queries, "seed": seed, "device": device}
-    graph: dict[str, Any] = {"edge_index": pred.edge_index, "nodes": pred.mask()}
+    on_graph: dict[str, Any] = options | {"edge_index": pred.edge_index, "nodes": pred.mask()}
 
     shown = {KERNELS[kernel](gamma): gamma for gamma in GAMMAS}
-    cells = lce_table(*scored, list(shown), draws=LOCAL_DRAWS, **options, **graph)
+    cells = lce_table(*scored, list(shown), draws=LOCAL_DRAWS, **on_graph)
     cells["gamma"] = cells["gamma"].map(shown)
 
-    bias = bias_columns(scored, **options, **graph)
-    test = lce_test(*scored, bias["bandwidth"], draws=LOCAL_DRAWS, **options, **graph)
+    bias = bias_columns(scored, **on_graph)
+    test = lce_test(*scored, bias["bandwidth"], draws=LOCAL_DRAWS, **on_graph)
     last = {"bins": 15, "lce": test.observed, "ess": lce(*scored, bias["bandwidth"], **options).mean_ess}
     last |= {"floor": test.floor, "low": test.low, "high": test.high, "p_value": test.p_value}
     return [row | ON_GRAPH for row in [*cells.to_dict("records"), last | bias]]

@@ -81,7 +81,8 @@ class SweepRunner(Runner):
         return stored[stored["slot"].isin(list(origin.runs))]
 
     def _origin(self, jobs: Sequence[Job]) -> Origin:
-        runs, options = {}, {}
+        runs = {}
+        options: dict[str, dict[str, Any]] = {}
         for job in jobs:
             keys = {self.key(job, device) for device in DEVICE_TYPES}
             for measure in job.measures:
