@@ -11,12 +11,11 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from ..core.arrays import ArrayLike
+from ..core.arrays import MOST_EMPTY, ArrayLike
 from ..core.networks import Matrix, divide_rows
 from ..core.sparse import Operator
 from .state import State
 
-MOST_EMPTY = 2**16  # up to here, empty columns cost little and keep their weights
 Product = Callable[[Tensor], Tensor]
 
 

@@ -304,7 +304,7 @@ def test_words_of_a_header_can_be_nodes():
 
 def test_floats_name_whole_ids_but_leading_zeros_differ():
     assert_whole(load(SHUFFLED.astype({"node": float}), PAIRS))
-    with pytest.raises(gu.InputError, match="leading zeros.*'05'"):
+    with pytest.raises(gu.InputError, match=r"leading zeros.*'05'"):
         load(TABLE, "source,target\n05,7\n")
 
 

@@ -102,7 +102,8 @@ def scores(
     if calibrator:
         pred = fitted(pred, calibrator, seed=seed, device=device, **options or {}).transform(pred)
     probs, labels = pred.scored()
-    row = {metric.__name__: metric(probs, labels) for metric in (accuracy, nll, brier, classwise_ece, kde_ece)}
+    row = {"accuracy": accuracy(probs, labels), "nll": nll(probs, labels, floor=pred.floor)}
+    row |= {metric.__name__: metric(probs, labels) for metric in (brier, classwise_ece, kde_ece)}
     row["confidence"] = float(probs.amax(1).mean())
     test = ece_test(probs, labels, bins, seed, draws=DRAWS)
     row.update(ece=test.observed, ece_floor=test.floor, ece_low=test.low, ece_high=test.high, ece_p=test.p_value)
