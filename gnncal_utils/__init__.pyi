@@ -23,6 +23,7 @@ from .datasets.splits import public_split as public_split
 from .decisions.acceptance import Acceptance as Acceptance
 from .decisions.acceptance import risk_coverage as risk_coverage
 from .decisions.rule import load_rule as load_rule
+from .decisions.serving import serving_head as serving_head
 from .decisions.sets import PredictionSets as PredictionSets
 from .files.graphs import read_graph as read_graph
 from .files.predictions import load_predictions as load_predictions

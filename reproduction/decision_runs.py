@@ -39,7 +39,7 @@ LEFT_OUT = {"all": {}, "no embedding": {"embedding": None}, "edges": {"embedding
 
 def _estimated(pred: gu.Predictions, *, learns: bool = False) -> Estimated:
     val = np.flatnonzero(pred.mask("val"))
-    return Estimate.fit(pred, val if learns else val[:0], seed=0).apply(pred, new=False)
+    return Estimate.fit(pred, val if learns else val[:0], seed=0).apply(pred)
 
 
 def _sets(score: str, estimated: Estimated, pool: np.ndarray, labels: np.ndarray, is_calib: np.ndarray) -> Rows:

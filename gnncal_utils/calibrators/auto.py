@@ -8,17 +8,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..core.notes import Note
+from ..core.notes import Note, warn
 from .base import Calibrator, from_legacy
-from .consensus.calibrator import Consensus
+from .consensus.calibrator import Consensus, main_part
 from .inputs import Inputs, Labelled, in_words
 from .published.nodewise import RatioBinned
 from .published.scaling import EnsembleScaling, TemperatureScaling
+from .shift import unlike_the_rest
 from .state import State, prefixed, within
 from .temperature import obstacle
 
 MOST_FOR_CHOICE = 3000  # validation nodes that are scored
 LEAST_CHANCE = 0.05  # that the supports matter; below it, a temperature does as well and is simpler
+MOST_SKEW = 0.25  # between a class's share of the validation labels and its mean probability elsewhere
 Shared = tuple[Inputs, dict[str, Any]]  # the inputs, and what each candidate prepared, for the check of the fit
 
 
@@ -58,17 +60,35 @@ def _cross_validated_nll(candidate: Calibrator, prepared: Any, state: State, inp
     return F.cross_entropy(inputs.masked(logits, val.nodes), val.labels, reduction="none").mean()
 
 
+def _is_skewed(inputs: Inputs, val: Labelled, *, consensus_is_last: bool) -> bool:
+    """Whether the validation labels are far from the classes of the other rows, as the model sees those.
+
+    The fault could be the model's, which may favour a class. So their scores, or cross-validation, must agree.
+    """
+    others = np.setdiff1d(inputs.everyone, np.concatenate([inputs.train.nodes, val.nodes]))
+    if not len(others):
+        return False
+    shares = torch.bincount(val.labels, minlength=inputs.classes) / len(val.labels)
+    expected = inputs.probs[others].mean(0)
+    noise = (expected * (1 - expected) / len(val.labels)).sqrt()
+    if ((shares - expected).abs() < (3 * noise).clamp(min=MOST_SKEW)).all():
+        return False
+    return unlike_the_rest(inputs.probs.numpy(), val.nodes, others, 0.01) or (consensus_is_last and shares.max() > 0.9)
+
+
 class Auto(Calibrator):
     """`consensus`, or something simpler where that explains the validation labels as well. No prediction changes.
 
     The fit of `consensus` gives the chances that the model is calibrated, that it needs only a temperature, and that
     the supports matter. `auto` changes nothing if the first is over a half, and takes `ts` if the last is slight.
-    On new data that lacks the edges, features or embedding of the fit, `ts` or nothing takes over, and a note says so.
+    It also changes nothing, with a warning, if the validation nodes are far from a random sample of the classes.
+    On new data that lacks the features or embedding of the fit, `ts` or nothing takes over, and a note says so.
     """
 
     name = "auto"
     preserves_class = True
     uses = Consensus.uses
+    _ties_classes = True
 
     @property
     def chosen(self) -> str:
@@ -100,9 +120,17 @@ class Auto(Calibrator):
             states[place] = learned | candidate._fit(prepared, val)
             scores[place] = _cross_validated_nll(candidate, prepared, states[place], inputs, scored)
 
-        calibrated, temperature, supports = states[CONSENSUS]["main_log_chances"]
+        calibrated, temperature, supports = main_part(states[CONSENSUS])["log_chances"]
         simple = TS if temperature > calibrated else NONE
-        if calibrated.exp() > 0.5 or supports.exp() < LEAST_CHANCE:
+        declines = _is_skewed(inputs, val, consensus_is_last=bool(scores[CONSENSUS] > scores[[NONE, TS]].max()))
+        if declines:
+            simple = NONE
+            text = (
+                "the validation rows are unlike the rest: their classes are in other proportions. What they teach "
+                "would not hold elsewhere, so auto leaves the confidences as they are. Choose them at random"
+            )
+            warn(Note("validation_unlike_rest", text))
+        if declines or calibrated.exp() > 0.5 or supports.exp() < LEAST_CHANCE:
             state = states[simple] | {"choice": torch.tensor(simple), "reserves": torch.empty(0, dtype=torch.long)}
         else:
             state = states[CONSENSUS] | {"choice": torch.tensor(CONSENSUS), "reserves": torch.tensor([simple])}
@@ -136,6 +164,9 @@ class Auto(Calibrator):
         outcome = "the confidences were left as they are" if reserve == "none" else f"the simpler {reserve} was applied"
         text = f"These predictions lack {in_words(lacking)}, so auto left out {winner.name}, and {outcome}."
         return [Note("input_lacking", text)]
+
+    def _without_graph(self, inputs: Inputs) -> np.ndarray | None:
+        return self._candidate_for(self.state, inputs.given)._without_graph(inputs)
 
     def _logits(self, shared: Shared, state: State, nodes: np.ndarray) -> Tensor:
         inputs, by_name = shared

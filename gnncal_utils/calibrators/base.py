@@ -1,9 +1,10 @@
 """The contract that every calibrator keeps."""
 
+import copy
 import importlib
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Self, dataclass_transform
+from dataclasses import asdict, dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import numpy as np
 import torch
@@ -11,20 +12,33 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..core import storage
-from ..core.arrays import TINY, UNLABELLED, ArrayLike, as_tensor
+from ..core.arrays import TINY, ArrayLike, as_tensor
 from ..core.errors import InputError
 from ..core.notes import Note, listed, warn
-from ..core.predictions import NOUNS, Predictions, changed, check_predictions, graph_of
+from ..core.predictions import NOUNS, Predictions, changed, check_predictions, graph_of, indices, taken
+from ..core.split import as_rows
 from ..core.sparse import pick_device
 from . import custom
-from .inputs import OPTIONAL, Inputs, Labelled, how_to_give, in_words, offered, usual_lead
-from .matching import check_inputs, match_classes, match_features, summarise, warn_if_moved
+from .inputs import NOBODY, OPTIONAL, Inputs, Labelled, Scores, how_to_give, in_words, offered, usual_lead
+from .matching import check_inputs, in_order_of, match_features
 from .options import check_options, saved_options, whole
+from .shift import check_random_sample, check_update, sample_of, summarise, warn_if_moved
 from .state import Fit, Record, State, prefixed
 from .temperature import fit_temperature, obstacle
+from .updating import fit_update, new_labels, ties_after, untrained_rows, updated
 
 MOST_FOR_CHECK = 30_000  # validation nodes on which a finished fit is checked
+FEW = 0.1  # up to this share of the rows, it is no news which part of a fit judges them
 NLL_TOLERANCE = 1e-4  # a smaller rise is rounding
+
+
+class Applied(NamedTuple):
+    """What a fit gives for n rows."""
+
+    scores: Scores  # with the calibrated logits
+    without_graph: np.ndarray | None  # (n,): see `Calibrator._without_graph`
+    reads: set[str]  # the optional inputs that the logits depend on
+    notes: list[Note]
 
 
 @dataclass_transform(kw_only_default=True)
@@ -59,6 +73,7 @@ class Calibrator:
     preserves_class: ClassVar[bool] = False
     needs: ClassVar[tuple[str, ...]] = ()  # of edges, features, embedding and train: those it cannot do without
     uses: ClassVar[tuple[str, ...]] = ()  # those it reads where they are given
+    _ties_classes: ClassVar[bool] = False  # whether it keeps the class by ties, and so can take any correction
     seed: int = whole(0, low=0)
     device: str = "auto"
 
@@ -122,6 +137,10 @@ class Calibrator:
         """What to say when the fit is applied to data that has the `given` optional inputs."""
         return []
 
+    def _without_graph(self, inputs: Inputs) -> np.ndarray | None:
+        """For a fit with a graph part and a row part: (N,) booleans, True for the rows that get the row part."""
+        return None
+
     def fit(self, pred: Predictions) -> Self:
         """Fit on the validation nodes, and return the calibrator. Test labels are never seen.
 
@@ -149,7 +168,9 @@ class Calibrator:
             warn(Note("already_calibrated", text))
 
         feature_names = pred.feature_names if "features" in given else None
-        record = Record(given, usual_lead(pred.logits[val.nodes]), pred.calibrated_by, feature_names, summarise(pred))
+        learned_by_heart = val if "embedding" in self.uses else NOBODY  # those calibrators compare rows with examples
+        summary = summarise(pred, indices(pred.mask("val") | pred.mask("calib")), learned_by_heart)
+        record = Record(given, usual_lead(pred.logits[val.nodes]), pred.calibrated_by, feature_names, summary)
         state = self._checked_fit(pred, Inputs.of(pred, given, record.lead), val)
         return self.load_fit({"class_names": list(pred.class_names), "record": vars(record)}, state)
 
@@ -190,25 +211,29 @@ class Calibrator:
         if not self.state:
             raise InputError(f"{self.name} is not fitted yet; call fit(pred) first")
 
-    def transform(self, pred: Predictions) -> Predictions:
-        """New predictions for all nodes, of this graph or another. Only the labels of training nodes are seen.
+    def transform(self, pred: Predictions, rows: ArrayLike = None) -> Predictions:
+        """New predictions, for nodes of this graph or another. Only the labels of training nodes are seen.
 
-        Their `notes` say if an input was left out. A `ShiftWarning` says if the scores differ from those of the fit.
+        Their `notes` say if an input was left out. A `ShiftWarning` says if the rows differ from those of the fit.
 
         Args:
             pred: the model's own output, for the classes of the fit in any order. It needs no labels.
+            rows: the rows that are asked for, as numbers or a mask; by default all. The result has only those, in
+                that order, and no edges. The other rows are their context.
         """
         check_predictions(pred)
         self._check_fitted()
-        order = match_classes(self.name, self.class_names, pred.class_names)
+        asked = as_rows(rows, len(pred.labels))
+        ordered, order = in_order_of(self.name, self.class_names, pred)
+        applied = self.apply_fit(ordered, asked)
         if pred.calibrated_by in (None, self.record.calibrated_by):
-            warn_if_moved(self.name, self.record.scores, pred)
+            warn_if_moved(self.name, self.record.scores, pred, asked, applied.reads)
         else:
             text = f"these predictions are already calibrated, by {pred.calibrated_by}, so {self.name} corrects twice"
             warn(Note("calibrated_twice", f"{text}. Apply it to the model's own output"))
 
-        logits, notes = self._apply(_with_classes_in(order, pred))
-        logits = logits[:, np.argsort(order)]
+        pred = pred if rows is None else taken(pred, asked)
+        logits = applied.scores.logits[:, np.argsort(order)]
         if self.preserves_class:
             predicted = pred.probs.argmax(1)
             logits = _break_ties(logits, predicted)
@@ -216,24 +241,67 @@ class Calibrator:
                 text = f"{self.name} changes predicted classes, though it declares preserves_class = True"
                 warn(Note("class_not_preserved", text))
         maker = pred.calibrated_by if torch.equal(logits, pred.logits) else self.name
-        return changed(pred, logits=logits, notes=[*pred.notes, *notes], calibrated_by=maker)
+        return changed(pred, logits=logits, notes=[*pred.notes, *applied.notes], calibrated_by=maker)
 
-    def _apply(self, pred: Predictions) -> tuple[Tensor, list[Note]]:
-        """The calibrated logits of all nodes, and notes on the inputs."""
+    def apply_fit(self, pred: Predictions, rows: np.ndarray) -> "Applied":
+        """For the package: `transform` without its checks of a shift. `pred` has the classes in the order of the fit."""
+        without_graph = None
         if "fallback" in self.state:
             inputs = Inputs.of(pred, (), self.record.lead)
-            logits = inputs.logits / self.state["fallback"]
+            logits = inputs.logits[rows] / self.state["fallback"]
             notes: list[Note] = []
+            reads = set()
         else:
             inputs, notes = self._new_inputs(pred)
             with torch.no_grad():
-                logits = self._logits(self._prepare(inputs, self.state), self.state, inputs.everyone)
-        logits = logits.to("cpu", pred.logits.dtype)
-        if inputs.ruled_out is not None:
-            logits = torch.where(inputs.ruled_out, pred.logits, logits)
+                logits = self._logits(self._prepare(inputs, self.state), self.state, rows)
+            reads = set(self._relies_on(inputs.given))
+            without_graph = self._without_graph(inputs)
+        if without_graph is not None:
+            without_graph = without_graph[rows]
+            if without_graph.mean() < 1 - FEW:
+                reads.add("edges")
+            if without_graph.mean() > FEW:
+                counts = f"{without_graph.sum():,} of {len(rows):,} rows lack their neighbourhood"
+                notes.append(Note("row_part_used", f"{counts}, so {self.name} judged them by their own inputs alone."))
+
+        scores = inputs.scores.take(rows)._replace(logits=logits.cpu())
+        logits = torch.where(scores.allowed, updated(scores, self.state).to(pred.logits.dtype), pred.logits[rows])
         if not logits.amax(1).isfinite().all():
             raise InputError(f"{self.name} gave values that are not finite; the inputs are far from those of its fit")
-        return logits, notes
+        return Applied(scores._replace(logits=logits), without_graph, reads, notes)
+
+    def update(self, new: Predictions) -> Self:
+        """A new calibrator for data that has moved, from this one and a few labels. This one stays as it is.
+
+        It corrects this one's output by a temperature and, where that keeps its promises, a bias for each class. Both
+        are shrunk toward no change. From then on, a shift is judged against `new`.
+
+        Args:
+            new: the model's own output on the new data, with labels for a random sample of it, such as 100 rows.
+                If it has a split, its `val` rows serve, or else its `calib` rows; `train` and `test` never do.
+        """
+        check_predictions(new)
+        self._check_fitted()
+        if new.calibrated_by not in (None, self.record.calibrated_by):
+            raise InputError(f"an update needs the model's own output, but this is calibrated by {new.calibrated_by}")
+        pred, _ = in_order_of(self.name, self.class_names, new)
+        known = new_labels(pred, ("val", "calib"))
+        pool = untrained_rows(pred)
+        result = copy.copy(self)
+        result.state = {name: values for name, values in self.state.items() if not name.startswith("update_")}
+        applied = result.apply_fit(pred, np.arange(len(pred.labels)))
+        summary = check_update(self.name, self.record.scores, pred, known, applied.reads)
+        check_random_sample(pred, known.nodes, pool)
+        result.record = replace(self.record, scores=summary)
+
+        known = known.take(applied.scores.allowed[known.nodes, known.labels].numpy())
+        biases = self._ties_classes or not self.preserves_class
+        weights = fit_update(applied.scores.take(known.nodes), known.labels, self.state, biases=biases)
+        result.state["update_weights"] = weights
+        if self._ties_classes:
+            result.state["update_rule"] = ties_after(applied.scores.take(sample_of(pool)), weights).best_correction()
+        return result
 
     def _new_inputs(self, pred: Predictions) -> tuple[Inputs, list[Note]]:
         """The inputs that both the fit and `pred` have, and notes on any others."""
@@ -273,13 +341,6 @@ class Calibrator:
 def from_legacy(name: str) -> Any:
     """A class or function of `legacy/calibrators.py`, which is imported only when an old name or file asks for it."""
     return getattr(importlib.import_module("..legacy.calibrators", __package__), name)
-
-
-def _with_classes_in(order: list[int], pred: Predictions) -> Predictions:
-    if order == sorted(order):
-        return pred
-    new_label = torch.from_numpy(np.append(np.argsort(order), UNLABELLED))  # the label -1 picks the last entry
-    return changed(pred, logits=pred.logits[:, order], labels=new_label[pred.labels])
 
 
 def _break_ties(logits: Tensor, predicted: Tensor) -> Tensor:

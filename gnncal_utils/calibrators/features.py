@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse as sp
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..core.arrays import MOST_EMPTY, ArrayLike
@@ -89,29 +90,32 @@ def learn_scales(x: Matrix) -> State:
     return state if columns is None else state | {"columns": torch.from_numpy(columns)}
 
 
-def unit_rows(x: Matrix, state: State) -> Matrix:
-    """The features at the scales of the fit, in rows of length 1."""
-    if "rarity" in state:
+def unit_rows(x: Matrix | Tensor, state: State) -> sp.csr_array | Tensor:
+    """The features at the scales of the fit, in rows of length 1. Dense ones become a tensor."""
+    if "rarity" in state and not isinstance(x, Tensor):
         rows = sp.csr_array(x)
         rarity = state["rarity"].numpy()[_places_among(state.get("columns"), rows)]
-        x = sp.csr_array((rows.data * rarity, rows.indices, rows.indptr), rows.shape)
-        in_use = narrowed(x, columns_in_use(x))
-        squares = (in_use * in_use).sum(axis=1)
-    else:
-        x = (x.toarray() if isinstance(x, sp.csr_array) else x) - state["feature_mean"].numpy()
-        x /= state["feature_spread"].numpy()
-        squares = np.einsum("ij,ij->i", x, x)
-    return narrowed(divide_rows(x, np.maximum(np.sqrt(squares), 1e-9)), state.get("columns"))
+        weighted = sp.csr_array((rows.data * rarity, rows.indices, rows.indptr), rows.shape)
+        in_use = narrowed(weighted, columns_in_use(weighted))
+        lengths = np.sqrt((in_use * in_use).sum(axis=1))
+        return narrowed(divide_rows(weighted, np.maximum(lengths, 1e-9)), state.get("columns"))
+    dense = torch.as_tensor(x.toarray() if isinstance(x, sp.csr_array) else x)
+    if "rarity" not in state:
+        return F.normalize((dense - state["feature_mean"]).div_(state["feature_spread"]), eps=1e-9)
+    if "columns" not in state:
+        return F.normalize(dense * state["rarity"], eps=1e-9)
+    rarity = state["rarity"][-1].expand(dense.shape[1]).index_copy(0, state["columns"], state["rarity"][:-1])
+    return F.normalize(dense * rarity, eps=1e-9)[:, state["columns"]]
 
 
-def products(x: Matrix) -> tuple[Product, Product]:
+def products(x: Matrix | Tensor) -> tuple[Product, Product]:
     """Functions that multiply a dense tensor by `x`, and by its transpose."""
     if sp.issparse(x):
         operator = Operator(x)
         return operator.times, operator.transposed_times
-    dense = torch.from_numpy(x)
+    dense = torch.as_tensor(x)
     return dense.matmul, dense.T.matmul
 
 
-def times(x: Matrix, dense: Tensor) -> Tensor:
-    return products(x)[0](dense)
+def times(x: Matrix | Tensor, dense: Tensor) -> Tensor:
+    return x @ dense if isinstance(x, Tensor) else products(x)[0](dense)

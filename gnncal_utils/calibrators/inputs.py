@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from ..core.notes import option
+from ..core.notes import codes_of, option
 from ..core.numerics import generator
 from ..core.predictions import Predictions, indices
 from ..core.sparse import compact
@@ -91,6 +91,30 @@ def usual_lead(logits: Tensor) -> float:
     return float(np.quantile(leads, 0.25)) if len(leads) else 1.0
 
 
+def without_masks(logits: Tensor, lead: float) -> tuple[Tensor, Tensor]:
+    """Finite logits, and where a class is ruled out. `lead` is the `usual_lead` of the fit."""
+    reach = min(max(MASK_LEADS * lead, MASK_BOUNDS[0]), MASK_BOUNDS[1])
+    ruled_out = logits < logits.amax(1, keepdim=True) - reach
+    least = logits.masked_fill(ruled_out, torch.inf).amin(1, keepdim=True)
+    return torch.where(ruled_out, least - lead, logits), ruled_out
+
+
+class Scores(NamedTuple):
+    """Scores as plain tensors, for the code that a serving head runs too."""
+
+    logits: Tensor  # (N, K)
+    allowed: Tensor  # (N, K): False where the model rules the class out
+    predicted: Tensor  # (N,): the model's class
+
+    def take(self, rows: Any) -> "Scores":
+        return Scores(self.logits[rows], self.allowed[rows], self.predicted[rows])
+
+
+def is_cut_out(pred: Predictions) -> bool:
+    """Whether a loader has said that these rows are only the seed nodes of its batches."""
+    return "seed_nodes_only" in codes_of(pred.notes)
+
+
 @dataclass(frozen=True, eq=False)
 class Inputs:
     """The scores of all N nodes, and those optional inputs that the calibrator declared and the user gave.
@@ -107,30 +131,33 @@ class Inputs:
     embedding: Tensor | None = None  # (N, D)
     train: Labelled = NOBODY
     derived: Any = None  # (N, ...): what a calibrator's `_prepare` has worked out for each node
+    node_ids: np.ndarray | None = None
+    cut_out: bool = False  # see `is_cut_out`
 
     @classmethod
     def of(cls, pred: Predictions, names: Collection[str], lead: float) -> "Inputs":
         """The scores, and the optional inputs in `names`. `lead` is the `usual_lead` of the fit."""
-        logits = pred.logits
-        ruled_out = None
-        lowest_allowed = logits.amax(1, keepdim=True) - float(np.clip(MASK_LEADS * lead, *MASK_BOUNDS))
-        if (logits.amin(1, keepdim=True) < lowest_allowed).any():
-            ruled_out = logits < lowest_allowed
-            least = logits.masked_fill(ruled_out, torch.inf).amin(1, keepdim=True)
-            logits = torch.where(ruled_out, least - lead, logits)
+        logits, ruled_out = without_masks(pred.logits, lead)
         return cls(
             logits,
             pred.probs,
-            ruled_out,
+            ruled_out if ruled_out.any() else None,
             edges=pred.adjacency if "edges" in names else None,
             features=compact(pred.features) if pred.features is not None and "features" in names else None,
             embedding=pred.embedding if "embedding" in names else None,
             train=Labelled.of(pred, "train") if "train" in names else NOBODY,
+            node_ids=pred.node_ids,
+            cut_out=is_cut_out(pred),
         )
 
     @property
     def classes(self) -> int:
         return self.logits.shape[1]
+
+    @property
+    def scores(self) -> Scores:
+        allowed = torch.ones_like(self.logits, dtype=torch.bool) if self.ruled_out is None else ~self.ruled_out
+        return Scores(self.logits, allowed, self.probs.argmax(1))
 
     @property
     def everyone(self) -> np.ndarray:

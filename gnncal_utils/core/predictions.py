@@ -4,6 +4,7 @@ Every value enters through `Predictions._assign`, whether by the constructor, by
 """
 
 import copy as copying
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -20,7 +21,7 @@ from .errors import InputError, check_choice, check_number, check_share
 from .graph import adjacency
 from .links import Links
 from .notes import Note, as_note, codes_of, option, saved_notes, warn
-from .sparse import compact
+from .sparse import compact, scipy_csr
 from .split import ALL_PARTS, Split, parts_of, sized
 
 NOUNS = {"nodes": "node", "pairs": "pair", "graphs": "graph"}  # what rows can be about, and what one is called
@@ -408,6 +409,21 @@ def changed(pred: Predictions, **fields: Any) -> Predictions:
     result = copying.copy(pred)
     result._assign(fields, copy=False, from_user=False)
     return result
+
+
+def taken(pred: Predictions, rows: np.ndarray) -> Predictions:
+    """These rows of `pred`, in this order. They have no edges, since their neighbours are gone."""
+    fields = {name: getattr(pred, name) for name in (pred.score_kind, "labels", "embedding", "features", "node_ids")}
+    if pred.features is not None and pred.features.layout != torch.strided:
+        fields["features"] = scipy_csr(pred.features)
+    fields = {name: None if values is None else values[rows] for name, values in fields.items()}
+    fields["groups"] = {name: values[rows] for name, values in pred.groups.items()}
+    if pred.split is not None:
+        fields["split"] = Split(**{part: getattr(pred.split, part)[rows] for part in ALL_PARTS})
+    if pred.links is not None:
+        fields["links"] = dataclasses.replace(pred.links, pairs=pred.links.pairs[:, rows])
+    kept = {name: getattr(pred, name) for name in ("floor", "feature_names", "calibrated_by", "base_rate")}
+    return changed(pred, **fields, **kept, edge_index=None, reading={})
 
 
 def saved_fields(meta: Mapping[str, Any]) -> Fields:

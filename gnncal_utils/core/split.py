@@ -1,5 +1,6 @@
 """Which nodes train a model, which fit a calibrator, which set a threshold, and which are scored."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -30,6 +31,19 @@ def as_mask(name: str, part: Tensor, nodes: int) -> Tensor:
     if len(part) != nodes:
         raise InputError(f"{name} is a mask of {len(part)} entries; expected {nodes}, one a node")
     return part
+
+
+def as_rows(rows: ArrayLike, count: int) -> np.ndarray:
+    """Some of `count` rows, as row numbers in the given order. `rows` may also be a mask or a slice, or None for all."""
+    if rows is None or isinstance(rows, slice):
+        numbers = np.arange(count)[rows or slice(None)]
+    else:
+        part = as_part("rows", rows)
+        mask = as_mask("rows", part, count)
+        numbers = (mask.nonzero()[:, 0] if part.dtype == torch.bool else part).numpy()
+    if not len(numbers):
+        raise InputError("rows names no row")
+    return numbers
 
 
 class Split:

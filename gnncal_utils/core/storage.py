@@ -23,7 +23,7 @@ from .errors import InputError
 if sys.platform != "win32":
     import fcntl
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_BYTES = 8 * 2**30
 MAX_ROWS = 50_000_000
 MAX_EMPTY_COLUMNS = 2**24  # hashed features leave most of their columns empty

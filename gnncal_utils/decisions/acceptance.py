@@ -3,6 +3,8 @@
 The threshold is found by learn-then-test (Angelopoulos et al. 2021): candidates are tested in a fixed order, from
 strict to loose, until one fails. The order is set without labels. If a threshold that errs too often is passed, then
 so was the first such candidate. That is one test, so its level is the level of the whole sequence, however long.
+
+That bounds the error among all rows to come. One batch can fare worse, so `per_batch` tests each batch on its own.
 """
 
 import math
@@ -13,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import expit
-from scipy.stats import binom
+from scipy.stats import binom, hypergeom
 
 from ..calibrators.auto import Auto
 from ..calibrators.base import Calibrator
@@ -23,7 +25,7 @@ from ..core.errors import InputError, check_choice, check_share
 from ..core.notes import Note
 from ..core.predictions import Predictions, check_predictions, indices
 from .estimate import Estimate, Estimated, Roles, assign_roles
-from .rule import Rule, percent
+from .rule import Check, Rule, percent
 
 CANDIDATES = 100  # each accepts about 1 % of the rows more
 ROUNDING = 1e-4  # in log-odds: a threshold lies just below a row's value, so that rounding cannot move that row across
@@ -82,12 +84,54 @@ def loosest_passing(
     return float(passed[-1]) if len(passed) else math.inf
 
 
+def batch_p_values(accepted: np.ndarray, kept: np.ndarray, mistakes: np.ndarray, error: float) -> np.ndarray:
+    """For thresholds that accept so many rows of a batch, and keep so many labelled rows with so many `mistakes`.
+
+    Suppose that the accepted rows held the fewest mistakes that break the bound. If the labelled rows and the batch are
+    a random division of one pool, the labelled rows' part of all mistakes is hypergeometric. This is its lower tail.
+    """
+    too_many = np.floor(error * accepted + 1e-9) + 1
+    return hypergeom.cdf(mistakes, kept + accepted, mistakes + too_many, kept)
+
+
+def threshold_for_batch(
+    batch: np.ndarray, log_odds: np.ndarray, wrong: np.ndarray, error: float, confidence: float, *, calibrated: bool
+) -> float:
+    """The threshold for a `batch` of log-odds, given the `log_odds` of the labelled rows and which are `wrong`.
+
+    A test is easiest where the batch has just grown enough to allow one more mistake. So the walk goes from one such
+    size to the next, and starts at the one that looks easiest without the labels. Past the last that passes, it goes on
+    row by row.
+    """
+    thresholds = np.unique(batch)[::-1]
+    accepted, _ = _at_or_above(batch, np.zeros(len(batch)), thresholds)
+    kept, mistakes = _at_or_above(log_odds, wrong, thresholds)
+    steps = np.flatnonzero(np.diff(np.floor(error * accepted + 1e-9), prepend=0))
+    steps = steps[:: math.ceil(len(steps) / CANDIDATES)] if len(steps) else np.zeros(1, dtype=int)
+
+    _, expected = _at_or_above(log_odds, expit(-log_odds), thresholds[steps])
+    guess = expected if calibrated else kept[steps] ** 2 / len(log_odds) * error / 2
+    guess = np.minimum(np.ceil(guess + GUESS_MARGIN * error * kept[steps]), kept[steps])
+    steps = steps[np.argmin(batch_p_values(accepted[steps], kept[steps], guess, error)) :]
+
+    def passed(places: np.ndarray) -> np.ndarray:
+        passes = batch_p_values(accepted[places], kept[places], mistakes[places], error) <= 1 - confidence
+        return places[np.logical_and.accumulate(passes)]
+
+    good = passed(steps)
+    if not len(good):
+        return math.inf
+    following = steps[len(good)] if len(good) < len(steps) else len(thresholds)
+    return float(thresholds[passed(np.arange(good[-1], following))[-1]])
+
+
 @dataclass(eq=False)
 class Acceptance(Rule):
     """Accept as many predictions as possible, while at most `error` of the accepted ones are wrong.
 
     Rows are ranked by the chance that the model's own class is right, and the threshold is found by learn-then-test
-    (Angelopoulos et al. 2021). The guarantee is for rows that are drawn like the `calib` rows, taken all together.
+    (Angelopoulos et al. 2021). The guarantee is for rows that are drawn like the `calib` rows, taken all together: in
+    one batch of them the error may be higher, unless `per_batch` is set.
     `predict` gives (N,) booleans. Where the labels cannot show the error to be low enough, nothing is accepted.
 
     Args:
@@ -96,6 +140,8 @@ class Acceptance(Rule):
         score: `auto` estimates the chance with `consensus_free`, from whichever of edges, features and embedding are
             given. `model` takes the confidences as they are.
         seed: of every random choice.
+        per_batch: if True, the bound holds among the rows of each call of `predict`, which then gets its own threshold.
+            Fewer rows are accepted, the more so in small batches. The batch must be a random sample too.
 
     Attributes:
         notes: what the fit had to do without, in words.
@@ -113,11 +159,13 @@ class Acceptance(Rule):
     confidence: float = 0.9
     score: str = "auto"
     seed: int = 0
+    per_batch: bool = False
 
     def __post_init__(self) -> None:
         self.error = check_share("error", self.error)
         self.confidence = check_share("confidence", self.confidence)
         check_choice("score", self.score, ("auto", "model"))
+        check_choice("per_batch", self.per_batch, (True, False))
         super().__post_init__()
 
     @property
@@ -127,7 +175,7 @@ class Acceptance(Rule):
 
     @property
     def threshold(self) -> float:
-        """The least `chance` of an accepted row; infinite if none is accepted."""
+        """The least `chance` of an accepted row; infinite if none is accepted. With `per_batch`, of an endless batch."""
         self._fitted()
         log_odds = float(self._state["thresholds"])
         return log_odds if log_odds == math.inf else float(expit(log_odds))
@@ -154,10 +202,27 @@ class Acceptance(Rule):
                 "a mistake, and more for each mistake. Label more rows at random and mark them calib"
             )
             problems.append(Note("nothing_accepted", text))
-        return {"thresholds": np.array(threshold)}, problems
+        state = {"thresholds": np.array(threshold)}
+        if self.per_batch:
+            state |= {"log_odds": log_odds[rows], "wrong": wrong, "calibrated": np.array(estimated.calibrated)}
+        return state, problems
 
-    def _decide(self, estimated: Estimated) -> np.ndarray:
-        return estimated.log_odds >= self._state["thresholds"]
+    def _decide(self, estimated: Estimated, rows: np.ndarray) -> np.ndarray:
+        log_odds = estimated.log_odds[rows]
+        without_graph = estimated.without_graph[rows]
+        if not self.per_batch:
+            of_graph_part, of_row_part = self._both_thresholds
+            return log_odds >= np.where(without_graph, of_row_part, of_graph_part)
+        part = "row_" if without_graph.mean() > 0.5 and "row_wrong" in self._state else ""
+        known, wrong, calibrated = (self._state[part + name] for name in ("log_odds", "wrong", "calibrated"))
+        options = {"error": self.error, "confidence": self.confidence}
+        return log_odds >= threshold_for_batch(log_odds, known, wrong, **options, calibrated=bool(calibrated))
+
+    def _check(self, pred: Predictions, estimated: Estimated, rows: np.ndarray) -> Check:
+        kept = rows[self._decide(estimated, rows)]
+        mistakes = int((pred.probs[kept].argmax(1) != pred.labels[kept]).sum())
+        p_value = float(binom.sf(mistakes - 1, len(kept), self.error))
+        return Check(len(kept), mistakes / len(kept) if len(kept) else math.nan, self.error, p_value)
 
     def evaluate(self, pred: Predictions) -> pd.DataFrame:
         """What the rule does on the labelled test rows: first on all, then by true class, degree and other regions.
@@ -174,7 +239,11 @@ class Acceptance(Rule):
         >>> gu.Acceptance().fit(pred).evaluate(pred).loc[0, ["accepted", "error"]].astype(float).tolist()
         [1.0, 0.0]
         """
-        accepted = self.predict(pred).numpy()
+        check_predictions(pred)
+        test = pred.mask().numpy()
+        accepted = np.zeros(len(test), dtype=bool)
+        if test.any():
+            accepted[test] = self.predict(pred, test).numpy()
         return self._by_region(pred, lambda rows: _outcome(pred, accepted, rows))
 
 
@@ -195,12 +264,14 @@ def acceptance_levels(
     """
     roles = assign_roles(pred, learns=False, seed=seed)
     serves = roles.source == "calib" and isinstance(calibrator, Auto) and calibrator.chosen == "consensus"
-    estimated = Estimate.fit(pred, roles.fit, seed, calibrator if serves else None).apply(pred, new=False)
+    estimated = Estimate.fit(pred, roles.fit, seed, calibrator if serves else None).apply(pred)
     levels = []
     for error in errors:
         rule = Acceptance(error, confidence)
         rule._state, _ = rule._fit(estimated, roles)
-        accepted, wrong = _outcome(pred, rule._decide(estimated), indices(pred.mask())).values()
+        accepted, wrong = _outcome(
+            pred, rule._decide(estimated, np.arange(len(pred.labels))), indices(pred.mask())
+        ).values()
         levels.append({"error": error, "accepted": accepted, "wrong": wrong, "labels_needed": rule.labels_needed})
     score = "auto" if serves else "model"
     labels = len(roles.threshold.nodes)

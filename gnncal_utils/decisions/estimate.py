@@ -4,28 +4,32 @@ The *estimate* is the model's own probabilities, or those of `consensus_free`. N
 threshold, and test labels do neither.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..calibrators.base import Calibrator
 from ..calibrators.consensus.calibrator import FreeConsensus
-from ..calibrators.inputs import Inputs, Labelled, usual_lead
-from ..calibrators.matching import Summary, match_classes, summarise, warn_if_moved
+from ..calibrators.inputs import Inputs, Labelled, is_cut_out, usual_lead
+from ..calibrators.matching import in_order_of
+from ..calibrators.shift import Summary, check_update, summarise, warn_if_moved
 from ..calibrators.state import Fit
+from ..calibrators.updating import new_labels
 from ..core.arrays import UNLABELLED
 from ..core.errors import InputError
 from ..core.notes import Note, caught_notes, warn
 from ..core.numerics import generator
-from ..core.predictions import Predictions, changed
+from ..core.predictions import Predictions, changed, indices
 from ..core.split import Split
 
 NAME = "the rule"  # in messages
 LEAST = 1e-300  # probability, so that log-odds are finite
 LEAST_TO_DIVIDE = 100  # validation labels; an estimate learns too little from half of fewer
+LEAST_TO_CORRECT = 20  # labels of an update
 STREAM = 80
 
 
@@ -77,6 +81,21 @@ def assign_roles(pred: Predictions, *, learns: bool, seed: int) -> Roles:
     return Roles(fit, val.take(~fitting), np.flatnonzero(untrained), "half of val" if len(fit) else "val", [note])
 
 
+def roles_in_update(pred: Predictions, *, learns: bool, needed: int, seed: int) -> Roles:
+    """The calib rows set the threshold, and the val rows correct an estimate that `learns`.
+
+    Other labels are divided here. A third corrects the estimate, if that leaves the threshold twice what is `needed`.
+    """
+    known = new_labels(pred, ("calib", "val"))
+    fit = indices(pred.mask("val"))
+    if not pred.mask("calib").any():
+        count = min(len(known.nodes) // 3, len(known.nodes) - 2 * needed)
+        shuffled = generator(seed, STREAM).permutation(known.nodes)
+        fit = np.sort(shuffled[: count if learns and count >= LEAST_TO_CORRECT else 0])
+    split = Split(pred.mask("train"), fit, calib=np.setdiff1d(known.nodes, fit))
+    return assign_roles(changed(pred, split=split), learns=learns, seed=seed)
+
+
 @dataclass(frozen=True, eq=False)
 class Estimated:
     """N rows as a rule sees them. The K classes are in the order of the fit, and `pred` has no labels."""
@@ -88,6 +107,7 @@ class Estimated:
     predicted: np.ndarray  # (N,): the model's class
     calibrated: bool  # whether a calibrator made `probs`
     notes: list[Note]
+    without_graph: np.ndarray  # (N,): the rows that `consensus_free` judged by its row part, though it has a graph part
 
     @property
     def chance(self) -> np.ndarray:
@@ -97,8 +117,19 @@ class Estimated:
     @cached_property
     def log_odds(self) -> np.ndarray:
         """(N,): they rank as `chance` does, and still tell rows apart where that has rounded to 1."""
-        others = self.probs.sum(1, where=np.arange(self.probs.shape[1]) != self.predicted[:, None])
-        return np.log(self.chance + LEAST) - np.log(others + LEAST)
+        return log_odds_of(torch.from_numpy(self.probs), torch.from_numpy(self.predicted)).numpy()
+
+
+def log_odds_of(probs: Tensor, predicted: Tensor) -> Tensor:
+    chance = probs.gather(1, predicted[:, None])[:, 0]
+    others = probs.scatter(1, predicted[:, None], 0).sum(1)
+    return (chance + LEAST).log() - (others + LEAST).log()
+
+
+def _only_labels_of(pred: Predictions, rows: np.ndarray) -> Predictions:
+    """`pred` with the labels of its training rows and of `rows`, which become its val rows."""
+    split = Split(pred.mask("train"), np.isin(np.arange(len(pred.labels)), rows))
+    return changed(pred, labels=torch.where(split.train | split.val, pred.labels, UNLABELLED), split=split)
 
 
 class _RuleConsensus(FreeConsensus):
@@ -123,45 +154,73 @@ class Estimate:
 
         Without `rows` nothing is learned. A `consensus` that is `fitted` to `pred` may then lend its weights.
         """
-        estimate = cls(list(pred.class_names), usual_lead(pred.logits), pred.calibrated_by, summarise(pred))
+        examples = Labelled(rows, pred.labels[rows])
+        summary = summarise(pred, indices(pred.mask("val") | pred.mask("calib")), examples)
+        estimate = cls(list(pred.class_names), usual_lead(pred.logits), pred.calibrated_by, summary)
         if len(rows):
-            split = Split(pred.mask("train"), np.isin(np.arange(len(pred.labels)), rows))
-            labels = torch.where(split.train | split.val, pred.labels, UNLABELLED)
             with caught_notes():  # a poor fit costs some size or some accepted rows, but cannot break the guarantee
-                fitted = _RuleConsensus(seed=seed).fit(changed(pred, labels=labels, split=split))
+                fitted = _RuleConsensus(seed=seed).fit(_only_labels_of(pred, rows))
         if fitted is not None:
             meta, arrays = fitted.dump_fit()
-            meta["record"]["scores"] = None  # `apply` warns of a shift, so the calibrator need not
+            meta["record"]["scores"] = None  # the estimate has its own summary
             estimate.consensus = _RuleConsensus(seed=fitted.seed).load_fit(meta, arrays)
         return estimate
 
-    def apply(self, pred: Predictions, *, new: bool = True) -> Estimated:
-        """It reads no label, not even of training rows, so a threshold means the same on data that has none.
+    def update(self, pred: Predictions, roles: Roles) -> "Estimate":
+        """A new estimate for `pred`, whose classes are those of the fit. Only the labels of `roles.fit` correct it."""
+        summary = check_update(NAME, self.summary, pred, roles.threshold, self._reads)
+        result = replace(self, calibrated_by=pred.calibrated_by, summary=summary)
+        if self.consensus is not None and len(roles.fit):
+            with caught_notes():
+                result.consensus = self.consensus.update(changed(_only_labels_of(pred, roles.fit), calibrated_by=None))
+        return result
 
-        Data that is `new` gets one warning if its scores are not like those of the fit.
-        """
-        order = match_classes(NAME, self.class_names, pred.class_names)
+    @property
+    def _reads(self) -> list[str]:
+        """Degrees count for every rule, since a model errs differently on nodes with other degrees."""
+        return ["edges", *(self.consensus.record.inputs if self.consensus else ())]
+
+    @property
+    def has_two_parts(self) -> bool:
+        return self.consensus is not None and "graph_weights" in self.consensus.state
+
+    def warn_if_unlike(self, pred: Predictions, rows: np.ndarray) -> None:
+        """Warn of each way in which these `rows` of new data are not like those of the fit."""
         if pred.calibrated_by != self.calibrated_by:
             now, old = (
                 f"calibrated by {by}" if by else "not calibrated" for by in (pred.calibrated_by, self.calibrated_by)
             )
             text = f"these scores are {now}, but {NAME}'s were {old}, so its guarantee may not hold"
             warn(Note("calibration_differs", text))
-        if new:
-            warn_if_moved(NAME, self.summary, pred)
+        if self.has_two_parts and pred.edge_index is None:
+            text = (
+                f"these rows have no graph, so {NAME} judged them by their own inputs alone. Its guarantee holds only "
+                "if the model saw their neighbours. If that is how you serve, fit it without edges"
+            )
+            warn(Note("graph_lacking", text))
+        whole_for_the_model = self.has_two_parts and is_cut_out(pred)
+        reads = [name for name in self._reads if name != "edges" or not whole_for_the_model]
+        warn_if_moved(NAME, self.summary, pred, rows, reads)
 
-        blind = changed(pred, labels=torch.full_like(pred.labels, UNLABELLED), split=None, notes=(), calibrated_by=None)
-        result = blind if self.consensus is None else self.consensus.transform(blind)
-        probs = result.probs.double() if result.score_kind == "probs" else result.logits.double().softmax(1)
-        ruled_out = Inputs.of(blind, (), self.lead).ruled_out
+    def apply(self, pred: Predictions) -> Estimated:
+        """It reads no label, not even of training rows, so a threshold means the same on data that has none."""
+        blind = changed(pred, labels=torch.full_like(pred.labels, UNLABELLED), split=None)
+        ordered, order = in_order_of(NAME, self.class_names, blind)
+        everyone = np.arange(len(pred.labels))
+        scores = Inputs.of(ordered, (), self.lead).scores
+        probs = ordered.probs.double() if ordered.score_kind == "probs" else ordered.logits.double().softmax(1)
+        calibrated = bool(pred.calibrated_by)
+        notes = []
+        without_graph = np.zeros(len(everyone), dtype=bool)
+        if self.consensus is not None:
+            applied = self.consensus.apply_fit(ordered, everyone)
+            probs = applied.scores.logits.double().softmax(1)
+            calibrated |= not torch.equal(applied.scores.logits, ordered.logits)
+            notes = [note for note in applied.notes if note.code != "no_training_labels"]  # they were hidden just now
+            without_graph = without_graph if applied.without_graph is None else applied.without_graph
+        predicted = np.argsort(order)[pred.probs.argmax(1).numpy()]
         return Estimated(
-            blind,
-            order,
-            probs=probs.numpy()[:, order],
-            ruled_out=np.zeros(probs.shape, bool) if ruled_out is None else ruled_out.numpy()[:, order],
-            predicted=np.argsort(order)[pred.probs.argmax(1).numpy()],
-            calibrated=bool(pred.calibrated_by or result.calibrated_by),
-            notes=[note for note in result.notes if note.code != "no_training_labels"],  # they were hidden just now
+            blind, order, probs.numpy(), ~scores.allowed.numpy(), predicted, calibrated, notes, without_graph
         )
 
     def dump_fit(self) -> Fit:

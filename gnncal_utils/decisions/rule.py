@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -10,17 +10,44 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ..calibrators.matching import in_order_of
+from ..calibrators.shift import check_random_sample
 from ..calibrators.state import Fit, prefixed, saved_fit, within
+from ..calibrators.updating import untrained_rows
 from ..core import storage
+from ..core.arrays import ArrayLike
 from ..core.errors import InputError, check_choice, check_integer
 from ..core.notes import Note, codes_of, saved_notes, warn
-from ..core.predictions import Predictions, check_predictions, indices
+from ..core.predictions import Predictions, changed, check_predictions, indices
+from ..core.split import as_rows
 from ..metrics.regions import Regions
-from .estimate import Estimate, Estimated, Roles, assign_roles
+from .estimate import NAME, Estimate, Estimated, Roles, assign_roles, roles_in_update
 
 
 def percent(share: float) -> str:
     return f"{100 * share:.6g} %"
+
+
+@dataclass(frozen=True)
+class Check:
+    """What new labels say of a rule's promise.
+
+    Attributes:
+        rows: how many labelled rows count: all of them for sets, and the accepted ones for acceptance.
+        observed: their coverage, or their error; NaN without rows.
+        promised: the rule's `coverage`, or its `error`.
+        p_value: the chance of a result so bad if the promise held.
+        broken: whether that is at most 5 %. If not, the labels may just be too few to show it.
+    """
+
+    rows: int
+    observed: float
+    promised: float
+    p_value: float
+    broken: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "broken", self.p_value <= 0.05)
 
 
 class Rule(ABC):
@@ -44,8 +71,17 @@ class Rule(ABC):
         """The thresholds, from the labels in `roles.threshold`; and what to warn of."""
 
     @abstractmethod
-    def _decide(self, estimated: Estimated) -> np.ndarray:
-        """Booleans for all rows, with any classes in the caller's order."""
+    def _decide(self, estimated: Estimated, rows: np.ndarray) -> np.ndarray:
+        """Booleans for these rows, with any classes in the caller's order."""
+
+    @abstractmethod
+    def _check(self, pred: Predictions, estimated: Estimated, rows: np.ndarray) -> Check:
+        """The test of the promise on these labelled rows."""
+
+    @property
+    @abstractmethod
+    def labels_needed(self) -> int:
+        """With fewer labels for its threshold, the rule is of no use."""
 
     def fit(self, pred: Predictions) -> Self:
         """Set the threshold on the labelled `calib` rows, and return the rule. Test labels are never seen.
@@ -64,23 +100,72 @@ class Rule(ABC):
             raise InputError(f"this {type(self).__name__} is not fitted yet; call fit(pred) first")
         return self._estimate
 
-    def _estimated(self, pred: Predictions) -> Estimated:
+    @property
+    def _both_thresholds(self) -> tuple[np.ndarray, np.ndarray]:
+        """For rows that come with their neighbourhood, and for those that do not."""
+        return self._state["thresholds"], self._state.get("row_thresholds", self._state["thresholds"])
+
+    def _estimated(self, pred: Predictions, rows: ArrayLike) -> tuple[Estimated, np.ndarray]:
+        """The estimate for new data, and the numbers of the `rows`. It warns if those are unlike the fit's."""
         check_predictions(pred)
-        return self._fitted().apply(pred)
+        estimated = self._fitted().apply(pred)
+        asked = as_rows(rows, len(pred.labels))
+        self._fitted().warn_if_unlike(pred, asked)
+        return estimated, asked
 
-    def predict(self, pred: Predictions) -> Tensor:
-        """The decision for every row of `pred`, as booleans. It needs no labels and no split.
+    def predict(self, pred: Predictions, rows: ArrayLike = None) -> Tensor:
+        """The decision for each row, as booleans. It needs no labels and no split.
 
-        A `ShiftWarning` says if the scores differ from those of the fit. The guarantee may not hold then.
+        A `ShiftWarning` says if the rows differ from those of the fit. The guarantee may not hold then.
 
         Args:
             pred: predictions with the classes and the inputs of the fit.
+            rows: the rows to decide, as numbers or a mask; by default all. The others are only their context.
         """
-        return torch.from_numpy(self._decide(self._estimated(pred)))
+        return torch.from_numpy(self._decide(*self._estimated(pred, rows)))
 
-    def chance(self, pred: Predictions) -> Tensor:
-        """(N,): the estimated chance that the class which `pred` predicts is right. It carries no guarantee."""
-        return torch.from_numpy(self._estimated(pred).chance)
+    def chance(self, pred: Predictions, rows: ArrayLike = None) -> Tensor:
+        """For each row, the estimated chance that the class which `pred` predicts is right. It carries no guarantee.
+
+        Args:
+            pred: predictions with the classes and the inputs of the fit.
+            rows: the rows that are asked for, as numbers or a mask; by default all.
+        """
+        estimated, asked = self._estimated(pred, rows)
+        return torch.from_numpy(estimated.chance[asked])
+
+    def check(self, new: Predictions) -> Check:
+        """Test the promise on new labels. The result's `broken` says whether they show that it fails.
+
+        Args:
+            new: predictions with labels for a random sample of their rows. Training rows do not count.
+        """
+        check_predictions(new)
+        pool = untrained_rows(new)
+        rows = pool[new.labels.numpy()[pool] >= 0]
+        if not len(rows):
+            raise InputError("a check needs labelled rows that the model was not trained on")
+        estimated = self._fitted().apply(new)
+        check_random_sample(new, rows, pool)
+        return self._check(new, estimated, rows)
+
+    def update(self, new: Predictions) -> Self:
+        """A new rule for data that has moved, from this one and a few labels. This one stays as it is.
+
+        Some of the labels correct the estimate of `score="auto"`, and the others set a new threshold. So the guarantee
+        holds for rows that are drawn as the labelled ones were. From then on, a shift is judged against `new`.
+
+        Args:
+            new: predictions with labels for a random sample of their rows, such as 100. If they have a split, its
+                `calib` rows serve, or else its `val` rows; `train` and `test` never do.
+        """
+        check_predictions(new)
+        estimate = self._fitted()
+        pred, _ = in_order_of(NAME, estimate.class_names, new)
+        roles = roles_in_update(pred, learns=estimate.consensus is not None, needed=self.labels_needed, seed=self.seed)
+        rule = replace(self)  # type: ignore[type-var]
+        _set_thresholds([rule], estimate.update(pred, roles), pred, roles)
+        return rule
 
     def dump_fit(self) -> Fit:
         """Plain values and arrays: the estimate, and under the rule's `kind` its options, notes and thresholds."""
@@ -122,24 +207,43 @@ class Rule(ABC):
         )
 
 
+def _set_thresholds(rules: Sequence[Rule], estimate: Estimate, pred: Predictions, roles: Roles) -> Estimated:
+    """Fit rules on the `estimate`, and return it for `pred`.
+
+    An estimate with two parts gets a second threshold, from the same labels, for the rows that its row part judges.
+    Such a row may be cut out of the graph, or may simply have few neighbours. So it gets the safer of the two
+    thresholds, which for every rule is the higher one.
+    """
+    estimated = estimate.apply(pred)
+    by_row = estimate.apply(changed(pred, edge_index=None)) if estimate.has_two_parts else None
+    not_random = check_random_sample(pred, roles.threshold.nodes, roles.pool)
+    for rule in rules:
+        state, problems = rule._fit(estimated, roles)
+        if by_row is not None:
+            state |= prefixed(rule._fit(by_row, roles)[0], "row_")
+            state["row_thresholds"] = np.maximum(state["row_thresholds"], state["thresholds"])
+        rule._state = state
+        rule._estimate = estimate
+        sentences = [Note(problem.code, f"{problem[0].upper()}{problem[1:]}.") for problem in problems]
+        rule.notes = [*roles.notes, *not_random, *sentences]
+        for problem in problems:
+            warn(problem)
+    return estimated
+
+
 def _fit_together(rules: Sequence[Rule], pred: Predictions) -> tuple[Estimated, list[Note]]:
     """Fit rules that share the first one's estimate. Returns it for `pred`, and the notes that are no warnings."""
     check_predictions(pred)
     learns = rules[0].score == "auto"
     roles = assign_roles(pred, learns=learns, seed=rules[0].seed)
     estimate = Estimate.fit(pred, roles.fit, rules[0].seed)
-    estimated = estimate.apply(pred, new=False)
+    estimated = _set_thresholds(rules, estimate, pred, roles)
     unlearned = []
     if learns and estimate.consensus is None:
         text = "Too few val rows have labels to fit an estimate, so the model's probabilities are used."
         unlearned.append(Note("estimate_not_fitted", text))
     for rule in rules:
-        rule._state, problems = rule._fit(estimated, roles)
-        rule._estimate = estimate
-        sentences = [Note(problem.code, f"{problem[0].upper()}{problem[1:]}.") for problem in problems]
-        rule.notes = [*roles.notes, *sentences, *unlearned]
-        for problem in problems:
-            warn(problem)
+        rule.notes += unlearned
     return estimated, [*roles.notes, *unlearned]
 
 
@@ -154,9 +258,9 @@ def decide_together(rules: Sequence[Rule], pred: Predictions, *, fit: bool) -> D
     if fit:
         estimated, notes = _fit_together(rules, pred)
     else:
-        estimated = rules[0]._estimated(pred)
+        estimated, _ = rules[0]._estimated(pred, None)
         notes = [Note(note.code, f"When the rule was fitted: {note}") for rule in rules for note in rule.notes]
-    by_kind = {rule.kind: rule._decide(estimated) for rule in rules}
+    by_kind = {rule.kind: rule._decide(estimated, np.arange(len(pred.labels))) for rule in rules}
     return Decided(by_kind, estimated.chance, list(dict.fromkeys([*estimated.notes, *notes])))
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.stats import betabinom, binom
 
 from ..calibrators.matching import ABSENT, places_of
 from ..core import storage
@@ -14,7 +15,7 @@ from ..core.numerics import generator
 from ..core.predictions import Predictions
 from . import scores
 from .estimate import Estimated, Roles
-from .rule import Rule, percent
+from .rule import Check, Rule, percent
 
 ROUNDING = 1e-9  # 0.9 * 10 must count as 9
 DOUBLE_ROUNDING = 1e-12  # of a score that was computed in double precision
@@ -86,6 +87,11 @@ class PredictionSets(Rule):
         super().__post_init__()
 
     @property
+    def labels_needed(self) -> int:
+        """With fewer `calib` labels, in all or in a class or group of `by`, every set holds every class."""
+        return max(1, math.ceil((self.coverage - ROUNDING) / (1 - self.coverage)))
+
+    @property
     def thresholds(self) -> pd.DataFrame:
         """A row for `all`, or for each class or group: its `threshold` on the score, and the `labels` that set it."""
         self._fitted()
@@ -130,7 +136,7 @@ class PredictionSets(Rule):
         """`own` has the threshold that applies to each of the `true_scores`."""
         problems = []
         aim = f"a coverage of {percent(self.coverage)}"
-        needed = max(1, math.ceil((self.coverage - ROUNDING) / (1 - self.coverage)))  # for a finite threshold
+        needed = self.labels_needed
         if short := state["strata"][state["labels"] < needed].tolist():
             if self.by is None:
                 text = f"every set holds every class: {aim} {roles.shortage(needed)}"
@@ -163,16 +169,38 @@ class PredictionSets(Rule):
         distance_to_end = np.minimum(thresholds, 1 - thresholds).clip(min=0)  # 0 for an infinite threshold
         return thresholds + (DOUBLE_ROUNDING + relative * distance_to_end)
 
-    def _decide(self, estimated: Estimated) -> np.ndarray:
-        strata = self._strata(estimated.pred, self._state["strata"])
+    def _decide(self, estimated: Estimated, rows: np.ndarray) -> np.ndarray:
+        strata = self._strata(estimated.pred, self._state["strata"])[rows]
         if (is_new := strata[:, 0] == ABSENT).any():
-            unseen = listed(np.unique(self._groups(estimated.pred)[is_new]), 5)
+            unseen = listed(np.unique(self._groups(estimated.pred)[rows][is_new]), 5)
             text = f"the fit had no row whose {self.by} is {unseen}, so the sets of such rows hold every class"
             warn(Note("unseen_group", text))
-        thresholds = np.append(self._with_tolerance(self._state["thresholds"]), np.inf)  # ABSENT picks the last
-        found = scores.compute(self.score, estimated, self._state, self.seed, np.arange(len(strata)))
-        inside = (found <= thresholds[strata]) & ~estimated.ruled_out
+        of_graph_part, of_row_part = (
+            np.append(self._with_tolerance(thresholds), np.inf)[strata]  # ABSENT picks the last
+            for thresholds in self._both_thresholds
+        )
+        thresholds = np.where(estimated.without_graph[rows, None], of_row_part, of_graph_part)
+        found = scores.compute(self.score, estimated, self._state, self.seed, rows)
+        inside = (found <= thresholds) & ~estimated.ruled_out[rows]
         return inside.take(np.argsort(estimated.order), axis=1)
+
+    def _own_strata(self, pred: Predictions, estimated: Estimated, rows: np.ndarray) -> np.ndarray:
+        """For labelled rows, which threshold applies to their true class. An unseen group comes after all others."""
+        strata = self._strata(pred, self._state["strata"])
+        return strata[rows, np.argsort(estimated.order)[pred.labels.numpy()[rows]]] % (len(self._state["labels"]) + 1)
+
+    def _check(self, pred: Predictions, estimated: Estimated, rows: np.ndarray) -> Check:
+        """The count of covered rows is beta-binomial, as in `coverage_range`. Each stratum is tested (Bonferroni)."""
+        covered = self._decide(estimated, rows)[np.arange(len(rows)), pred.labels.numpy()[rows]]
+        strata = self._own_strata(pred, estimated, rows)
+        p_values = []
+        for stratum in np.unique(strata):
+            labels = np.append(self._state["labels"], 0)[stratum]
+            place = _rank(labels, self.coverage)
+            hits = covered[strata == stratum]
+            by_threshold = betabinom(len(hits), place, labels + 1 - place)
+            p_values.append((by_threshold if place <= labels else binom(len(hits), self.coverage)).cdf(hits.sum()))
+        return Check(len(rows), float(covered.mean()), self.coverage, min(1.0, len(p_values) * float(min(p_values))))
 
     def evaluate(self, pred: Predictions) -> pd.DataFrame:
         """What the sets do on the labelled test rows: first on all, then by true class, degree and other regions.
@@ -192,15 +220,14 @@ class PredictionSets(Rule):
         >>> table.loc[0, ["low", "coverage", "high"]].astype(float).tolist()
         [0.76, 0.92, 1.0]
         """
-        estimated = self._estimated(pred)
-        sets = self._decide(estimated)
-        strata = self._strata(pred, self._state["strata"])
+        estimated, everyone = self._estimated(pred, None)
+        sets = self._decide(estimated, everyone)
         counts = np.append(self._state["labels"], 0)  # an unseen group comes last
         rng = generator(self.seed, STREAM)
 
         def measure(rows: np.ndarray) -> dict[str, float]:
             labels = pred.labels.numpy()[rows]
-            own_strata = strata[rows, np.argsort(estimated.order)[labels]] % len(counts)
+            own_strata = self._own_strata(pred, estimated, rows)
             low, high = coverage_range(counts, np.bincount(own_strata, minlength=len(counts)), self.coverage, rng)
             covered = sets[rows, labels].mean()
             sizes = sets[rows].sum(1)

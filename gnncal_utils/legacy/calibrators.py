@@ -1,6 +1,6 @@
 """`support_ts` and `support_stack`, the forerunners of `consensus`; and calibrators saved in format version 1.
 
-The two put a few ridge-penalised weights on the supports of `consensus/evidence.py`.
+The two put a few ridge-penalised weights on the supports of `legacy/consensus.py`.
 """
 
 from collections.abc import Collection
@@ -14,13 +14,13 @@ from torch import Tensor
 
 from ..calibrators import options
 from ..calibrators.base import Calibrator
-from ..calibrators.consensus.evidence import assign_folds, gather_evidence, learn_evidence
 from ..calibrators.consensus.weighing import Design
 from ..calibrators.inputs import Inputs, Labelled, lead_of
 from ..calibrators.state import Record, State
 from ..calibrators.temperature import fit_temperature
 from ..core.graph import degrees
 from ..core.notes import Note, warn
+from .consensus import assign_folds, gather_evidence, learn_evidence
 
 PENALTIES = (1e6, 500, 150, 50, 15)  # on the summed NLL; the first leaves plain temperature scaling
 MOST_FOR_CHOICE = 2000  # validation nodes

@@ -1,7 +1,7 @@
 """`consensus` and `consensus_free`."""
 
 from collections.abc import Callable, Collection
-from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -11,50 +11,55 @@ from ...core.notes import Note
 from ...core.numerics import generator
 from ..base import Calibrator
 from ..inputs import Inputs, Labelled
+from ..neighbours import has_graph, id_hashes, learn_sizes, places_among, trusted
 from ..state import State, prefixed, within
-from .evidence import learn_evidence
-from .opinions import learn_descriptions
-from .supports import Prepared, Supports, learn_opinions, remember
-from .ties import Ties
-from .weighing import Design, weigh, weigh_temperature
+from .evidence import View, graph_view, learn_evidence, own_view
+from .parts import NO_EXAMPLE, Part
+from .weighing import weigh, weigh_temperature
 
 MOST_CELLS = 120_000  # nodes times classes, in a sample to fit on: some fifteen weights need no more
 LEAST_NODES = 1000
 MOST_NODES = 10_000
+MOST_EXAMPLES = 6000  # for the second opinions
 ROWS_AT_ONCE = 10_000
 STREAM = 60
-# Leaving a node out moves an opinion slightly away from its label. An opinion that hardly varies otherwise must not be
-# magnified, or the weights would read the label from that trace.
-LEAST_OPINION_SPREAD = 0.1
 
 
-def _design(supports: Supports, spreads: State, nodes: np.ndarray) -> Design:
-    """Each support is centred in its row and divided by its spread in the fit. Outliers are cut back."""
-    inputs = supports.prepared.inputs
-    found = supports.of(nodes)
-    stacked = torch.stack([found[name] / spreads[name] for name in sorted(spreads)], dim=2)
-    bound = 3 * inputs.classes**0.5  # three times what a support scores that always names one class
-    standard = (stacked - stacked.mean(1, keepdim=True)).clamp_(-bound, bound)
-    logits = inputs.logits[nodes].double()
-    centred = logits - logits.mean(1, keepdim=True)
-    return Design(centred.numpy(), standard.double().numpy(), inputs.exact(nodes).isfinite().numpy())
+class Prepared:
+    """What is computed once for all N rows. `example` is that of `Part`."""
+
+    def __init__(self, inputs: Inputs, state: State) -> None:
+        self.inputs = inputs
+        self.state = state
+        self.example: Tensor | None = None
+        if inputs.node_ids is not None and "example_hashes" in state:
+            self.example = torch.from_numpy(places_among(id_hashes(inputs.node_ids), state["example_hashes"]))
+
+    @cached_property
+    def row(self) -> View:
+        inputs = self.inputs
+        return own_view(inputs.scores, inputs.embedding, inputs.features, self.state)
+
+    @cached_property
+    def graph(self) -> View:
+        return graph_view(self.row, self.inputs.edges, self.state)
+
+    def part(self, name: str, state: State) -> Part:
+        """The part `graph` or `row`."""
+        return Part(getattr(self, name), within(state, f"{name}_"), self.example)
 
 
-def _log_probs(design: Design, weights: np.ndarray) -> np.ndarray:
-    """The first weight is the factor of the logits, and the others are those of the supports."""
-    return replace(design, logits=weights[0] * design.logits).log_probs(weights[1:])
-
-
-def _ties(design: Design, weights: np.ndarray, probs: Tensor) -> Ties:
-    """`probs` are the model's own, for the nodes of the `design`."""
-    return Ties(np.exp(_log_probs(design, weights)), probs.argmax(1).numpy(), design.allowed)
+def main_part(state: State) -> State:
+    """The graph part, or else the row part. A fit of format version 2 has only one, called `main`."""
+    return within(state, "graph_") or within(state, "row_") or within(state, "main_")
 
 
 class FreeConsensus(Calibrator):
     """A weighted sum of the model's logits and of all else that speaks for each class. Predictions may change.
 
-    It reads whichever of edges, features, embedding and training labels are given, and has no options of its own.
-    After a fit, `weights` says what counted. docs/methods/calibrators.md explains the method.
+    It reads whichever of edges, features and embedding are given, and has no options of its own. A row whose
+    neighbourhood is cut off is judged by its own inputs alone. After a fit, `weights` says what counted.
+    docs/methods/calibrators.md explains the method.
     """
 
     name = "consensus_free"
@@ -62,12 +67,12 @@ class FreeConsensus(Calibrator):
 
     @property
     def weights(self) -> dict[str, float]:
-        """The factor of the model's `logits`, and the weight of each standardised support."""
+        """The factor of the model's `logits`, and the weight of each standardised support, on a whole graph."""
         self._check_fitted()
         if "fallback" in self.state:
             return {"logits": 1 / float(self.state["fallback"])}
-        names = ["logits", *sorted(within(self.state, "main_spread_"))]
-        return dict(zip(names, self.state["main_weights"].tolist(), strict=True))
+        fitted = main_part(self.state)
+        return dict(zip(["logits", *sorted(within(fitted, "spread_"))], fitted["weights"].tolist(), strict=True))
 
     def _relies_on(self, given: Collection[str]) -> Collection[str]:
         signs = {"edges": "degree_centre", "features": "centroids", "embedding": "view_embedding_directions"}
@@ -79,25 +84,14 @@ class FreeConsensus(Calibrator):
         text = f"These predictions lack training labels, so {self.name} left out the propagation of labels."
         return [Note("no_training_labels", text)]
 
+    def _without_graph(self, inputs: Inputs) -> np.ndarray | None:
+        return ~trusted(inputs, self.state) if "graph_weights" in self.state else None
+
     def _learn(self, inputs: Inputs) -> State:
-        return learn_evidence(inputs) | learn_descriptions(inputs, generator(self.seed, STREAM))
+        return learn_evidence(inputs, generator(self.seed, STREAM)) | (learn_sizes(inputs) if has_graph(inputs) else {})
 
     def _prepare(self, inputs: Inputs, state: State) -> Prepared:
         return Prepared(inputs, state)
-
-    def _fit_weights(self, supports: Supports, val: Labelled, unlabelled: np.ndarray) -> State:
-        """`unlabelled` is a sample of nodes like those in `val`, for all that needs no label."""
-        spreads = {}
-        for name, values in supports.of(unlabelled).items():
-            least = LEAST_OPINION_SPREAD if name in supports.opinion_names else 1e-3
-            spreads[name] = (values - values.mean(1, keepdim=True)).std(correction=0).clamp(min=least)
-        reference = _design(supports, spreads, unlabelled)
-        weights, log_chances = weigh(_design(supports, spreads, val.nodes), val.labels.numpy(), reference)
-        fitted = {"weights": torch.from_numpy(weights), "log_chances": torch.from_numpy(log_chances)}
-        if self.preserves_class:
-            ties = _ties(reference, weights, supports.prepared.inputs.probs[unlabelled])
-            fitted["rule"] = torch.tensor(ties.best_correction(), dtype=torch.float64)
-        return fitted | prefixed(spreads, "spread_")
 
     def _fit(self, prepared: Prepared, val: Labelled) -> State:
         inputs = prepared.inputs
@@ -105,45 +99,50 @@ class FreeConsensus(Calibrator):
         sample = val.sample(most, self.seed)
         untrained = np.setdiff1d(inputs.everyone, inputs.train.nodes, assume_unique=True)
         unlabelled = generator(self.seed, STREAM + 1).permutation(untrained)[:most]
-
         temperature, _ = weigh_temperature(inputs.exact(sample.nodes), sample.labels)
-        state = {"temperature": torch.tensor(temperature, dtype=torch.float64)} | remember(prepared.signatures, val)
-        state |= learn_opinions(prepared, state, self.seed, generator(self.seed, STREAM + 2))
-        state |= prefixed(self._fit_weights(Supports(prepared, state), sample, unlabelled), "main_")
-        if "propagation" in prepared.evidence:  # a second set of weights, for a new graph that has no labels
-            supports = Supports(prepared.without_training_labels(), state)
-            state |= prefixed(self._fit_weights(supports, sample, unlabelled), "unlabelled_")
+        start = {"temperature": torch.tensor(temperature, dtype=torch.float64)}
+
+        val_examples = val.sample(max(MOST_EXAMPLES // 2, MOST_EXAMPLES - len(inputs.train.nodes)), self.seed)
+        train_examples = inputs.train.sample(MOST_EXAMPLES - len(val_examples.nodes), self.seed)
+        prepared.example = torch.full([len(inputs.logits)], NO_EXAMPLE)
+        prepared.example[val_examples.nodes] = torch.arange(len(val_examples.nodes))
+
+        state = {}
+        if inputs.node_ids is not None:
+            state["example_hashes"] = torch.from_numpy(id_hashes(inputs.node_ids[val_examples.nodes]))
+        for name in ("row", "graph") if has_graph(inputs) else ("row",):
+            part = prepared.part(name, prefixed(start, f"{name}_"))
+            part = part.with_opinions(val_examples, train_examples, generator(self.seed, STREAM + 2))
+            state |= prefixed(part.with_weights(sample, unlabelled, self.preserves_class).fitted, f"{name}_")
         return state
 
-    def _weighted(self, design: Design, fitted: State, probs: Tensor) -> Tensor:
-        """The new logits, under the `fitted` weights."""
-        weights = fitted["weights"].numpy()
-        if not self.preserves_class:
-            return torch.from_numpy(_log_probs(design, weights))
-        return torch.from_numpy(_ties(design, weights, probs).logits(*fitted["rule"].tolist()))
-
     def _logits(self, prepared: Prepared, state: State, nodes: np.ndarray) -> Tensor:
-        lacks_labels = "unlabelled_weights" in state and "propagation" not in prepared.evidence
-        fitted = within(state, "unlabelled_" if lacks_labels else "main_")
-        supports = Supports(prepared, state)
-        parts = []
-        for part in np.array_split(nodes, 1 + len(nodes) // ROWS_AT_ONCE):
-            design = _design(supports, within(fitted, "spread_"), part)
-            parts.append(self._weighted(design, fitted, prepared.inputs.probs[part]).to(prepared.inputs.logits.dtype))
-        return torch.cat(parts)
+        if "main_weights" in state:
+            from ...legacy.consensus import only_part
+
+            parts = [(only_part(self.name, prepared.inputs, state, nodes), np.ones(len(nodes), dtype=bool))]
+        else:
+            whole = trusted(prepared.inputs, state)[nodes]
+            parts = [
+                (prepared.part(name, state), own) for name, own in (("graph", whole), ("row", ~whole)) if own.any()
+            ]
+        logits = prepared.inputs.logits[nodes]
+        for part, own in parts:
+            for places in np.array_split(np.flatnonzero(own), 1 + own.sum() // ROWS_AT_ONCE):
+                logits[places] = part.logits(nodes[places]).to(logits.dtype)
+        return logits
 
     def _refitting(self, prepared: Prepared, state: State, val: Labelled) -> Callable[..., Tensor]:
         """For cross-validation: a function that fits the weights on some rows of `val`, and gives others' logits.
 
         The supports need no new fit, since they leave each node's own label out already.
         """
-        fitted = within(state, "main_")
-        design = _design(Supports(prepared, state), within(fitted, "spread_"), val.nodes)
+        part = prepared.part("graph" if "graph_weights" in state else "row", state)
+        design = part.design(val.nodes)
 
         def predict(fitting: np.ndarray, held: np.ndarray) -> Tensor:
             weights, _ = weigh(design.take(fitting), val.labels.numpy()[fitting], design)
-            refitted = fitted | {"weights": torch.from_numpy(weights)}
-            return self._weighted(design.take(held), refitted, prepared.inputs.probs[val.nodes[held]])
+            return part.with_fitted(weights=torch.from_numpy(weights)).logits(val.nodes[held])
 
         return predict
 
@@ -154,3 +153,4 @@ class Consensus(FreeConsensus):
     name = "consensus"
     summary = "sets each confidence by how well the evidence at hand, such as neighbours or features, agrees"
     preserves_class = True
+    _ties_classes = True

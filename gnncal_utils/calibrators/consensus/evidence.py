@@ -1,37 +1,80 @@
-"""What the graph and the features say about each node's class. No validation label is used.
+"""What a row's own inputs, and the graph around it, say about its class. No validation label is used.
 
-A node's *belief* is the model's probabilities at a fixed sharpness, or its label if it is a training node.
-A *support* is an (N, K) array that is large where something speaks for that class at that node.
-`learn_evidence` takes every statistic of the whole graph, once, so that `gather_evidence` need take none.
+A node's *belief* is the model's probabilities at a fixed sharpness. A *support* is an (N, K) array that is large where
+something speaks for that class at that node. `learn_evidence` takes every statistic of the whole graph, once, so that
+`own_view` and `graph_view` need take none.
 
-Two simple classifiers on the features learn from the beliefs of all nodes of the fit. A node must not vouch for
-itself. So the fit keeps a hash of each node's features, and a node that is recognised by it is judged by classifiers
-that leave it out. A new node was never in them.
+Two simple classifiers on the features learn from the beliefs of all nodes of the fit, and from the training labels.
+With many sparse columns they would learn a node by heart, and it would vouch for itself. So each node is in a *fold*,
+and is judged by classifiers that leave its fold out. The fold follows from which features the node has. So nothing
+needs to be remembered, and a new node is treated as an old one is.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
+import scipy.sparse as sp
 import torch
 import torch.nn.functional as F
+from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
-from ...core.graph import neighbour_mean, propagation
-from ...core.networks import Matrix
-from ...core.sparse import Operator
-from ..features import learn_scales, products, row_hashes, times, unit_rows
-from ..inputs import Inputs, lead_of
-from ..state import State
+from ...core.graph import neighbour_mean
+from ..features import learn_scales, products, times, unit_rows
+from ..inputs import Inputs, Scores, lead_of
+from ..state import State, prefixed, within
 
 BELIEF_LEAD = 3  # the median lead of the largest logit in a belief, whatever the model's own temperature
-PROPAGATION_STEPS = 10
-FOLDS = 4  # of the ridge regression
+FOLDS = 4
+ROWS_A_COLUMN = 30  # with more, a node has so little say in the classifiers that no folds are needed
 STEPS = 12  # of conjugate gradients
 MOST_ROWS = 40_000  # in the ridge regression
 TRAINING_WEIGHT = 5  # of a node whose label is known, against one that has only a belief
-NEW = -1  # the fold of a node that took no part in the fit
+# A row's vectors have from 16 to 128 columns: fewer in a large graph.
+MOST_COLUMNS = 128
+LEAST_COLUMNS = 16
+MOST_CELLS = 11_000_000
+MOST_FOR_DIRECTIONS = 8000  # rows
+
+Describer = Callable[[Any], Tensor]  # from n rows to their (n, D) descriptions
 
 
-def _ridge(x: Matrix, targets: Tensor, weights: Tensor) -> Tensor:
-    """Solve (xᵀ W x + I) β = xᵀ W y by conjugate gradients, for each column y of `targets` and W of `weights`."""
+@dataclass(frozen=True)
+class View:
+    """What one part of a fit sees of N rows.
+
+    Attributes:
+        scores: the model's.
+        supports: (N, K) each, by name.
+        describers: for the second opinions, one for each source: the features, and the embedding or else the logits.
+    """
+
+    scores: Scores
+    supports: dict[str, Tensor]
+    describers: dict[str, Describer]
+
+
+def beliefs(scores: Scores, state: State) -> Tensor:
+    return (state["sharpness"] * scores.logits.float()).masked_fill(~scores.allowed, -torch.inf).softmax(1)
+
+
+def learn_beliefs(inputs: Inputs) -> tuple[State, Tensor]:
+    """The sharpness and each class's share of the training labels; and the beliefs, with those labels filled in."""
+    state = {"sharpness": BELIEF_LEAD / lead_of(inputs.logits.float()).median().clamp(min=1e-3)}
+    belief = beliefs(inputs.scores, state)
+    belief[inputs.train.nodes] = F.one_hot(inputs.train.labels, inputs.classes).float()
+    if "train" in inputs.given:
+        counts = torch.bincount(inputs.train.labels, minlength=inputs.classes)
+        state["class_share"] = ((counts + 1) / (belief.sum(0) + 1)).log()
+    return state, belief
+
+
+def fit_ridge(x: Any, belief: Tensor, weights: Tensor) -> Tensor:
+    """(F, folds × K): solves (xᵀ W x + I) β = xᵀ W belief by conjugate gradients, for each column W of `weights`."""
+    targets = belief.repeat(1, weights.shape[1])
+    weights = weights.repeat_interleave(belief.shape[1], dim=1)
     x_times, transposed_times = products(x)
     residual = transposed_times(weights * targets)
     direction = residual
@@ -46,111 +89,104 @@ def _ridge(x: Matrix, targets: Tensor, weights: Tensor) -> Tensor:
     return solution
 
 
-def assign_folds(nodes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each node's fold, and the nodes that the regression learns from."""
-    rng = np.random.default_rng(0)
-    folds = rng.integers(FOLDS, size=nodes)
-    return folds, np.sort(rng.permutation(nodes)[:MOST_ROWS])
+def _fold_of(x: Any, state: State) -> Tensor:
+    """(N,): each column has a random number, and those of the columns that a row has are added up."""
+    present = (x != 0).float() if isinstance(x, Tensor) else (x != 0).astype(np.float32)
+    return times(present, state["fold_numbers"])[:, 0].long() % FOLDS
 
 
-def _learn_classifiers(features: Matrix, belief: Tensor, train: Tensor) -> State:
-    """Each class's centroid, and for each fold a ridge regression of the beliefs that leaves that fold out."""
-    state = learn_scales(features)
-    x = unit_rows(features, state)
+def _learn_classifiers(x: Any, belief: Tensor, train: Tensor, rng: np.random.Generator) -> State:
+    """For each fold, each class's centroid and a ridge regression of the beliefs. `x` has the unit rows."""
+    state = {"prior": belief.mean(0)}
+    counted = torch.ones(len(belief), 1)
+    if sp.issparse(x) and x.shape[0] < ROWS_A_COLUMN * x.shape[1]:
+        state["fold_numbers"] = torch.from_numpy(rng.integers(FOLDS, size=(x.shape[1], 1))).float()
+        counted = (_fold_of(x, state)[:, None] != torch.arange(FOLDS)).float()
     _, transposed_times = products(x)
-    state["centroids"] = transposed_times(belief)
-
-    folds, rows = assign_folds(len(belief))
-    outside_fold = torch.from_numpy(folds[rows, None] != np.arange(FOLDS))
-    weights = outside_fold * torch.where(train[rows], TRAINING_WEIGHT, 1.0)[:, None]
-    state["prior"] = belief.mean(0)
-    targets = (belief[rows] - state["prior"]).repeat(1, FOLDS)  # the K columns of each fold, side by side
-    state["ridge"] = _ridge(x[rows], targets, weights.repeat_interleave(belief.shape[1], dim=1))
-
-    distinct, first = np.unique(row_hashes(features), return_index=True)
-    state["fingerprints"] = torch.from_numpy(distinct)
-    state["folds"] = torch.from_numpy(folds[first].astype(np.int8))
-    return state
+    state["centroids"] = F.normalize(
+        torch.cat([transposed_times(belief * one[:, None]) for one in counted.T], 1), dim=0
+    )
+    rows = np.sort(rng.permutation(len(belief))[:MOST_ROWS])
+    weights = counted[rows] * torch.where(train[rows], TRAINING_WEIGHT, 1.0)[:, None]
+    return state | {"ridge": fit_ridge(x[rows], belief[rows] - state["prior"], weights)}
 
 
-def _centroid_similarity(x: Matrix, belief: Tensor, folds: np.ndarray, state: State) -> Tensor:
-    """(N, K) cosines between unit rows and the centroids. A node of the fit is first taken out of them."""
-    centroids = state["centroids"]
-    dots = times(x, centroids)
-    added = (folds != NEW) & (abs(x).sum(axis=1) > 0)
-    share = belief * torch.from_numpy(added)[:, None]  # how much of the node each centroid holds
-    squared_length = centroids.square().sum(0) - 2 * share * dots + share * share
-    return (dots - share) / squared_length.clamp_(min=1e-6).sqrt_()
+def _classified(x: Any, state: State) -> dict[str, Tensor]:
+    """The supports `centroid`, which is a cosine, and `linear`, which is the log of what the regression gives."""
+    classes = len(state["prior"])
+    similarity = times(x, state["centroids"])
+    regression = times(x, state["ridge"])
+    if "fold_numbers" in state:
+        own_columns = classes * _fold_of(x, state)[:, None] + torch.arange(classes, device=similarity.device)
+        similarity = similarity.gather(1, own_columns)
+        regression = regression.gather(1, own_columns)
+    return {"centroid": similarity, "linear": ((regression + state["prior"]).clamp(min=0) + 0.1).log()}
 
 
-def _linear_opinion(x: Matrix, folds: np.ndarray, state: State) -> Tensor:
-    """(N, K) logs of what the regression gives. A new node gets the mean of the folds' regressions."""
-    solutions = dict(enumerate(state["ridge"].chunk(FOLDS, dim=1)))
-    solutions[NEW] = torch.stack(list(solutions.values())).mean(0)
-    opinion = torch.empty(x.shape[0], len(state["prior"]))
-    for fold, solution in solutions.items():
-        members = folds == fold
-        if members.any():
-            opinion[members] = times(x[members], solution)
-    return (opinion + state["prior"]).clamp_(min=0).add_(0.1).log_()
+def _sources(logits: Tensor, embedding: Tensor | None, features: Any, state: State) -> dict[str, Any]:
+    """The features and the embedding in rows of length 1. Logits keep their length, which is the confidence."""
+    sources = {} if features is None else {"features": unit_rows(features, state)}
+    if embedding is None:
+        return sources | {"logits": (logits - logits.mean(1, keepdim=True)).float()}
+    return sources | {"embedding": unit_rows(embedding.float(), within(state, "view_embedding_"))}
 
 
-def _beliefs(inputs: Inputs, state: State) -> Tensor:
-    belief = inputs.masked(state["sharpness"] * inputs.logits.float(), inputs.everyone).softmax(1)
-    belief[inputs.train.nodes] = F.one_hot(inputs.train.labels, inputs.classes).float()
-    return belief
+def _main_directions(x: Any, rng: np.random.Generator) -> Tensor:
+    """(D, width) by a truncated SVD, scaled so that a row's vector has about the length 1."""
+    sample = x[np.sort(rng.permutation(x.shape[0])[:MOST_FOR_DIRECTIONS])]
+    width = int(np.clip(MOST_CELLS // max(x.shape), LEAST_COLUMNS, MOST_COLUMNS))
+    if x.shape[1] > width:
+        matrix = sample.numpy() if isinstance(sample, Tensor) else sample
+        _, _, main = randomized_svd(matrix, width, n_oversamples=0, n_iter=1, random_state=0)
+        directions = torch.from_numpy(main.T).float().contiguous()
+    else:
+        directions = torch.eye(x.shape[1])
+    spread = times(sample, directions).var(0, correction=0).sum().sqrt()
+    return directions / spread if spread > 1e-6 else 0 * directions
 
 
-def learn_evidence(inputs: Inputs) -> State:
+def learn_evidence(inputs: Inputs, rng: np.random.Generator) -> State:
     """It uses the labels of training nodes, and no others."""
-    state = {"sharpness": BELIEF_LEAD / lead_of(inputs.logits.float()).median().clamp(min=1e-3)}
-    belief = _beliefs(inputs, state)
-    if "train" in inputs.given:
-        counts = torch.bincount(inputs.train.labels, minlength=inputs.classes)
-        state["class_share"] = ((counts + 1) / (belief.sum(0) + 1)).log()
+    state, belief = learn_beliefs(inputs)
     if inputs.features is not None:
-        state |= _learn_classifiers(inputs.features, belief, inputs.train_mask)
+        state |= learn_scales(inputs.features)
+    if inputs.embedding is not None:
+        state |= prefixed(learn_scales(inputs.embedding.float().numpy()), "view_embedding_")
+    for name, x in _sources(inputs.logits, inputs.embedding, inputs.features, state).items():
+        state[f"view_{name}_directions"] = _main_directions(x, rng)
+        if name == "features":
+            state |= _learn_classifiers(x, belief, inputs.train_mask, rng)
     return state
 
 
-def _propagated_labels(inputs: Inputs) -> Tensor:
-    """(N, K) logs of what label propagation brings from the training nodes."""
-    spread = Operator(propagation(inputs.edges)).times
-    known = torch.zeros(inputs.logits.shape)
-    known[inputs.train.nodes] = F.one_hot(inputs.train.labels, inputs.classes).float()
-    reached = known
-    for _ in range(PROPAGATION_STEPS):
-        reached = spread(reached).lerp_(known, 0.1)
-    return (reached / (reached.sum(1, keepdim=True) + 1e-3)).add_(0.05).log_()
-
-
-def gather_evidence(inputs: Inputs, state: State, folds: np.ndarray | None = None) -> dict[str, Tensor]:
-    """As many supports as the inputs allow, by name. By default each node's fold is found by its hash."""
-    belief = _beliefs(inputs, state)
-    found = {}
+def own_view(scores: Scores, embedding: Tensor | None, features: Any, state: State) -> View:
+    """What each row says of itself. With dense tensors, this runs on any device and can be exported."""
+    sources = _sources(scores.logits, embedding, features, state)
+    supports = {} if features is None else _classified(sources["features"], state)
     if "class_share" in state:
-        found["class_share"] = state["class_share"].expand_as(belief)
-    if inputs.features is not None:
-        if folds is None:
-            known = state["fingerprints"].numpy()
-            hashes = row_hashes(inputs.features)
-            places = np.searchsorted(known, hashes).clip(max=len(known) - 1)
-            folds = np.where(known[places] == hashes, state["folds"].numpy()[places], NEW)
-        x = unit_rows(inputs.features, state)
-        found["centroid"] = _centroid_similarity(x, belief, folds, state)
-        found["linear"] = _linear_opinion(x, folds, state)
-        del x  # it may be gigabytes
-    if inputs.edges is None:
-        return found
+        supports["class_share"] = state["class_share"].expand_as(scores.logits)
+    vectors = {name: times(x, state[f"view_{name}_directions"]) for name, x in sources.items()}
+    return View(scores, supports, {name: own.__getitem__ for name, own in vectors.items()})
 
-    mean = Operator(neighbour_mean(inputs.edges)).times
-    similarity = found.get("centroid")
+
+def with_surroundings(own: Tensor, mean: sp.csr_array) -> Describer:
+    """A node's vector, beside that vector averaged one and two steps away. `mean` averages over neighbours."""
+    around = times(mean, own)
+    return lambda nodes: torch.cat([own[nodes], around[nodes], times(mean[nodes], around)], dim=1)
+
+
+def graph_view(own: View, edges: sp.csr_array, state: State) -> View:
+    """The `own` view, and its means over the neighbours. No degree counts, so a sample of them gives about the same."""
+    mean = neighbour_mean(edges)
+    step, _ = products(mean)
+    supports = dict(own.supports)
+    belief = beliefs(own.scores, state)
     for hops in (1, 2):
-        belief = mean(belief)
-        found[f"belief_{hops}_hop"] = (belief + 0.05).log_()
-        if similarity is not None:
-            similarity = mean(similarity)
-            found[f"centroid_{hops}_hop"] = similarity
-    if "train" in inputs.given:
-        found["propagation"] = _propagated_labels(inputs)
-    return found
+        belief = step(belief)
+        supports[f"belief_{hops}_hop"] = (belief + 0.05).log_()
+    if "centroid" in supports:
+        supports["centroid_1_hop"] = step(supports["centroid"])
+        supports["centroid_2_hop"] = step(supports["centroid_1_hop"])
+        supports["linear_2_hop"] = step(step(supports["linear"].exp())).clamp_(min=0.1).log_()
+    describers = {name: with_surroundings(describe(slice(None)), mean) for name, describe in own.describers.items()}
+    return View(own.scores, supports, describers)

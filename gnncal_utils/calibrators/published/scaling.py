@@ -44,7 +44,8 @@ class TemperatureScaling(Calibrator):
     def temperature(self) -> float:
         """T. Above 1 it softens the confidences, and below 1 it sharpens them."""
         self._check_fitted()
-        return float(self.state["fallback" if "fallback" in self.state else "temperature"])
+        fitted = float(self.state["fallback" if "fallback" in self.state else "temperature"])
+        return fitted / float(self.state["update_weights"][0].exp()) if "update_weights" in self.state else fitted
 
     def _fit(self, inputs: Inputs, val: Labelled) -> State:
         if self.recipe == "hsu":
