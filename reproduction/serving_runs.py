@@ -205,7 +205,7 @@ def batch_bounds(folder: Path, name: str) -> Rows:
     yield from pd.DataFrame(found).groupby(["size", "rule"], as_index=False).mean().to_dict("records")
 
 
-Shifted = tuple[gu.Predictions, gu.Predictions]  # those of the fit, and those of the new data, without a split
+Shifted = tuple[gu.Predictions, gu.Predictions, np.ndarray]  # of the fit; of the new data; and which rows of it are new
 
 
 def _twitch(folder: Path, language: str) -> Shifted:
@@ -220,15 +220,12 @@ def _twitch(folder: Path, language: str) -> Shifted:
     split = _with_calib(home)
     model = Model(home, split)
     at_home = model(compact(home.x), home.edge_index, labels=home.y, split=split)
-    return at_home, model(compact(away.x), away.edge_index, labels=away.y)
+    return at_home, model(compact(away.x), away.edge_index, labels=away.y), np.arange(away.num_nodes)
 
 
 def _one_graph(graph: Data, split: gu.Split, moved: np.ndarray) -> Shifted:
-    """The `moved` nodes are the new data. They come without their neighbours, since those would have to be labelled."""
-    x = compact(graph.x)
-    pred = Model(graph, split)(x, graph.edge_index, labels=graph.y, split=split).replace(edge_index=None)
-    new = {"logits": pred.logits[moved], "embedding": pred.embedding[moved], "features": x[moved]}
-    return pred, gu.Predictions(**new, labels=graph.y[moved])
+    pred = Model(graph, split)(compact(graph.x), graph.edge_index, labels=graph.y, split=split)
+    return pred, pred.replace(split=None), moved
 
 
 def _divided(nodes: np.ndarray, count: int) -> gu.Split:
@@ -274,25 +271,24 @@ SHIFTS: dict[str, Callable[[Path], Shifted]] = {
 
 def updates(folder: Path, name: str) -> Rows:
     """The new data is scored before an update, and after one with random labels. Those rows are not scored."""
-    home, away = SHIFTS[name](folder)
+    home, away, moved = SHIFTS[name](folder)
     fits = gu.make_calibrator("auto").fit(home), gu.PredictionSets().fit(home)
 
     def measured(calibrator: Any, rule: gu.PredictionSets, rows: np.ndarray) -> dict[str, float]:
         with caught_notes() as notes:
-            probs = calibrator.transform(away).probs[rows]
-            sets = rule.predict(away)[rows]
-        labels = away.labels[rows]
-        coverage = float(sets[np.arange(len(rows)), labels].float().mean())
-        row = {"ece": gu.ece(probs, labels), "nll": gu.nll(probs, labels), "coverage": coverage}
-        return row | {"size": float(sets.sum(1).float().mean()), "warned": bool(notes)}
+            scored = calibrator.transform(away, rows).scored()
+            sets = rule.predict(away, rows)
+        coverage = float(sets[np.arange(len(rows)), away.labels[rows]].float().mean())
+        row = {"ece": gu.ece(*scored), "nll": gu.nll(*scored), "coverage": coverage}
+        return row | {"size": float(sets.sum(1).float().mean()), "warned": float(bool(notes))}
 
-    yield {"when": "before"} | measured(*fits, np.arange(len(away.labels)))
+    yield {"when": "before"} | measured(*fits, moved)
     rng = np.random.default_rng(0)
     for _ in range(DRAWS):
-        known, rest = np.split(rng.permutation(len(away.labels)), [NEW_LABELS])
-        new = away.replace(split=gu.Split(val=known))
-        broken = fits[1].check(away.replace(labels=np.where(new.split.val, away.labels, np.nan))).broken
-        yield {"when": "after", "found_broken": broken} | measured(*(fit.update(new) for fit in fits), rest)
+        known, rest = np.split(rng.permutation(moved), [NEW_LABELS])
+        new = away.replace(labels=np.where(np.isin(np.arange(len(away.labels)), known), away.labels, np.nan))
+        row = {"when": "after", "found_broken": float(fits[1].check(new, moved).broken)}
+        yield row | measured(*(fit.update(new, moved) for fit in fits), rest)
 
 
 STUDIES = {"parts": (parts, GRAPHS), "batch_bounds": (batch_bounds, GRAPHS), "updates": (updates, list(SHIFTS))}

@@ -34,3 +34,10 @@ def test_a_fit_on_cuda_applies_on_the_cpu(pred, tmp_path):
 def test_local_metrics(pred, metric):
     results = [metric(pred.probs, pred.labels, pred.embedding, ess=30, device=device).per_node for device in DEVICES]
     torch.testing.assert_close(*results, atol=1e-3, rtol=0)
+
+
+def test_serving_head(pred):
+    head = gu.serving_head(pred, error=0.2)
+    inputs = (pred.logits, pred.embedding, pred.features)
+    results = [head.to(device)(*(values.to(device) for values in inputs))[0].cpu() for device in DEVICES]
+    torch.testing.assert_close(*results, atol=2e-3, rtol=0)

@@ -73,7 +73,8 @@ def _is_skewed(inputs: Inputs, val: Labelled, *, consensus_is_last: bool) -> boo
     noise = (expected * (1 - expected) / len(val.labels)).sqrt()
     if ((shares - expected).abs() < (3 * noise).clamp(min=MOST_SKEW)).all():
         return False
-    return unlike_the_rest(inputs.probs.numpy(), val.nodes, others, 0.01) or (consensus_is_last and shares.max() > 0.9)
+    nearly_one_class = float(shares.max()) > 0.9
+    return (nearly_one_class and consensus_is_last) or unlike_the_rest(inputs.probs.numpy(), val.nodes, others, 0.01)
 
 
 class Auto(Calibrator):

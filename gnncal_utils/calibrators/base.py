@@ -16,8 +16,8 @@ from ..core.arrays import TINY, ArrayLike, as_tensor
 from ..core.errors import InputError
 from ..core.notes import Note, listed, warn
 from ..core.predictions import NOUNS, Predictions, changed, check_predictions, graph_of, indices, taken
-from ..core.split import as_rows
 from ..core.sparse import pick_device
+from ..core.split import as_rows
 from . import custom
 from .inputs import NOBODY, OPTIONAL, Inputs, Labelled, Scores, how_to_give, in_words, offered, usual_lead
 from .matching import check_inputs, in_order_of, match_features
@@ -244,7 +244,7 @@ class Calibrator:
         return changed(pred, logits=logits, notes=[*pred.notes, *applied.notes], calibrated_by=maker)
 
     def apply_fit(self, pred: Predictions, rows: np.ndarray) -> "Applied":
-        """For the package: `transform` without its checks of a shift. `pred` has the classes in the order of the fit."""
+        """For the package: `transform` without its checks of a shift. `pred` has the classes in the fit's order."""
         without_graph = None
         if "fallback" in self.state:
             inputs = Inputs.of(pred, (), self.record.lead)
@@ -271,7 +271,7 @@ class Calibrator:
             raise InputError(f"{self.name} gave values that are not finite; the inputs are far from those of its fit")
         return Applied(scores._replace(logits=logits), without_graph, reads, notes)
 
-    def update(self, new: Predictions) -> Self:
+    def update(self, new: Predictions, rows: ArrayLike = None) -> Self:
         """A new calibrator for data that has moved, from this one and a few labels. This one stays as it is.
 
         It corrects this one's output by a temperature and, where that keeps its promises, a bias for each class. Both
@@ -280,19 +280,21 @@ class Calibrator:
         Args:
             new: the model's own output on the new data, with labels for a random sample of it, such as 100 rows.
                 If it has a split, its `val` rows serve, or else its `calib` rows; `train` and `test` never do.
+            rows: the rows that the sample was drawn from, as numbers or a mask; by default all. The others are context.
         """
         check_predictions(new)
         self._check_fitted()
         if new.calibrated_by not in (None, self.record.calibrated_by):
             raise InputError(f"an update needs the model's own output, but this is calibrated by {new.calibrated_by}")
         pred, _ = in_order_of(self.name, self.class_names, new)
-        known = new_labels(pred, ("val", "calib"))
-        pool = untrained_rows(pred)
+        pool = untrained_rows(pred, rows)
+        known = new_labels(pred, pool, ("val", "calib"))
         result = copy.copy(self)
         result.state = {name: values for name, values in self.state.items() if not name.startswith("update_")}
         applied = result.apply_fit(pred, np.arange(len(pred.labels)))
-        summary = check_update(self.name, self.record.scores, pred, known, applied.reads)
-        check_random_sample(pred, known.nodes, pool)
+        if check_random_sample(pred, known.nodes, pool):
+            pool = known.nodes  # the update is for rows like these
+        summary = check_update(self.name, self.record.scores, pred, known, pool, applied.reads)
         result.record = replace(self.record, scores=summary)
 
         known = known.take(applied.scores.allowed[known.nodes, known.labels].numpy())

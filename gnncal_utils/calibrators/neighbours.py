@@ -61,7 +61,7 @@ def trusted(inputs: Inputs, state: State) -> np.ndarray:
     if not has_graph(inputs) or "least_sizes" not in state:
         return np.zeros(len(inputs.logits), dtype=bool)
     sizes = _sizes(inputs.edges)
-    whole = (sizes >= state["least_sizes"].numpy()).all(1)
+    whole = np.all(sizes >= state["least_sizes"].numpy(), axis=1)
     if inputs.node_ids is None:
         return whole
     places = places_among(id_hashes(inputs.node_ids), state["node_hashes"])

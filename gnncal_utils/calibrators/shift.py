@@ -129,16 +129,20 @@ def sample_of(rows: np.ndarray) -> np.ndarray:
     return rows if len(rows) <= MOST_ROWS else generator(0, STREAM).choice(rows, MOST_ROWS, replace=False)
 
 
-def summarise(pred: Predictions, labelled: np.ndarray, examples: Labelled = NOBODY) -> Summary:
+def summarise(
+    pred: Predictions, labelled: np.ndarray, examples: Labelled = NOBODY, pool: np.ndarray | None = None
+) -> Summary:
     """A few hundred numbers on the data of a fit, ready for JSON. `labelled` are the rows whose labels it uses.
 
-    All rows outside the training set stand for the fit if they resemble those rows, since more rows show a smaller
-    shift. A model is surer of its training rows, which new data may hold unmarked. So a second profile mixes them in.
-    Of the `examples`, which the fit learns almost by heart, a few are kept, so that an update can tell if they return.
+    The `pool`, by default all rows outside the training set, stands for the fit if it resembles those rows, since more
+    rows show a smaller shift. A model is surer of its training rows, which new data may hold unmarked. So a second
+    profile mixes them in. Of the `examples`, which the fit learns almost by heart, a few are kept, so that an update
+    can tell if they return.
     """
     trained = _training_rows(pred)
+    pool = np.flatnonzero(~trained) if pool is None else pool
     fitted = _profile(pred, labelled)
-    untrained = _profile(pred, np.flatnonzero(~trained))
+    untrained = _profile(pred, pool)
     usual = [fitted if _moves(fitted, untrained, pred.class_names) or _degree_moves(fitted, untrained) else untrained]
     if trained.any():
         both = [usual[0], _profile(pred, np.flatnonzero(trained))]
@@ -149,7 +153,7 @@ def summarise(pred: Predictions, labelled: np.ndarray, examples: Labelled = NOBO
     summary: Summary = {"class_names": list(pred.class_names), "usual": usual}
     summary["examples"] = [part[:MOST_EXAMPLES].tolist() for part in examples]
     if pred.embedding is not None:
-        rows = sample_of(np.flatnonzero(~trained))
+        rows = sample_of(pool)
         summary["axes"] = _learn_axes(pred.embedding[rows].numpy(), pred.probs[rows].numpy())
     return summary
 
@@ -185,13 +189,15 @@ def warn_if_moved(
         _warn_if_axes_moved(name, summary, pred, rows)
 
 
-def check_update(name: str, old: Summary | None, pred: Predictions, known: Labelled, reads: Collection[str]) -> Summary:
+def check_update(
+    name: str, old: Summary | None, pred: Predictions, known: Labelled, pool: np.ndarray, reads: Collection[str]
+) -> Summary:
     """The summary after an update with the `known` labels. It warns of another model, and of the fit's own labels."""
-    summary = summarise(pred, known.nodes)
+    summary = summarise(pred, known.nodes, pool=pool)
     if not old:
         return summary
     if "embedding" in reads:
-        _warn_if_axes_moved(name, old, pred, np.arange(len(pred.labels)))
+        _warn_if_axes_moved(name, old, pred, pool)
     summary["examples"] = old.get("examples", [[], []])
     given = dict(zip(known.nodes.tolist(), known.labels.tolist(), strict=True))
     agree = [given[row] == label for row, label in zip(*summary["examples"], strict=True) if row in given]

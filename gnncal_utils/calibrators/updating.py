@@ -13,8 +13,10 @@ import torch.nn.functional as F
 from scipy.optimize import minimize
 from torch import Tensor
 
+from ..core.arrays import ArrayLike
 from ..core.errors import InputError
-from ..core.predictions import Predictions, indices
+from ..core.predictions import Predictions
+from ..core.split import as_rows
 from .inputs import Labelled, Scores
 from .state import State
 from .ties import Ties
@@ -24,24 +26,23 @@ BIAS_SPREAD = 0.3  # and of each b
 LEAST_LOG_PROBABILITY = -50  # of a class that is not ruled out
 
 
-def new_labels(pred: Predictions, parts: tuple[str, str]) -> Labelled:
-    """The labelled rows of the first of the `parts` that has any; or else those that are in no part of a split."""
-    for part in parts:
-        if pred.mask(part).any():
-            return Labelled.of(pred, part)
-    usable = pred.labels >= 0
-    if pred.split is not None:
-        usable &= ~pred.split.train & ~pred.split.test
-    if not usable.any():
-        raise InputError(
-            "an update needs labelled rows, and never uses those of train or test; "
-            f"label some new rows at random, and give no split or mark them {parts[0]}"
-        )
-    return Labelled(indices(usable), pred.labels[usable])
+def untrained_rows(pred: Predictions, rows: ArrayLike) -> np.ndarray:
+    """Those of the `rows` (by default of all) that are not marked as training rows, in rising order."""
+    asked = np.unique(as_rows(rows, len(pred.labels)))
+    return asked if pred.split is None else asked[~pred.split.train.numpy()[asked]]
 
 
-def untrained_rows(pred: Predictions) -> np.ndarray:
-    return np.arange(len(pred.labels)) if pred.split is None else indices(~pred.split.train)
+def new_labels(pred: Predictions, pool: np.ndarray, parts: tuple[str, str]) -> Labelled:
+    """The labelled rows of the `pool` in the first of the `parts` that has any; or else those that are in no part."""
+    candidates = [pred.mask(part) for part in parts]
+    candidates.append((pred.labels >= 0) & (True if pred.split is None else ~pred.split.test))
+    for mask in candidates:
+        if len(rows := pool[mask.numpy()[pool]]):
+            return Labelled(rows, pred.labels[rows])
+    raise InputError(
+        "an update needs labelled rows, and never uses those of train or test; "
+        f"label some new rows at random, and give no split or mark them {parts[0]}"
+    )
 
 
 def _corrected(scores: Scores, weights: Tensor) -> Tensor:

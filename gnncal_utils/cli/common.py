@@ -49,6 +49,21 @@ def plain_errors() -> Iterator[list[str]]:
             raise typer.Exit(2) from None
 
 
+@contextmanager
+def failing_on(fail_on: str | None) -> Iterator[None]:
+    """With `--fail-on shift`, a `ShiftWarning` inside the block ends the command with exit status 1."""
+    if fail_on not in (None, "shift"):
+        raise gu.InputError(f"--fail-on must be shift; got {fail_on!r}")
+    with warnings.catch_warnings():
+        if fail_on:
+            warnings.simplefilter("error", gu.ShiftWarning)
+        try:
+            yield
+        except gu.ShiftWarning as shift:
+            tell("error", f"{shift}. Nothing was written")
+            raise typer.Exit(1) from None
+
+
 def tell_notes(notes: Iterable[str], warned: list[str]) -> None:
     for note in dict.fromkeys(notes):
         if note not in warned:

@@ -9,7 +9,17 @@ from typer import Argument, Option
 
 import gnncal_utils as gu
 
-from .common import Device, check_outputs, check_save, check_suffix, plain_errors, printable, tell_notes, tell_reading
+from .common import (
+    Device,
+    check_outputs,
+    check_save,
+    check_suffix,
+    failing_on,
+    plain_errors,
+    printable,
+    tell_notes,
+    tell_reading,
+)
 
 File = Annotated[Path, Argument(metavar="FILE", help="Predictions as CSV (also packed), Parquet, .xlsx or .npz.")]
 Edges = Annotated[Path | None, Option(metavar="FILE", help="An edge list, by node id or else by row number.")]
@@ -27,6 +37,9 @@ Prob = Annotated[
 Logit = Annotated[list[str] | None, Option(metavar="COLUMN", help="The same for logits.")]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="Of text files that are not Unicode, such as cp1251.")]
 Decimal = Annotated[str | None, Option(metavar="MARK", help="The decimal mark, . or , where 1,234 leaves a doubt.")]
+FailOn = Annotated[
+    str | None, Option(metavar="shift", help="Write nothing, and exit with 1, if the rows are unlike those of the fit.")
+]
 
 
 def _check_labelled(pred: "gu.Predictions", file: Path, remedy: str = "") -> None:
@@ -101,6 +114,7 @@ def calibrate(
     decimal: Decimal = None,
     prob: Prob = None,
     logit: Logit = None,
+    fail_on: FailOn = None,
 ) -> None:
     """Fit a calibrator on the validation nodes, and write calibrated predictions for all rows."""
     from ..core.storage import naming
@@ -124,7 +138,7 @@ def calibrate(
         pred = loaded.pred
         if not load:
             _check_labelled(pred, file, ", or give --load")
-        with naming(file):
+        with naming(file), failing_on(fail_on):
             better = (calibrator if load else calibrator.fit(pred)).transform(pred)
         notes = [*better.notes, *write_calibrated(loaded, better, out)]
         if save:
@@ -139,17 +153,17 @@ def calibrate(
 
 
 def _new_rules(
-    coverage: float | None, error: float | None, confidence: float | None, by: str | None, seed: int
+    coverage: float | None, error: float | None, confidence: float | None, by: str | None, seed: int, per_batch: bool
 ) -> dict[str, Any]:
     """The rules that were asked for, by kind. If neither was, both."""
     both = coverage is None and error is None
     rules: dict[str, Any] = {}
     if both or error is not None:
-        options = {"error": error, "confidence": confidence, "seed": seed}
+        options = {"error": error, "confidence": confidence, "seed": seed, "per_batch": per_batch}
         given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         rules["acceptance"] = gu.Acceptance(**given)
-    elif confidence is not None:
-        raise gu.InputError("--confidence belongs to --error, which is not given")
+    elif confidence is not None or per_batch:
+        raise gu.InputError(f"{'--per-batch' if per_batch else '--confidence'} belongs to --error, which is not given")
     if both or coverage is not None:
         rules["sets"] = gu.PredictionSets(
             gu.PredictionSets.coverage if coverage is None else coverage, by=by, seed=seed
@@ -173,7 +187,8 @@ def _describe(rules: dict[str, Any], decided: Any, pred: "gu.Predictions") -> tu
     lines = []
     if rule := rules.get("acceptance"):
         accepted = columns["accept"] = decided.by_kind["acceptance"]
-        aim = f"at most {percent(rule.error)} wrong, with {percent(rule.confidence)} confidence"
+        among = "of them" if rule.per_batch else "in the long run"
+        aim = f"at most {percent(rule.error)} wrong {among}, with {percent(rule.confidence)} confidence"
         lines.append(f"Accepted: {accepted.sum():,} rows ({100 * accepted.mean():.1f} %), for {aim}.")
         if len(wrong := (predicted != labels)[test & accepted]):
             lines[-1] += f" Of the {len(wrong):,} accepted test rows, {100 * wrong.mean():.1f} % are wrong."
@@ -213,6 +228,10 @@ def decide(
     decimal: Decimal = None,
     prob: Prob = None,
     logit: Logit = None,
+    per_batch: Annotated[
+        bool, Option("--per-batch", help="Keep --error among the rows of each file, and not only in the long run.")
+    ] = False,
+    fail_on: FailOn = None,
 ) -> None:
     """Write each row's chance of being right, whether to accept it, and its set of plausible classes.
 
@@ -236,10 +255,11 @@ def decide(
             "--confidence": confidence,
             "--by": by,
             "--seed": seed or None,
+            "--per-batch": per_batch or None,
         }
         if load and (given := [name for name, value in options.items() if value is not None]):
             raise gu.InputError(f"--load applies saved rules, so {given[0]} cannot be given too")
-        rules = load_together(load) if load else _new_rules(coverage, error, confidence, by, seed)
+        rules = load_together(load) if load else _new_rules(coverage, error, confidence, by, seed, per_batch)
         by = getattr(rules.get("sets"), "by", None)
         groups = () if by in (None, "class") else [str(by)]
         choices = Choices(id, label, split, groups, prob or (), logit or ())
@@ -248,7 +268,7 @@ def decide(
         if not load:
             _check_labelled(pred, file, ", or give --load")
         each = list(rules.values())
-        with naming(file):
+        with naming(file), failing_on(fail_on):
             decided = decide_together(each, pred, fit=not load)
         columns, lines = _describe(rules, decided, pred)
         notes = [*pred.notes, *decided.notes, *write_decided(loaded, columns, out)]

@@ -34,7 +34,7 @@ def as_mask(name: str, part: Tensor, nodes: int) -> Tensor:
 
 
 def as_rows(rows: ArrayLike, count: int) -> np.ndarray:
-    """Some of `count` rows, as row numbers in the given order. `rows` may also be a mask or a slice, or None for all."""
+    """Some of `count` rows, as row numbers in the given order. `rows` may be a mask or a slice, or None for all."""
     if rows is None or isinstance(rows, slice):
         numbers = np.arange(count)[rows or slice(None)]
     else:

@@ -101,7 +101,7 @@ def threshold_for_batch(
 
     A test is easiest where the batch has just grown enough to allow one more mistake. So the walk goes from one such
     size to the next, and starts at the one that looks easiest without the labels. Past the last that passes, it goes on
-    row by row.
+    row by row, at half the level: those rows add little, and each is one more chance to break the bound.
     """
     thresholds = np.unique(batch)[::-1]
     accepted, _ = _at_or_above(batch, np.zeros(len(batch)), thresholds)
@@ -114,15 +114,16 @@ def threshold_for_batch(
     guess = np.minimum(np.ceil(guess + GUESS_MARGIN * error * kept[steps]), kept[steps])
     steps = steps[np.argmin(batch_p_values(accepted[steps], kept[steps], guess, error)) :]
 
-    def passed(places: np.ndarray) -> np.ndarray:
-        passes = batch_p_values(accepted[places], kept[places], mistakes[places], error) <= 1 - confidence
+    def passed(places: np.ndarray, level: float) -> np.ndarray:
+        passes = batch_p_values(accepted[places], kept[places], mistakes[places], error) <= level
         return places[np.logical_and.accumulate(passes)]
 
-    good = passed(steps)
+    good = passed(steps, 1 - confidence)
     if not len(good):
         return math.inf
     following = steps[len(good)] if len(good) < len(steps) else len(thresholds)
-    return float(thresholds[passed(np.arange(good[-1], following))[-1]])
+    further = passed(np.arange(good[-1] + 1, following), (1 - confidence) / 2)
+    return float(thresholds[max([good[-1], *further])])
 
 
 @dataclass(eq=False)
@@ -130,8 +131,8 @@ class Acceptance(Rule):
     """Accept as many predictions as possible, while at most `error` of the accepted ones are wrong.
 
     Rows are ranked by the chance that the model's own class is right, and the threshold is found by learn-then-test
-    (Angelopoulos et al. 2021). The guarantee is for rows that are drawn like the `calib` rows, taken all together: in
-    one batch of them the error may be higher, unless `per_batch` is set.
+    (Angelopoulos et al. 2021). The guarantee is for rows that are drawn like the `calib` rows, taken all together:
+    in one batch of them the error may be higher, unless `per_batch` is set.
     `predict` gives (N,) booleans. Where the labels cannot show the error to be low enough, nothing is accepted.
 
     Args:
@@ -175,7 +176,7 @@ class Acceptance(Rule):
 
     @property
     def threshold(self) -> float:
-        """The least `chance` of an accepted row; infinite if none is accepted. With `per_batch`, of an endless batch."""
+        """The least `chance` of an accepted row; infinite if none is accepted. `per_batch` sets stricter ones."""
         self._fitted()
         log_odds = float(self._state["thresholds"])
         return log_odds if log_odds == math.inf else float(expit(log_odds))
@@ -265,13 +266,12 @@ def acceptance_levels(
     roles = assign_roles(pred, learns=False, seed=seed)
     serves = roles.source == "calib" and isinstance(calibrator, Auto) and calibrator.chosen == "consensus"
     estimated = Estimate.fit(pred, roles.fit, seed, calibrator if serves else None).apply(pred)
+    everyone = np.arange(len(pred.labels))
     levels = []
     for error in errors:
         rule = Acceptance(error, confidence)
         rule._state, _ = rule._fit(estimated, roles)
-        accepted, wrong = _outcome(
-            pred, rule._decide(estimated, np.arange(len(pred.labels))), indices(pred.mask())
-        ).values()
+        accepted, wrong = _outcome(pred, rule._decide(estimated, everyone), indices(pred.mask())).values()
         levels.append({"error": error, "accepted": accepted, "wrong": wrong, "labels_needed": rule.labels_needed})
     score = "auto" if serves else "model"
     labels = len(roles.threshold.nodes)

@@ -39,7 +39,7 @@ class Roles(NamedTuple):
     fit: np.ndarray  # the rows whose labels the estimate may learn from
     threshold: Labelled  # the rows that set the threshold
     pool: np.ndarray  # those and all rows that stand as they do: neither the model nor the estimate learned from them
-    source: str  # where the threshold's rows came from: "calib", "val" or "half of val"
+    source: str  # where the threshold's rows came from: "calib", "val", "half of val" or "the update"
     notes: list[Note]
 
     def shortage(self, needed: int) -> str:
@@ -81,19 +81,18 @@ def assign_roles(pred: Predictions, *, learns: bool, seed: int) -> Roles:
     return Roles(fit, val.take(~fitting), np.flatnonzero(untrained), "half of val" if len(fit) else "val", [note])
 
 
-def roles_in_update(pred: Predictions, *, learns: bool, needed: int, seed: int) -> Roles:
+def roles_in_update(pred: Predictions, pool: np.ndarray, *, learns: bool, needed: int, seed: int) -> Roles:
     """The calib rows set the threshold, and the val rows correct an estimate that `learns`.
 
     Other labels are divided here. A third corrects the estimate, if that leaves the threshold twice what is `needed`.
     """
-    known = new_labels(pred, ("calib", "val"))
-    fit = indices(pred.mask("val"))
-    if not pred.mask("calib").any():
+    known = new_labels(pred, pool, ("calib", "val"))
+    fit = np.intersect1d(indices(pred.mask("val")), pool)
+    if not pred.mask("calib")[known.nodes].any():
         count = min(len(known.nodes) // 3, len(known.nodes) - 2 * needed)
         shuffled = generator(seed, STREAM).permutation(known.nodes)
         fit = np.sort(shuffled[: count if learns and count >= LEAST_TO_CORRECT else 0])
-    split = Split(pred.mask("train"), fit, calib=np.setdiff1d(known.nodes, fit))
-    return assign_roles(changed(pred, split=split), learns=learns, seed=seed)
+    return Roles(fit, known.take(~np.isin(known.nodes, fit)), np.setdiff1d(pool, fit), "the update", [])
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,12 +162,13 @@ class Estimate:
         if fitted is not None:
             meta, arrays = fitted.dump_fit()
             meta["record"]["scores"] = None  # the estimate has its own summary
+            arrays = {name: values for name, values in arrays.items() if not name.endswith("_rule")}  # no ties
             estimate.consensus = _RuleConsensus(seed=fitted.seed).load_fit(meta, arrays)
         return estimate
 
     def update(self, pred: Predictions, roles: Roles) -> "Estimate":
         """A new estimate for `pred`, whose classes are those of the fit. Only the labels of `roles.fit` correct it."""
-        summary = check_update(NAME, self.summary, pred, roles.threshold, self._reads)
+        summary = check_update(NAME, self.summary, pred, roles.threshold, roles.pool, self._reads)
         result = replace(self, calibrated_by=pred.calibrated_by, summary=summary)
         if self.consensus is not None and len(roles.fit):
             with caught_notes():

@@ -134,22 +134,23 @@ class Rule(ABC):
         estimated, asked = self._estimated(pred, rows)
         return torch.from_numpy(estimated.chance[asked])
 
-    def check(self, new: Predictions) -> Check:
+    def check(self, new: Predictions, rows: ArrayLike = None) -> Check:
         """Test the promise on new labels. The result's `broken` says whether they show that it fails.
 
         Args:
             new: predictions with labels for a random sample of their rows. Training rows do not count.
+            rows: the rows that the sample was drawn from, as numbers or a mask; by default all. The others are context.
         """
         check_predictions(new)
-        pool = untrained_rows(new)
-        rows = pool[new.labels.numpy()[pool] >= 0]
-        if not len(rows):
+        pool = untrained_rows(new, rows)
+        labelled = pool[new.labels.numpy()[pool] >= 0]
+        if not len(labelled):
             raise InputError("a check needs labelled rows that the model was not trained on")
         estimated = self._fitted().apply(new)
-        check_random_sample(new, rows, pool)
-        return self._check(new, estimated, rows)
+        check_random_sample(new, labelled, pool)
+        return self._check(new, estimated, labelled)
 
-    def update(self, new: Predictions) -> Self:
+    def update(self, new: Predictions, rows: ArrayLike = None) -> Self:
         """A new rule for data that has moved, from this one and a few labels. This one stays as it is.
 
         Some of the labels correct the estimate of `score="auto"`, and the others set a new threshold. So the guarantee
@@ -158,11 +159,15 @@ class Rule(ABC):
         Args:
             new: predictions with labels for a random sample of their rows, such as 100. If they have a split, its
                 `calib` rows serve, or else its `val` rows; `train` and `test` never do.
+            rows: the rows that the sample was drawn from, as numbers or a mask; by default all. The others are context.
         """
         check_predictions(new)
         estimate = self._fitted()
         pred, _ = in_order_of(NAME, estimate.class_names, new)
-        roles = roles_in_update(pred, learns=estimate.consensus is not None, needed=self.labels_needed, seed=self.seed)
+        learns = estimate.consensus is not None
+        roles = roles_in_update(
+            pred, untrained_rows(pred, rows), learns=learns, needed=self.labels_needed, seed=self.seed
+        )
         rule = replace(self)  # type: ignore[type-var]
         _set_thresholds([rule], estimate.update(pred, roles), pred, roles)
         return rule

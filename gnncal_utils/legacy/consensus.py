@@ -16,7 +16,6 @@ from sklearn.neighbors import KDTree
 from torch import Tensor
 
 from ..calibrators.consensus.evidence import (
-    FOLDS,
     MOST_ROWS,
     TRAINING_WEIGHT,
     Describer,
@@ -35,6 +34,7 @@ from ..core.notes import Note, ShiftWarning, warn
 from ..core.sparse import Operator
 
 PROPAGATION_STEPS = 10
+FOLDS = 4  # of the ridge regression
 NEW = -1  # the fold of a node that took no part in the fit
 TOLERANCE = 2e-4  # of a signature
 DEGREE_SCALE = 0.3  # the saved scale of the log-degrees is this, over their standard deviation
@@ -194,9 +194,7 @@ def only_part(name: str, inputs: Inputs, state: State, nodes: np.ndarray) -> Par
         if x is not None
     }
 
-    examples = state.get(
-        "teachers", torch.empty(0, dtype=torch.long)
-    )  # the remembered nodes that opinions learned from
+    examples = state.get("teachers", torch.empty(0, dtype=torch.long))  # the places of the opinions' examples
     example_of_place = torch.full([len(state["labels"])], NO_EXAMPLE)
     example_of_place[examples] = torch.arange(len(examples))
     example = torch.full([len(inputs.logits)], NO_EXAMPLE)

@@ -11,9 +11,8 @@ from sklearn.linear_model import Ridge
 
 import gnncal_utils as gu
 from gnncal_utils.calibrators.consensus import opinions
-from gnncal_utils.calibrators.consensus.supports import errors_nearby
-from gnncal_utils.calibrators.consensus.ties import CAPS, Ties, tie
 from gnncal_utils.calibrators.consensus.weighing import TEMPERATURE_PRIOR, weigh_temperature
+from gnncal_utils.calibrators.ties import CAPS, Ties, tie
 
 
 def calibrated(name, pred):
@@ -44,13 +43,6 @@ def test_ridge_gives_each_row_the_prediction_of_a_fit_without_it(monkeypatch):
     np.testing.assert_allclose(x @ weights.numpy() + intercept.numpy(), Ridge(3).fit(x, y).predict(x), atol=1e-4)
 
 
-def test_an_error_reaches_two_steps_along_a_path_and_never_its_own_node():
-    path = gu.Predictions(logits=np.zeros((4, 2)), edge_index=[[0, 1, 2], [1, 2, 3]]).adjacency
-    reached = errors_nearby(path, np.array([0]), torch.tensor([[1.0, -1.0]]))
-    # From node 1 one step gets there half the time. From node 2 two steps do a quarter of the time, and count double.
-    np.testing.assert_allclose(reached[:, 0], [0, 0.5 / 0.7, 0.5 / 0.7, 0], atol=1e-6)
-
-
 def test_the_temperature_integrals_equal_those_on_a_fine_grid(pred):
     logits = pred.logits[pred.mask("val")][:40].double()
     labels = pred.labels[pred.mask("val")][:40]
@@ -68,7 +60,7 @@ def test_a_tie_is_the_best_that_a_kept_class_allows():
     best = minimize(
         lambda p: -truth @ np.log(p), np.full(4, 0.25), bounds=[(1e-3, 1)] * 4, constraints=rules, tol=1e-12
     )
-    np.testing.assert_allclose(tie(truth[None], np.array([0]))[0], best.x, atol=1e-4)
+    np.testing.assert_allclose(tie(torch.tensor(truth[None]), torch.tensor([[0]]))[0], best.x, atol=1e-4)
 
 
 @given(st.integers(0, 1000), st.integers(2, 9), st.floats(-0.3, 8), st.sampled_from(CAPS), st.sampled_from([1, 5, 900]))
@@ -77,16 +69,16 @@ def test_any_correction_keeps_the_class_and_gives_probabilities(seed, classes, t
     predicted = rng.integers(classes, size=50)
     allowed = (rng.random((50, classes)) < 0.8) | np.eye(classes, dtype=bool)[predicted]
     probs = softmax(np.where(allowed, sharpness * rng.normal(size=allowed.shape), -np.inf), axis=1)
-    ties = Ties(probs, predicted, allowed)
-    kept = ties.apply(threshold, cap)
+    ties = Ties(*map(torch.from_numpy, (probs, predicted, allowed)))
+    kept = ties.apply(threshold, cap).numpy()
     np.testing.assert_allclose(kept.sum(1), 1)
     assert kept.min() >= 0
     assert not kept[~allowed].any()
-    assert np.array_equal(ties.logits(threshold, cap).argmax(1), predicted)
+    assert np.array_equal(ties.logits(torch.tensor([threshold, cap], dtype=torch.float64)).argmax(1), predicted)
 
 
 def test_where_the_consensus_agrees_with_the_model_the_correction_changes_nothing():
-    probs = softmax(np.random.default_rng(0).normal(size=(200, 4)), axis=1)
+    probs = torch.from_numpy(np.random.default_rng(0).normal(size=(200, 4))).softmax(1)
     ties = Ties(probs, probs.argmax(1), probs > 0)
     np.testing.assert_allclose(ties.apply(*ties.best_correction()), probs)
 
@@ -102,11 +94,19 @@ def test_confidence_stays_honest_when_the_features_overrule_the_model_often(clas
     assert gu.ece(*kept) < 0.05  # ties alone give over 0.1
 
 
-def test_a_validation_node_does_not_see_its_own_label(pred):
+def test_ties_do_not_jump_when_two_rivals_change_places():
+    probs = torch.tensor([[0.6, 0.2 + 1e-6, 0.2 - 1e-6], [0.6, 0.2 - 1e-6, 0.2 + 1e-6]], dtype=torch.float64)
+    first, second = Ties(probs, torch.tensor([0, 0]), probs > 0).apply(threshold=2, cap=0.5)
+    assert first[0] < 0.4
+    assert (first - second).abs().max() < 1e-4
+
+
+def test_a_validation_node_with_an_id_does_not_see_its_own_label(pred):
     """Labels that are noise cannot be predicted, though a regression on 400 columns can learn them by heart."""
     noise = torch.from_numpy(np.random.default_rng(0).integers(4, size=len(pred.labels)))
     corrupted = pred.replace(
-        labels=torch.where(pred.split.val & (torch.arange(len(noise)) % 2 == 0), noise, pred.labels)
+        node_ids=[f"n{node}" for node in range(len(noise))],
+        labels=torch.where(pred.split.val & (torch.arange(len(noise)) % 2 == 0), noise, pred.labels),
     )
     calibrator = gu.make_calibrator("consensus_free").fit(corrupted)
     redrawn = pred.split.val & (torch.arange(len(noise)) % 2 == 0)
@@ -114,13 +114,15 @@ def test_a_validation_node_does_not_see_its_own_label(pred):
     def nll_of_noise(inputs):
         return gu.nll(calibrator.transform(inputs).probs[redrawn], noise[redrawn])
 
-    disguised = corrupted.replace(logits=pred.logits * 1.01)  # no node is recognised, so none is left out
+    disguised = corrupted.replace(node_ids=None)  # no node is recognised, so none is left out
     assert nll_of_noise(corrupted) > np.log(4)
+    assert nll_of_noise(corrupted.replace(logits=pred.logits.half())) > np.log(4)
     assert nll_of_noise(disguised) < nll_of_noise(corrupted) - 0.03
 
 
 def test_the_trace_that_leaving_a_node_out_leaves_is_not_taken_for_evidence():
-    pred = ignoring_features(2, 1.5, 0).replace(features=np.ones((4000, 2)), split=gu.Split(val=range(4000)))
+    pred = ignoring_features(2, 1.5, 0)
+    pred = pred.replace(features=np.ones((4000, 2)), split=gu.Split(val=range(4000)), node_ids=range(4000))
     assert gu.nll(*calibrated("consensus_free", pred).scored("val")) > 0.99 * gu.nll(*pred.scored("val"))
 
 

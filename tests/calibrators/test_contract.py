@@ -141,6 +141,49 @@ def test_a_fit_is_handed_over_whole(make, pred):
     assert torch.equal(other.transform(pred).logits, fitted.transform(pred).logits)
 
 
+def test_rows_gives_the_results_of_those_rows_in_their_order(make, pred):
+    named = pred.replace(node_ids=range(1000, 1900), groups={"half": np.arange(900) // 450})
+    calibrator = make().fit(named)
+    rows = np.random.default_rng(0).permutation(900)[:300]
+    part = calibrator.transform(named, rows=rows)
+    torch.testing.assert_close(part.probs, calibrator.transform(named).probs[rows], atol=1e-5, rtol=0)
+    assert (part.node_ids[0], part.groups["half"][0]) == (str(1000 + rows[0]), str(rows[0] // 450))
+    assert torch.equal(part.mask(), pred.mask()[rows])
+
+
+def test_a_part_of_the_graph_does_no_harm_or_gets_a_warning(make, weak):
+    """The logits are exact, but each batch has only the edges inside it."""
+    calibrator = make().fit(weak)
+    batches = np.array_split(np.flatnonzero(weak.split.test), 8)
+    with caught_notes() as warned:
+        probs = torch.cat([calibrator.transform(cut_out(weak, batch)).probs for batch in batches])
+    if calibrator.name in ("auto", "consensus", "consensus_free"):
+        ts = gu.make_calibrator("ts").fit(weak).transform(weak)
+        assert gu.nll(probs, weak.scored()[1]) < 0.9 * gu.nll(*ts.scored())
+    elif "edges" in calibrator.needs + calibrator.uses:
+        assert "degrees_moved" in codes_of(warned)
+    else:
+        torch.testing.assert_close(probs, calibrator.transform(weak).scored()[0], atol=1e-5, rtol=0)
+
+
+def cut_out(pred, rows):
+    own = {name: getattr(pred, name)[rows] for name in ("logits", "embedding", "features")}
+    return gu.Predictions(**own, edge_index=pred.adjacency[rows][:, rows])
+
+
+@pytest.mark.filterwarnings("error::gnncal_utils.ShiftWarning")
+def test_an_update_corrects_a_shift_and_can_be_saved(make, pred, tmp_path):
+    old = make().fit(pred)
+    before = old.transform(pred).probs
+    new_rows = np.flatnonzero(pred.split.test)
+    moved = pred.replace(logits=8 * pred.logits, split=gu.Split(pred.split.train, new_rows[:150], new_rows[150:]))
+    old.update(moved).save(tmp_path / "new.npz")
+    after = assert_valid(gu.load_calibrator(tmp_path / "new.npz", device="cpu"), moved)
+    with warnings.catch_warnings(action="ignore", category=gu.ShiftWarning):
+        assert gu.nll(*after.scored()) < 1.01 * gu.nll(*old.transform(moved).scored())
+    assert torch.equal(old.transform(pred).probs, before)
+
+
 def beside_a_stranger(pred):
     """The graph, shuffled, after an unrelated component with other scores, features, degrees and class shares."""
     rng = np.random.default_rng(0)

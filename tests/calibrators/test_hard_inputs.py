@@ -98,16 +98,15 @@ def test_calibrating_twice_warns_also_after_saving(pred, tmp_path, warns):
 
 @pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 @pytest.mark.parametrize(
-    ("dropped", "named"),
-    [((), "training labels"), (("edge_index",), "the graph"), (("edge_index", "features"), "node features")],
+    ("dropped", "codes"),
+    [((), []), (("edge_index",), ["row_part_used"]), (("edge_index", "features"), ["input_lacking"])],
 )
-def test_a_saved_auto_works_on_new_unlabelled_data_and_says_what_it_left_out(weak, dropped, named, tmp_path):
+def test_a_saved_auto_works_on_new_unlabelled_data_and_says_what_it_left_out(weak, dropped, codes, tmp_path):
     pred = weak
     gu.make_calibrator("auto").fit(pred).save(tmp_path / "auto.npz")
     bare = pred.replace(labels=None, split=None, **dict.fromkeys(dropped))
     better = gu.load_calibrator(tmp_path / "auto.npz").transform(bare)
-    assert codes_of(better.notes) == ["input_lacking" if dropped else "no_training_labels"]
-    assert named in better.notes[-1]
+    assert codes_of(better.notes) == codes
     assert gu.nll(better.probs[pred.mask()], pred.labels[pred.mask()]) < 0.9 * gu.nll(*pred.scored())
 
 

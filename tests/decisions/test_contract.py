@@ -111,9 +111,41 @@ def test_calibrated_inputs(divided, weak, warns):
     assert "by ts" in str(caught[0].message)
 
 
-def test_new_data_must_have_the_inputs_of_the_fit(divided):
-    with pytest.raises(gu.InputError, match="the rule was fitted with the graph"):
-        gu.PredictionSets().fit(divided).predict(divided.replace(edge_index=None))
+def test_rows_gives_the_decisions_of_those_rows_in_their_order(fitted, divided):
+    rule, decisions = fitted
+    rows = np.random.default_rng(0).permutation(900)[:300]
+    assert rule.predict(divided, rows=rows).equal(decisions[rows])
+    assert rule.predict(divided, rows=divided.split.test).equal(decisions[divided.split.test])
+    assert rule.chance(divided, rows=rows).equal(rule.chance(divided)[rows])
+
+
+def test_a_batch_that_is_cut_out_gets_a_warning(fitted, divided, warns):
+    with warns("degrees_moved", gu.ShiftWarning):
+        fitted[0].predict(rows_of(divided, np.arange(64), edges=[]))
+
+
+def test_an_update_reads_no_test_label_and_leaves_the_old_rule(fitted, divided, tmp_path):
+    rule, decisions = fitted
+    moved = divided.replace(logits=3 * divided.logits)
+    scrambled = moved.replace(labels=torch.where(divided.split.test, (divided.labels + 1) % 4, divided.labels))
+    rule.update(scrambled).save(tmp_path / "rule.npz")
+    assert gu.load_rule(tmp_path / "rule.npz").predict(moved).equal(rule.update(moved).predict(moved))
+    assert rule.predict(divided).equal(decisions)
+
+
+def test_a_check_finds_wrong_labels_and_no_fault_in_right_ones(fitted, divided):
+    rule, _ = fitted
+    new = divided.replace(labels=torch.where(divided.split.test, divided.labels, -1), split=None)
+    assert not rule.check(new).broken
+    assert rule.check(new.replace(labels=torch.where(new.labels < 0, -1, (new.labels + 1) % 4))).broken
+
+
+def test_new_data_must_have_the_inputs_of_the_fit(divided, warns):
+    rule = gu.PredictionSets().fit(divided)
+    with pytest.raises(gu.InputError, match="the rule was fitted with node features"):
+        rule.predict(divided.replace(features=None))
+    with warns("graph_lacking"):
+        rule.predict(divided.replace(edge_index=None))
     snaps = gu.PredictionSets(score="snaps").fit(divided)
     with pytest.raises(gu.InputError, match="have 5 columns"):
         snaps.predict(divided.replace(features=divided.features[:, :5]))

@@ -21,6 +21,7 @@ MOST_CELLS = 120_000  # nodes times classes, in a sample to fit on: some fifteen
 LEAST_NODES = 1000
 MOST_NODES = 10_000
 MOST_EXAMPLES = 6000  # for the second opinions
+LEAST_FOR_GRAPH = 10  # validation nodes with their neighbourhood
 ROWS_AT_ONCE = 10_000
 STREAM = 60
 
@@ -47,6 +48,13 @@ class Prepared:
     def part(self, name: str, state: State) -> Part:
         """The part `graph` or `row`."""
         return Part(getattr(self, name), within(state, f"{name}_"), self.example)
+
+
+def _rows_of_parts(prepared: Prepared, val: Labelled) -> dict[str, np.ndarray]:
+    """For each part, a mask of the rows that its weights are fitted on. The row part may get any row of a batch."""
+    parts = {"row": np.ones(len(prepared.inputs.logits), dtype=bool)}
+    whole = trusted(prepared.inputs, prepared.state)
+    return parts | {"graph": whole} if whole[val.nodes].sum() >= LEAST_FOR_GRAPH else parts
 
 
 def main_part(state: State) -> State:
@@ -98,7 +106,7 @@ class FreeConsensus(Calibrator):
         most = int(np.clip(MOST_CELLS // inputs.classes, LEAST_NODES, MOST_NODES))
         sample = val.sample(most, self.seed)
         untrained = np.setdiff1d(inputs.everyone, inputs.train.nodes, assume_unique=True)
-        unlabelled = generator(self.seed, STREAM + 1).permutation(untrained)[:most]
+        shuffled = generator(self.seed, STREAM + 1).permutation(untrained)
         temperature, _ = weigh_temperature(inputs.exact(sample.nodes), sample.labels)
         start = {"temperature": torch.tensor(temperature, dtype=torch.float64)}
 
@@ -110,10 +118,12 @@ class FreeConsensus(Calibrator):
         state = {}
         if inputs.node_ids is not None:
             state["example_hashes"] = torch.from_numpy(id_hashes(inputs.node_ids[val_examples.nodes]))
-        for name in ("row", "graph") if has_graph(inputs) else ("row",):
+        for name, rows in _rows_of_parts(prepared, sample).items():
             part = prepared.part(name, prefixed(start, f"{name}_"))
             part = part.with_opinions(val_examples, train_examples, generator(self.seed, STREAM + 2))
-            state |= prefixed(part.with_weights(sample, unlabelled, self.preserves_class).fitted, f"{name}_")
+            unlabelled = shuffled[rows[shuffled]][:most]
+            part = part.with_weights(sample.take(rows[sample.nodes]), unlabelled, self.preserves_class)
+            state |= prefixed(part.fitted, f"{name}_")
         return state
 
     def _logits(self, prepared: Prepared, state: State, nodes: np.ndarray) -> Tensor:
@@ -122,10 +132,9 @@ class FreeConsensus(Calibrator):
 
             parts = [(only_part(self.name, prepared.inputs, state, nodes), np.ones(len(nodes), dtype=bool))]
         else:
-            whole = trusted(prepared.inputs, state)[nodes]
-            parts = [
-                (prepared.part(name, state), own) for name, own in (("graph", whole), ("row", ~whole)) if own.any()
-            ]
+            whole = trusted(prepared.inputs, state)[nodes] & ("graph_weights" in state)
+            rows_of = {"graph": whole, "row": ~whole}
+            parts = [(prepared.part(name, state), own) for name, own in rows_of.items() if own.any()]
         logits = prepared.inputs.logits[nodes]
         for part, own in parts:
             for places in np.array_split(np.flatnonzero(own), 1 + own.sum() // ROWS_AT_ONCE):

@@ -5,9 +5,6 @@ something speaks for that class at that node. `learn_evidence` takes every stati
 `own_view` and `graph_view` need take none.
 
 Two simple classifiers on the features learn from the beliefs of all nodes of the fit, and from the training labels.
-With many sparse columns they would learn a node by heart, and it would vouch for itself. So each node is in a *fold*,
-and is judged by classifiers that leave its fold out. The fold follows from which features the node has. So nothing
-needs to be remembered, and a new node is treated as an old one is.
 """
 
 from collections.abc import Callable
@@ -27,8 +24,6 @@ from ..inputs import Inputs, Scores, lead_of
 from ..state import State, prefixed, within
 
 BELIEF_LEAD = 3  # the median lead of the largest logit in a belief, whatever the model's own temperature
-FOLDS = 4
-ROWS_A_COLUMN = 30  # with more, a node has so little say in the classifiers that no folds are needed
 STEPS = 12  # of conjugate gradients
 MOST_ROWS = 40_000  # in the ridge regression
 TRAINING_WEIGHT = 5  # of a node whose label is known, against one that has only a belief
@@ -37,6 +32,7 @@ MOST_COLUMNS = 128
 LEAST_COLUMNS = 16
 MOST_CELLS = 11_000_000
 MOST_FOR_DIRECTIONS = 8000  # rows
+LEAST_SPREAD = 0.03  # of an embedding's column, as a share of its mean and of the largest spread
 
 Describer = Callable[[Any], Tensor]  # from n rows to their (n, D) descriptions
 
@@ -48,7 +44,8 @@ class View:
     Attributes:
         scores: the model's.
         supports: (N, K) each, by name.
-        describers: for the second opinions, one for each source: the features, and the embedding or else the logits.
+        describers: for the second opinions, one for each source: the features, the embedding or else the logits,
+            and `joint`, which has those and the beliefs side by side.
     """
 
     scores: Scores
@@ -72,7 +69,7 @@ def learn_beliefs(inputs: Inputs) -> tuple[State, Tensor]:
 
 
 def fit_ridge(x: Any, belief: Tensor, weights: Tensor) -> Tensor:
-    """(F, folds × K): solves (xᵀ W x + I) β = xᵀ W belief by conjugate gradients, for each column W of `weights`."""
+    """(F, K) for each column W of `weights`: it solves (xᵀ W x + I) β = xᵀ W belief by conjugate gradients."""
     targets = belief.repeat(1, weights.shape[1])
     weights = weights.repeat_interleave(belief.shape[1], dim=1)
     x_times, transposed_times = products(x)
@@ -89,38 +86,19 @@ def fit_ridge(x: Any, belief: Tensor, weights: Tensor) -> Tensor:
     return solution
 
 
-def _fold_of(x: Any, state: State) -> Tensor:
-    """(N,): each column has a random number, and those of the columns that a row has are added up."""
-    present = (x != 0).float() if isinstance(x, Tensor) else (x != 0).astype(np.float32)
-    return times(present, state["fold_numbers"])[:, 0].long() % FOLDS
-
-
 def _learn_classifiers(x: Any, belief: Tensor, train: Tensor, rng: np.random.Generator) -> State:
-    """For each fold, each class's centroid and a ridge regression of the beliefs. `x` has the unit rows."""
-    state = {"prior": belief.mean(0)}
-    counted = torch.ones(len(belief), 1)
-    if sp.issparse(x) and x.shape[0] < ROWS_A_COLUMN * x.shape[1]:
-        state["fold_numbers"] = torch.from_numpy(rng.integers(FOLDS, size=(x.shape[1], 1))).float()
-        counted = (_fold_of(x, state)[:, None] != torch.arange(FOLDS)).float()
+    """Each class's centroid, and a ridge regression of the beliefs. `x` has the unit rows."""
     _, transposed_times = products(x)
-    state["centroids"] = F.normalize(
-        torch.cat([transposed_times(belief * one[:, None]) for one in counted.T], 1), dim=0
-    )
+    prior = belief.mean(0)
     rows = np.sort(rng.permutation(len(belief))[:MOST_ROWS])
-    weights = counted[rows] * torch.where(train[rows], TRAINING_WEIGHT, 1.0)[:, None]
-    return state | {"ridge": fit_ridge(x[rows], belief[rows] - state["prior"], weights)}
+    ridge = fit_ridge(x[rows], belief[rows] - prior, torch.where(train[rows], TRAINING_WEIGHT, 1.0)[:, None])
+    return {"centroids": F.normalize(transposed_times(belief), dim=0), "prior": prior, "ridge": ridge}
 
 
 def _classified(x: Any, state: State) -> dict[str, Tensor]:
     """The supports `centroid`, which is a cosine, and `linear`, which is the log of what the regression gives."""
-    classes = len(state["prior"])
-    similarity = times(x, state["centroids"])
-    regression = times(x, state["ridge"])
-    if "fold_numbers" in state:
-        own_columns = classes * _fold_of(x, state)[:, None] + torch.arange(classes, device=similarity.device)
-        similarity = similarity.gather(1, own_columns)
-        regression = regression.gather(1, own_columns)
-    return {"centroid": similarity, "linear": ((regression + state["prior"]).clamp(min=0) + 0.1).log()}
+    regression = times(x, state["ridge"]) + state["prior"]
+    return {"centroid": times(x, state["centroids"]), "linear": (regression.clamp(min=0) + 0.1).log()}
 
 
 def _sources(logits: Tensor, embedding: Tensor | None, features: Any, state: State) -> dict[str, Any]:
@@ -145,13 +123,22 @@ def _main_directions(x: Any, rng: np.random.Generator) -> Tensor:
     return directions / spread if spread > 1e-6 else 0 * directions
 
 
+def _embedding_scales(embedding: Tensor) -> State:
+    """A unit that is all but dead, or all but constant, must not be magnified: in half precision it is mostly noise."""
+    scales = learn_scales(embedding.float().numpy())
+    spread = scales["feature_spread"]
+    spread[spread < LEAST_SPREAD * scales["feature_mean"].abs()] = torch.inf
+    spread.clamp_(min=LEAST_SPREAD * float(spread.nan_to_num(posinf=0).max()))
+    return scales
+
+
 def learn_evidence(inputs: Inputs, rng: np.random.Generator) -> State:
     """It uses the labels of training nodes, and no others."""
     state, belief = learn_beliefs(inputs)
     if inputs.features is not None:
         state |= learn_scales(inputs.features)
     if inputs.embedding is not None:
-        state |= prefixed(learn_scales(inputs.embedding.float().numpy()), "view_embedding_")
+        state |= prefixed(_embedding_scales(inputs.embedding), "view_embedding_")
     for name, x in _sources(inputs.logits, inputs.embedding, inputs.features, state).items():
         state[f"view_{name}_directions"] = _main_directions(x, rng)
         if name == "features":
@@ -166,6 +153,7 @@ def own_view(scores: Scores, embedding: Tensor | None, features: Any, state: Sta
     if "class_share" in state:
         supports["class_share"] = state["class_share"].expand_as(scores.logits)
     vectors = {name: times(x, state[f"view_{name}_directions"]) for name, x in sources.items()}
+    vectors["joint"] = torch.cat([*vectors.values(), beliefs(scores, state)], dim=1)
     return View(scores, supports, {name: own.__getitem__ for name, own in vectors.items()})
 
 
@@ -180,13 +168,15 @@ def graph_view(own: View, edges: sp.csr_array, state: State) -> View:
     mean = neighbour_mean(edges)
     step, _ = products(mean)
     supports = dict(own.supports)
-    belief = beliefs(own.scores, state)
-    for hops in (1, 2):
-        belief = step(belief)
-        supports[f"belief_{hops}_hop"] = (belief + 0.05).log_()
+    one_hop = step(beliefs(own.scores, state))
+    two_hops = step(one_hop)
+    supports |= {"belief_1_hop": (one_hop + 0.05).log_(), "belief_2_hop": (two_hops + 0.05).log_()}
     if "centroid" in supports:
         supports["centroid_1_hop"] = step(supports["centroid"])
         supports["centroid_2_hop"] = step(supports["centroid_1_hop"])
         supports["linear_2_hop"] = step(step(supports["linear"].exp())).clamp_(min=0.1).log_()
-    describers = {name: with_surroundings(describe(slice(None)), mean) for name, describe in own.describers.items()}
+    vectors = {name: describe(slice(None)) for name, describe in own.describers.items()}
+    joint = vectors.pop("joint")
+    describers = {name: with_surroundings(values, mean) for name, values in vectors.items()}
+    describers["joint"] = lambda nodes: torch.cat([joint[nodes], one_hop[nodes], two_hops[nodes]], dim=1)
     return View(own.scores, supports, describers)

@@ -14,9 +14,11 @@ from filelock import FileLock
 
 from ...core import storage
 from ...core.errors import InputError
+from ...core.notes import Note, warn
 
 ELSEWHERE = "choose another --out, or give the graph's file another name"
 CODE = "digest of the code"  # among the options of a user's calibrator
+TWO_PARTS = "two_parts"  # marks the options of a consensus that has a row part
 
 
 def read_rows(source: Path) -> pd.DataFrame:
@@ -144,7 +146,12 @@ class Ledger:
         """Fill the slots that are empty. Rows and columns are sorted, so the order of arrival leaves no trace."""
         with self.lock:
             old = self.checked(table, origin)  # another sweep may have written since this one began
-            options = self._recorded_options(table, old) | origin.options
+            recorded = self._recorded_options(table, old)
+            for method in set(map(method_of, old["slot"])):
+                if TWO_PARTS in origin.options.get(method, {}) and TWO_PARTS not in recorded.get(method, {}):
+                    text = f"{self.path(table)} holds rows of {method} from an earlier release, whose method differed"
+                    warn(Note("rows_of_earlier_method", f"{text} slightly. Delete them to have them made again"))
+            options = recorded | origin.options
             record = {"dataset": origin.dataset, "graph": origin.graph, "options": options}
             storage.write_text(self.folder / f"{table}.json", json.dumps(record, indent=1, sort_keys=True) + "\n")
 

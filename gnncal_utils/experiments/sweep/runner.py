@@ -17,7 +17,7 @@ from ..protocols.ferrini import RAW, Ferrini
 from ..protocols.profiles import GRID, PROFILES
 from ..protocols.runner import DEVICE_TYPES, Call, Job, Measure, Runner, attempt
 from ..protocols.store import load_run
-from .ledger import CODE, ELSEWHERE, Ledger, Origin, method_of
+from .ledger import CODE, ELSEWHERE, TWO_PARTS, Ledger, Origin, method_of
 from .workers import Workers
 
 TOLERANCE = 1e-4  # of the test NLL: the last digit that the tables print
@@ -42,6 +42,8 @@ def _options(measure: Measure) -> dict[str, Any]:
         bound |= {f"{calibrator.name}.{name}": getattr(calibrator, name) for name in names}
         if calibrator.name not in BUILT_IN:
             bound[CODE] = _digest_of(type(calibrator))
+        if calibrator.name in ("auto", "consensus", "consensus_free"):
+            bound[TWO_PARTS] = True
     return json.loads(json.dumps(bound, default=str))
 
 
