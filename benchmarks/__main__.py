@@ -11,7 +11,7 @@ from gnncal_utils.core.sparse import pick_device
 
 from .busy import busy
 from .commands import commands, large_run, notebooks, workers
-from .decisions import decisions
+from .decisions import decisions, serving
 from .metrics import ece, lce
 from .reading import reading
 from .scale import scale
@@ -26,6 +26,7 @@ IN_ORDER = (
     reading,
     scale,
     decisions,
+    serving,
     commands,
     workers,
     busy,

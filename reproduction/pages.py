@@ -15,6 +15,7 @@ from . import (
     judging,
     links,
     performance,
+    serving_tables,
     shift,
     validity,
 )
@@ -33,6 +34,7 @@ MODULES = (
     judging,
     links,
     performance,
+    serving_tables,
     shift,
     validity,
 )

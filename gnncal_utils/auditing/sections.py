@@ -352,7 +352,8 @@ def _acceptance(results: Results) -> Section:
         rows.append([Cell(percent(level["error"], 0)), share, wrong])
         shares.append(f"{share.text} ({share.detail})" if share.detail else share.text)
     labels = f"{found['labels']:,} {found['part']} labels"
-    how = f"Each bound is for all such rows together, not for one batch. It holds with {percent(found['confidence'], 0)} confidence, from {labels}"
+    how = "Each bound is for all such rows together, and not for one batch. "
+    how += f"It holds with {percent(found['confidence'], 0)} confidence, from {labels}"
     how += "." if found["part"] == "calib" else "; less surely if those stopped the model."
     if found["score"] == "auto":
         how += " gu.Acceptance and gnncal decide make the rule."

@@ -113,7 +113,8 @@ def test_a_rare_class_needs_more_labels():
 
 @pytest.mark.slow
 def test_the_advice_says_what_it_fixes_and_what_it_leaves(simulated):
-    pred = simulated(5000, lambda c, side: 0.08 + 0.136 * side, val=2000)
+    unseen = np.arange(5000) >= 2000  # the validation rows do not show the local error
+    pred = simulated(5000, lambda c, side: 0.08 + 0.136 * side * unseen, val=2000)
     report = gu.audit(pred)
     assert "overall" in report.recommendation["mends"]
     assert list(report.recommendation["leaves"]) == ["local"]
@@ -123,7 +124,8 @@ def test_the_advice_says_what_it_fixes_and_what_it_leaves(simulated):
 
 @pytest.mark.slow
 def test_a_local_error_that_nothing_fixes_is_not_met_with_change_nothing(simulated):
-    report = gu.audit(simulated(4000, lambda c, side: 0.136 * side, val=1000))
+    unseen = np.arange(4000) >= 1000
+    report = gu.audit(simulated(4000, lambda c, side: 0.136 * side * unseen, val=1000))
     assert report.findings == ["locally_miscalibrated"]
     assert re.search(r"(remains|leaves) a local error.* 1\d\.\d points.*node_table", report.advice)
 

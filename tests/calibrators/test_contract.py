@@ -153,7 +153,7 @@ def test_rows_gives_the_results_of_those_rows_in_their_order(make, pred):
 
 def test_a_part_of_the_graph_does_no_harm_or_gets_a_warning(make, weak):
     """The logits are exact, but each batch has only the edges inside it."""
-    calibrator = make().fit(weak)
+    calibrator = make().fit(weak.replace(split=gu.Split(val=weak.split.val)) if "support" in make().name else weak)
     batches = np.array_split(np.flatnonzero(weak.split.test), 8)
     with caught_notes() as warned:
         probs = torch.cat([calibrator.transform(cut_out(weak, batch)).probs for batch in batches])

@@ -188,7 +188,7 @@ def test_an_update_matches_classes_by_name():
 
 def test_an_update_says_what_is_wrong_with_its_labels(auto, weak, warns):
     with pytest.raises(gu.InputError, match="never uses those of train or test"):
-        auto.update(weak.replace(split=gu.Split(weak.split.train, test=weak.split.test)))
+        auto.update(weak.replace(split=gu.Split(weak.split.train, test=~weak.split.train)))
     with pytest.raises(gu.InputError, match="the model's own output"):
         auto.update(auto.transform(weak))
     with warns("labels_reused"):

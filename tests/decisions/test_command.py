@@ -102,3 +102,32 @@ def test_bad_input_is_one_line(line, message, table, tmp_path):
 
 def test_output_that_lacks_a_character_does_not_fail(table):
     assert CliRunner(charset="cp1252").invoke(app, ["decide", "in.csv", "--out", "猫.csv"]).exit_code == 0
+
+
+def test_per_batch_is_stricter_and_is_saved(table):
+    table[400:].head(100).to_csv("batch.csv", index=False)
+    shares = {}
+    for flag in ("", "--per-batch"):
+        assert decide(f"in.csv --error 0.2 {flag} --out out.csv --save rule.npz").exit_code == 0
+        assert gu.load_rule("rule.npz").per_batch == bool(flag)
+        assert decide("batch.csv --load rule.npz --out out.csv").exit_code == 0
+        shares[flag] = pd.read_csv("out.csv")["accept"].mean()
+    assert 0 < shares["--per-batch"] < shares[""]
+    for line in ("--coverage 0.9 --per-batch", "--load rule.npz --per-batch"):
+        result = decide(f"in.csv {line} --out out.csv")
+        assert (result.exit_code, "--per-batch" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("command", ["decide", "calibrate"])
+def test_fail_on_shift_writes_nothing_for_data_that_has_moved(command, table, tmp_path):
+    def run(line):
+        return CliRunner().invoke(app, [command, *line.split()])
+
+    table.replace({"calib": "val"}).to_csv("in.csv", index=False)
+    (4 * table.filter(like="logit")).to_csv("moved.csv", index=False)
+    assert run("in.csv --out first.csv --save fit.npz --fail-on shift").exit_code == 0
+    result = run("moved.csv --load fit.npz --out out.csv --fail-on shift")
+    assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
+    assert not (tmp_path / "out.csv").exists()
+    assert run("moved.csv --load fit.npz --out out.csv").exit_code == 0
+    assert run("moved.csv --load fit.npz --out out.csv --fail-on drift").exit_code == 2

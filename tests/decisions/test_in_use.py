@@ -14,7 +14,7 @@ from gnncal_utils.decisions.acceptance import batch_p_values
 
 
 def test_the_p_value_of_a_batch_counts_the_ways_to_divide_the_mistakes():
-    """20 accepted rows may hold one mistake, so two break the bound. With one among 30 labelled rows, there are three."""
+    """20 accepted rows may hold one mistake, so two break the bound. One among 30 labelled rows makes three."""
     ways = comb(30, 0) * comb(20, 3) + comb(30, 1) * comb(20, 2)
     assert batch_p_values(np.array(20), np.array(30), np.array(1), 0.05) == pytest.approx(ways / comb(50, 3))
 
