@@ -19,10 +19,10 @@ from ..core.predictions import NOUNS, Predictions, changed, check_predictions, g
 from ..core.sparse import pick_device
 from ..core.split import as_rows
 from . import custom
-from .inputs import NOBODY, OPTIONAL, Inputs, Labelled, Scores, how_to_give, in_words, offered, usual_lead
+from .inputs import OPTIONAL, Inputs, Labelled, Scores, how_to_give, in_words, offered, usual_lead
 from .matching import check_inputs, in_order_of, match_features
 from .options import check_options, saved_options, whole
-from .shift import check_random_sample, check_update, sample_of, summarise, warn_if_moved
+from .shift import check_random_sample, check_update, sample_of, summarise, warn_if_moved, with_examples
 from .state import Fit, Record, State, prefixed
 from .temperature import fit_temperature, obstacle
 from .updating import fit_update, new_labels, ties_after, untrained_rows, updated
@@ -168,8 +168,9 @@ class Calibrator:
             warn(Note("already_calibrated", text))
 
         feature_names = pred.feature_names if "features" in given else None
-        learned_by_heart = val if "embedding" in self.uses else NOBODY  # those calibrators compare rows with examples
-        summary = summarise(pred, indices(pred.mask("val") | pred.mask("calib")), learned_by_heart)
+        summary = summarise(pred, indices(pred.mask("val") | pred.mask("calib")), given)
+        if "embedding" in self.uses:  # such a calibrator compares each row with its examples
+            summary = with_examples(summary, val)
         record = Record(given, usual_lead(pred.logits[val.nodes]), pred.calibrated_by, feature_names, summary)
         state = self._checked_fit(pred, Inputs.of(pred, given, record.lead), val)
         return self.load_fit({"class_names": list(pred.class_names), "record": vars(record)}, state)

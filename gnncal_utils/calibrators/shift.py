@@ -14,7 +14,7 @@ from ..core.graph import degrees
 from ..core.notes import Note, ShiftWarning, warn
 from ..core.numerics import generator
 from ..core.predictions import Predictions
-from .inputs import NOBODY, Labelled
+from .inputs import Labelled
 from .matching import match_classes
 
 Profile = dict[str, Any]  # what a set of rows is like; see `_profile`
@@ -28,11 +28,12 @@ FALSE_ALARM = 0.002  # for each comparison
 MOST_ROWS = 5000  # in a sample that stands for many
 MOST_AXES = 64  # of the embedding
 UNUSUAL = 0.05  # the share of the fit's rows whose embedding counts as far from that of their class
+LEAST_A_CLASS = 20  # rows, to show where a class lies in the embedding
 MOST_EXAMPLES = 100
 STREAM = 61
 
 
-def _profile(pred: Predictions, rows: np.ndarray) -> Profile:
+def _profile(pred: Predictions, rows: np.ndarray, reads: Collection[str]) -> Profile:
     """The share of `rows` below each level of confidence and each degree, and the share predicted in each class."""
     confidence, predicted = (values.numpy() for values in pred.probs[rows].max(1))
     count = len(predicted)
@@ -40,7 +41,7 @@ def _profile(pred: Predictions, rows: np.ndarray) -> Profile:
         "below": np.searchsorted(np.sort(confidence), LEVELS),
         "classes": np.bincount(predicted, minlength=len(pred.class_names)),
     }
-    if pred.adjacency is not None:
+    if "edges" in reads and pred.adjacency is not None:
         shares["degrees"] = np.searchsorted(np.sort(degrees(pred.adjacency)[rows]), DEGREES)
     profile = {key: (counts / count).round(5).tolist() for key, counts in shares.items()}
     return {"rows": count, "floor": float(pred.floor)} | profile
@@ -130,32 +131,35 @@ def sample_of(rows: np.ndarray) -> np.ndarray:
 
 
 def summarise(
-    pred: Predictions, labelled: np.ndarray, examples: Labelled = NOBODY, pool: np.ndarray | None = None
+    pred: Predictions, labelled: np.ndarray, reads: Collection[str], pool: np.ndarray | None = None
 ) -> Summary:
-    """A few hundred numbers on the data of a fit, ready for JSON. `labelled` are the rows whose labels it uses.
+    """A few hundred numbers on the data of a fit that `reads` these inputs, ready for JSON.
 
-    The `pool`, by default all rows outside the training set, stands for the fit if it resembles those rows, since more
-    rows show a smaller shift. A model is surer of its training rows, which new data may hold unmarked. So a second
-    profile mixes them in. Of the `examples`, which the fit learns almost by heart, a few are kept, so that an update
-    can tell if they return.
+    `labelled` are the rows whose labels it uses. The `pool`, by default all rows outside the training set, stands for
+    the fit if it resembles those, since more rows show a smaller shift. A model is surer of its training rows, which
+    new data may hold unmarked. So a second profile mixes them in.
     """
     trained = _training_rows(pred)
     pool = np.flatnonzero(~trained) if pool is None else pool
-    fitted = _profile(pred, labelled)
-    untrained = _profile(pred, pool)
+    fitted = _profile(pred, labelled, reads)
+    untrained = _profile(pred, pool, reads)
     usual = [fitted if _moves(fitted, untrained, pred.class_names) or _degree_moves(fitted, untrained) else untrained]
     if trained.any():
-        both = [usual[0], _profile(pred, np.flatnonzero(trained))]
+        both = [usual[0], _profile(pred, np.flatnonzero(trained), reads)]
         shares = [1 - trained.mean(), trained.mean()]
         keys = [key for key in ("below", "classes", "degrees") if key in fitted]
         mixed = {key: np.average([each[key] for each in both], 0, shares) for key in keys}
         usual.append(usual[0] | {key: values.round(5).tolist() for key, values in mixed.items()})
     summary: Summary = {"class_names": list(pred.class_names), "usual": usual}
-    summary["examples"] = [part[:MOST_EXAMPLES].tolist() for part in examples]
-    if pred.embedding is not None:
+    if "embedding" in reads and pred.embedding is not None and len(pool) >= LEAST_A_CLASS * len(pred.class_names):
         rows = sample_of(pool)
         summary["axes"] = _learn_axes(pred.embedding[rows].numpy(), pred.probs[rows].numpy())
     return summary
+
+
+def with_examples(summary: Summary, examples: Labelled) -> Summary:
+    """Keep a few of the `examples` that a fit learns almost by heart, so that an update can tell if they return."""
+    return summary | {"examples": [part[:MOST_EXAMPLES].tolist() for part in examples]}
 
 
 def warn_if_moved(
@@ -170,7 +174,7 @@ def warn_if_moved(
         return
     class_names = summary["class_names"]
     order = match_classes(name, class_names, pred.class_names)
-    new = _profile(pred, rows)
+    new = _profile(pred, rows, reads)
     new["classes"] = np.take(new["classes"], order)
     if all(moves := [_moves(old, new, class_names) for old in summary["usual"]]):
         text = (
@@ -193,12 +197,12 @@ def check_update(
     name: str, old: Summary | None, pred: Predictions, known: Labelled, pool: np.ndarray, reads: Collection[str]
 ) -> Summary:
     """The summary after an update with the `known` labels. It warns of another model, and of the fit's own labels."""
-    summary = summarise(pred, known.nodes, pool=pool)
+    summary = summarise(pred, known.nodes, reads, pool)
     if not old:
         return summary
     if "embedding" in reads:
         _warn_if_axes_moved(name, old, pred, pool)
-    summary["examples"] = old.get("examples", [[], []])
+    summary |= {"axes": old.get("axes"), "examples": old.get("examples", [[], []])}  # the model is the same
     given = dict(zip(known.nodes.tolist(), known.labels.tolist(), strict=True))
     agree = [given[row] == label for row, label in zip(*summary["examples"], strict=True) if row in given]
     if len(agree) >= max(10, len(summary["examples"][0]) / 2) and all(agree):

@@ -16,7 +16,7 @@ from ..calibrators.base import Calibrator
 from ..calibrators.consensus.calibrator import FreeConsensus
 from ..calibrators.inputs import Inputs, Labelled, is_cut_out, usual_lead
 from ..calibrators.matching import in_order_of
-from ..calibrators.shift import Summary, check_update, summarise, warn_if_moved
+from ..calibrators.shift import Summary, check_update, summarise, warn_if_moved, with_examples
 from ..calibrators.state import Fit
 from ..calibrators.updating import new_labels
 from ..core.arrays import UNLABELLED
@@ -153,8 +153,9 @@ class Estimate:
 
         Without `rows` nothing is learned. A `consensus` that is `fitted` to `pred` may then lend its weights.
         """
-        examples = Labelled(rows, pred.labels[rows])
-        summary = summarise(pred, indices(pred.mask("val") | pred.mask("calib")), examples)
+        reads = ("edges", "embedding") if len(rows) else ("edges",)
+        summary = summarise(pred, indices(pred.mask("val") | pred.mask("calib")), reads)
+        summary = with_examples(summary, Labelled(rows, pred.labels[rows]))
         estimate = cls(list(pred.class_names), usual_lead(pred.logits), pred.calibrated_by, summary)
         if len(rows):
             with caught_notes():  # a poor fit costs some size or some accepted rows, but cannot break the guarantee

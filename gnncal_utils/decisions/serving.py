@@ -94,12 +94,13 @@ class ServingHead(nn.Module):
         width = self.widths[name]
         if not isinstance(values, Tensor) or values.layout != torch.strided:
             raise InputError(f"the head needs {name} as a dense tensor of shape (rows, {width}); got {type(values)}")
+        shape = values.shape
         values = values[:, None] if values.ndim == 1 else values
         if name == "logits" and width == 2 and values.shape[1:] == (1,):  # the logit of class 1
             values = torch.cat([torch.zeros_like(values), values], dim=1)
         if values.shape[1:] != (width,) or (rows is not None and values.shape[0] != rows):
             expected = f"({'rows' if rows is None else rows}, {width})"
-            raise InputError(f"{name} has shape {tuple(values.shape)}, but the head expects {expected}")
+            raise InputError(f"{name} has shape {tuple(shape)}, but the head expects {expected}")
         return values.detach() if name == "logits" and values.dtype == torch.float64 else values.detach().float()
 
     def forward(
