@@ -19,7 +19,8 @@ from .inputs import Inputs
 from .state import State
 
 UNKNOWN = -1
-SMALLEST = 0.02  # the share of the fit's nodes that may count as too small, by each measure of size
+SMALLEST = (0.02, 0.05)  # the share of the fit's nodes that may count as too small, by each measure of size
+SLACK = (0, 2)  # a small component has small mean degrees, and is whole all the same
 LEAST_KEPT = 0.7  # of a known node's degree
 
 
@@ -37,9 +38,9 @@ def places_among(hashes: np.ndarray, known: torch.Tensor) -> np.ndarray:
 
 
 def _sizes(edges: sp.csr_array) -> np.ndarray:
-    """(N, 2): each node's degree, and the sum of its neighbours' degrees."""
+    """(N, 2): each node's degree, and the mean degree of its neighbours. The second is large even at a small node."""
     degree = degrees(edges).astype(np.int64)
-    return np.column_stack([degree, (edges @ degree).astype(np.int64)])
+    return np.column_stack([degree, (edges @ degree) / np.maximum(degree, 1)])
 
 
 def has_graph(inputs: Inputs) -> bool:
@@ -49,7 +50,7 @@ def has_graph(inputs: Inputs) -> bool:
 def learn_sizes(inputs: Inputs) -> State:
     """The least usual sizes, and each node's degree by its id. Without ids, row numbers serve, as in PyG's loaders."""
     sizes = _sizes(inputs.edges)
-    least = np.quantile(sizes[sizes[:, 0] > 0], SMALLEST, axis=0, method="lower")
+    least = np.quantile(sizes[sizes[:, 0] > 0], SMALLEST, axis=0, method="lower").diagonal() - SLACK
     hashes = id_hashes(inputs.everyone if inputs.node_ids is None else inputs.node_ids)
     order = np.argsort(hashes)
     state = {"least_sizes": least, "node_hashes": hashes[order], "node_degrees": sizes[order, 0].astype(np.int32)}

@@ -19,7 +19,7 @@ from ..core.numerics import bin_of
 CAPS = (0.5, 0.4875, 0.475, 0.45, 0.425, 0.4, 0.35, 0.3, 0.25, 0.2, 0.1, 0.0)
 RAMP = 0.3  # in log-odds: from being pooled to being left alone, so that nothing jumps
 FOCUS = 4  # the rivals share what a pooled class hands over by their probabilities to this power
-ECE_PRICE = 4  # in NLL
+ECE_PRICE = 1  # in NLL
 ECE_LIMIT = 0.01  # beyond it, the price is EXCESS_PRICE more, which no gain in NLL repays
 EXCESS_PRICE = 100
 ECE_BINS = 15

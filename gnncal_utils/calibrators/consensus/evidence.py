@@ -45,7 +45,7 @@ class View:
         scores: the model's.
         supports: (N, K) each, by name.
         describers: for the second opinions, one for each source: the features, the embedding or else the logits,
-            and `joint`, which has those and the beliefs side by side.
+            and in the row part `joint`, which has those and the beliefs side by side.
     """
 
     scores: Scores
@@ -175,8 +175,6 @@ def graph_view(own: View, edges: sp.csr_array, state: State) -> View:
         supports["centroid_1_hop"] = step(supports["centroid"])
         supports["centroid_2_hop"] = step(supports["centroid_1_hop"])
         supports["linear_2_hop"] = step(step(supports["linear"].exp())).clamp_(min=0.1).log_()
-    vectors = {name: describe(slice(None)) for name, describe in own.describers.items()}
-    joint = vectors.pop("joint")
-    describers = {name: with_surroundings(values, mean) for name, values in vectors.items()}
-    describers["joint"] = lambda nodes: torch.cat([joint[nodes], one_hop[nodes], two_hops[nodes]], dim=1)
+    sources = [name for name in own.describers if name != "joint"]  # here the neighbours' beliefs do its job
+    describers = {name: with_surroundings(own.describers[name](slice(None)), mean) for name in sources}
     return View(own.scores, supports, describers)
