@@ -53,7 +53,8 @@ def _our_calibrator() -> str:
         f"({len(gains.loc[SEVEN])} runs of small GCNs and GATs). But it was designed on these seven graphs, and reads "
         f"node features and embeddings, which GATS does not. Without them it gains {seven['neither']:.0f} %. On three "
         f"held-out graphs it gained {held_out.min():z.0f} to {held_out.max():.0f} %, the last with a worse ECE on one "
-        f"model. A later design, which had seen that graph, gains {rerun_gain(held_out.idxmax()):.0f} % there."
+        f"model. A later design, which had seen that graph, gains {rerun_gain(held_out.idxmax()):.0f} % there. "
+        "These runs are [older than the present code](docs/results/calibrators.md)."
     )
 
 

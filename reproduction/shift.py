@@ -6,7 +6,6 @@ Usage: python -m reproduction.shift FOLDER, which holds twitch_de.npz and twitch
 import sys
 import warnings
 from collections.abc import Iterator
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +21,6 @@ from .sources import ROOT, markdown
 Rows = Iterator[dict[str, Any]]
 SAVED = ROOT / "results/shift.csv"
 RUNS = 3
-METHODS = ("ts", "vs", "auto")
-NEW_LABELS = (25, 50, 100, 250, 500, 1000)
-REFITS = 4  # draws of the new labels, in each run
 BATCH_SIZES = (20, 100, 500, 2000)
 BATCHES = 200
 
@@ -56,21 +52,7 @@ def batches(fitted_on: gu.Predictions, drawn_from: gu.Predictions, case: str, se
     for size in BATCH_SIZES:
         draws = [rng.choice(len(drawn_from.logits), size, replace=False) for _ in range(BATCHES)]
         warned = [_warns(calibrator, gu.Predictions(logits=drawn_from.logits[rows])) for rows in draws]
-        yield {"study": "warned", "case": case, "size": size, "value": np.mean(warned)}
-
-
-def errors(home: gu.Predictions, away: gu.Predictions, seed: int) -> Rows:
-    """The ECE at home, and on the new graph before and after a fit on labels from there."""
-    rng = np.random.default_rng(seed)
-    orders = [rng.permutation(len(away.labels)) for _ in range(REFITS)]
-    for method in METHODS:
-        calibrator = gu.make_calibrator(method).fit(home)
-        yield {"study": "home", "case": method, "value": gu.ece(*calibrator.transform(home).scored())}
-        yield {"study": "away", "case": method, "size": 0, "value": gu.ece(*calibrator.transform(away).scored())}
-        for order, size in product(orders, NEW_LABELS):
-            pred = away.replace(split=gu.Split(val=order[:size], test=order[max(NEW_LABELS) :]))
-            better = gu.make_calibrator(method).fit(pred).transform(pred)
-            yield {"study": "away", "case": method, "size": size, "value": gu.ece(*better.scored())}
+        yield {"case": case, "size": size, "value": np.mean(warned)}
 
 
 def main(folder: Path) -> None:
@@ -79,7 +61,7 @@ def main(folder: Path) -> None:
     rows = []
     for seed in range(RUNS):
         home, away = home_and_away(*graphs, seed)
-        found = [*errors(home, away, seed), *batches(home, away, "Twitch DE, on ENGB", seed)]
+        found = list(batches(home, away, "Twitch DE, on ENGB", seed))
         found += batches(home, home, "Twitch DE, on itself", seed)
         for name in ("cora", "citeseer", "pubmed"):
             (pred,) = gu.experiments.Study(name, seeds=[seed], device="cpu").hsu_runs("gcn")
@@ -88,23 +70,12 @@ def main(folder: Path) -> None:
     pd.DataFrame(rows).to_csv(SAVED, index=False, float_format="%.4f", lineterminator="\n")
 
 
-def _percent(study: str) -> pd.DataFrame:
-    rows = pd.read_csv(SAVED).query("study == @study").fillna({"size": 0}).astype({"size": int})
-    return 100 * rows.pivot_table("value", "case", "size", sort=False)
-
-
 def shift_warnings() -> str:
-    table = _percent("warned").rename(columns="{:,} rows".format)
-    return markdown(table.rename_axis("fitted on"), 1)
+    table = 100 * pd.read_csv(SAVED).pivot_table("value", "case", "size", sort=False)
+    return markdown(table.rename(columns="{:,} rows".format).rename_axis("fitted on"), 1)
 
 
-def shift_refits() -> str:
-    table = _percent("away").rename(columns=lambda size: f"{size:,} new labels" if size else "on ENGB")
-    table.insert(0, "on DE", _percent("home")[0])
-    return markdown(table.rename(index="`{}`".format).rename_axis("calibrator"), 1)
-
-
-BLOCKS = (shift_warnings, shift_refits)
+BLOCKS = (shift_warnings,)
 
 if __name__ == "__main__":
     main(Path(sys.argv[1]))
