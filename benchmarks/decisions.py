@@ -36,9 +36,10 @@ def serving(device: str) -> Iterator[Row]:
     """The head, against a calibrator and two rules that were fitted with the graph."""
     for name in ("cora", "pubmed"):
         graph = gu.load_graph(name)
-        yield _serve(
-            gu.train(graph, gu.kfold_split(graph), gu.TrainConfig(max_epochs=200), device=device), name, device
-        )
+        split = gu.kfold_split(graph)
+        calib, test = np.split(np.random.default_rng(0).permutation(np.flatnonzero(split.test)), [500])
+        split = gu.Split(split.train, split.val, test, calib=calib)
+        yield _serve(gu.train(graph, split, gu.TrainConfig(max_epochs=200), device=device), name, device)
 
 
 def decisions(device: str) -> Iterator[Row]:

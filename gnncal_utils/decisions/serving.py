@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ..calibrators.auto import Auto
 from ..calibrators.base import Calibrator
-from ..calibrators.consensus.evidence import View, own_view
+from ..calibrators.consensus.evidence import own_view
 from ..calibrators.consensus.parts import Part
 from ..calibrators.inputs import Scores, without_masks
 from ..calibrators.state import State, within
@@ -39,19 +39,11 @@ class _Tensors(nn.Module):
         return dict(self.named_buffers(remove_duplicate=False))
 
 
-def _calibrated(scores: Scores, view: View | None, state: State) -> Tensor:
-    """The logits that `Calibrator.transform` gives, for a consensus, a temperature, or an empty `state`."""
-    logits = scores.logits
-    if view is not None and "row_weights" in state:
-        logits = Part(view, within(state, "row_")).logits(slice(None)).to(logits.dtype)
-    elif (temperature := state.get("fallback", state.get("temperature"))) is not None:
-        logits = logits / temperature
-    logits = updated(scores._replace(logits=logits), state).to(scores.logits.dtype)
-    return logits.masked_fill(~scores.allowed, -torch.inf)
-
-
-def _same(first: State, second: State) -> bool:
-    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+def _same_consensus(first: State, second: State) -> bool:
+    names = within(first, "row_").keys() - {"rule"}
+    if names != within(second, "row_").keys() - {"rule"}:
+        return False
+    return all(torch.equal(first[f"row_{name}"], second[f"row_{name}"]) for name in names)
 
 
 class ServingHead(nn.Module):
@@ -73,7 +65,8 @@ class ServingHead(nn.Module):
 
         consensuses = [rule._fitted().consensus for rule in (acceptance, sets)]
         states = [calibrator.state, *({} if each is None else each.state for each in consensuses)]
-        self.rules_agree = _same(states[1], states[2])
+        # Fits to the same labels have the same consensus, which is worked out once.
+        self.first_alike = [[_same_consensus(state, other) for other in states].index(True) for state in states]
         # No validation label reaches the evidence, so every consensus has learned the same.
         evidence = next((state for state in states if "row_weights" in state), {})
         own = ("row_", "update_", "fallback", "temperature")
@@ -103,6 +96,26 @@ class ServingHead(nn.Module):
             raise InputError(f"{name} has shape {tuple(shape)}, but the head expects {expected}")
         return values.detach() if name == "logits" and values.dtype == torch.float64 else values.detach().float()
 
+    def _calibrated(self, scores: Scores, embedding: Tensor | None, features: Tensor | None) -> list[Tensor]:
+        """For each fit, the logits that its `transform` gives. It is a consensus, a temperature, or empty."""
+        evidence = self.evidence()
+        view = own_view(scores, embedding, features, evidence) if evidence else None
+        consensuses: dict[int, Tensor] = {}
+        results = []
+        for first, fit in zip(self.first_alike, self.fits, strict=True):
+            state = fit()
+            logits = scores.logits
+            if view is not None and "row_weights" in state:
+                part = Part(view, within(state, "row_"))
+                if first not in consensuses:
+                    consensuses[first] = part.log_probs(slice(None))
+                logits = part.logits(slice(None), consensuses[first]).to(logits.dtype)
+            elif (temperature := state.get("fallback", state.get("temperature"))) is not None:
+                logits = logits / temperature
+            logits = updated(scores._replace(logits=logits), state).to(logits.dtype)
+            results.append(logits.masked_fill(~scores.allowed, -torch.inf))
+        return results
+
     def forward(
         self, logits: Tensor, embedding: Tensor | None = None, features: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
@@ -119,16 +132,12 @@ class ServingHead(nn.Module):
         with torch.autocast("cuda" if logits.is_cuda else "cpu", enabled=False):
             finite, ruled_out = without_masks(logits, self.lead)
             scores = Scores(finite, ~ruled_out, logits.softmax(1).argmax(1))
-            evidence = self.evidence()
-            view = own_view(scores, embedding, features, evidence) if evidence else None
-            probs = _calibrated(scores, view, self.fits[0]()).softmax(1)
-            for_acceptance = _calibrated(scores, view, self.fits[1]()).double().softmax(1)
-            for_sets = for_acceptance
-            if not self.rules_agree:
-                for_sets = _calibrated(scores, view, self.fits[2]()).double().softmax(1)
+            calibrated, for_acceptance, for_sets = self._calibrated(scores, embedding, features)
+            probs = calibrated.softmax(1)
         thresholds = self.thresholds()
-        accept = log_odds_of(for_acceptance, scores.predicted) >= thresholds["acceptance"]
-        return probs, accept, ~(1 - for_sets > thresholds["sets"]) & scores.allowed
+        accept = log_odds_of(for_acceptance.double().softmax(1), scores.predicted) >= thresholds["acceptance"]
+        left_out = 1 - for_sets.double().softmax(1) > thresholds["sets"]  # a row of NaN leaves no class out
+        return probs, accept, ~left_out & scores.allowed
 
     def update(self, new: Predictions) -> "ServingHead":
         """A new head, on the CPU, from the `update` of the calibrator and of each rule.

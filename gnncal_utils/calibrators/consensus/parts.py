@@ -79,9 +79,9 @@ class Part:
         _, allowed, predicted = self.view.scores.take(nodes)
         return Ties(log_probs.exp(), predicted, allowed, self.focus)
 
-    def logits(self, nodes: Any) -> Tensor:
-        """The consensus, with the model's class on top if the fit has a `rule` for ties."""
-        log_probs = self.log_probs(nodes)
+    def logits(self, nodes: Any, log_probs: Tensor | None = None) -> Tensor:
+        """The consensus, with the model's class on top if the fit has a `rule` for ties. `log_probs` may be known."""
+        log_probs = self.log_probs(nodes) if log_probs is None else log_probs
         return self.ties(nodes, log_probs).logits(self.fitted["rule"]) if "rule" in self.fitted else log_probs
 
     def with_fitted(self, **values: Tensor) -> "Part":
