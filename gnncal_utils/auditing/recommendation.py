@@ -13,7 +13,7 @@ from ..calibrators.auto import MOST_FOR_CHOICE, Auto
 from ..calibrators.inputs import FOLDS, Inputs, Labelled, usual_lead
 from ..calibrators.registry import CALIBRATORS, make_calibrator
 from ..calibrators.temperature import fit_temperature, fit_with_intercepts
-from ..core.notes import caught_notes, warn
+from ..core.notes import caught_notes, codes_of, warn
 from ..core.predictions import Predictions, other_rate
 from ..metrics.classes import class_test
 from .results import Options, Results
@@ -71,10 +71,15 @@ def add_calibrator(results: Results, pred: Predictions, options: Options) -> Non
         return
     with caught_notes() as caught:
         auto = Auto(seed=options.seed, device=options.device).fit(pred)
+    if "validation_unlike_rest" in codes_of(caught):
+        reason = f"The validation {pred.about} are unlike the rest: their classes are in other proportions."
+        results.left_out["recommended calibrator"] = f"{reason} Choose them at random."
+        return
+    with caught_notes() as caught_later:
         results.calibrator = auto
         if len(pred.class_names) == 2 and _needs_intercept(pred, auto, options.seed):
             results.calibrator = make_calibrator("vs", seed=options.seed, device=options.device).fit(pred)
-    for note in caught:
+    for note in dict.fromkeys(caught + caught_later):
         if note.code != "already_calibrated":  # this is only a trial
             warn(note)
     method = auto.chosen if results.calibrator is auto else "vs"

@@ -14,13 +14,12 @@ from .consensus.calibrator import Consensus, main_part
 from .inputs import Inputs, Labelled, in_words
 from .published.nodewise import RatioBinned
 from .published.scaling import EnsembleScaling, TemperatureScaling
-from .shift import unlike_the_rest
+from .shift import SKEWED, are_skewed
 from .state import State, prefixed, within
 from .temperature import obstacle
 
 MOST_FOR_CHOICE = 3000  # validation nodes that are scored
 LEAST_CHANCE = 0.05  # that the supports matter; below it, a temperature does as well and is simpler
-MOST_SKEW = 0.25  # between a class's share of the validation labels and its mean probability elsewhere
 Shared = tuple[Inputs, dict[str, Any]]  # the inputs, and what each candidate prepared, for the check of the fit
 
 
@@ -58,23 +57,6 @@ def _cross_validated_nll(candidate: Calibrator, prepared: Any, state: State, inp
         if not obstacle(inputs.exact(val.nodes[fitting.nodes]), fitting.labels):  # a real fit sharpens nothing then
             logits[held.nodes] = predict(fitting.nodes, held.nodes).double()
     return F.cross_entropy(inputs.masked(logits, val.nodes), val.labels, reduction="none").mean()
-
-
-def _is_skewed(inputs: Inputs, val: Labelled, *, consensus_is_last: bool) -> bool:
-    """Whether the validation labels are far from the classes of the other rows, as the model sees those.
-
-    The fault could be the model's, which may favour a class. So their scores, or cross-validation, must agree.
-    """
-    others = np.setdiff1d(inputs.everyone, np.concatenate([inputs.train.nodes, val.nodes]))
-    if not len(others):
-        return False
-    shares = torch.bincount(val.labels, minlength=inputs.classes) / len(val.labels)
-    expected = inputs.probs[others].mean(0)
-    noise = (expected * (1 - expected) / len(val.labels)).sqrt()
-    if ((shares - expected).abs() < (3 * noise).clamp(min=MOST_SKEW)).all():
-        return False
-    nearly_one_class = float(shares.max()) > 0.9
-    return (nearly_one_class and consensus_is_last) or unlike_the_rest(inputs.probs.numpy(), val.nodes, others, 0.01)
 
 
 class Auto(Calibrator):
@@ -123,14 +105,12 @@ class Auto(Calibrator):
 
         calibrated, temperature, supports = main_part(states[CONSENSUS])["log_chances"]
         simple = TS if temperature > calibrated else NONE
-        declines = _is_skewed(inputs, val, consensus_is_last=bool(scores[CONSENSUS] > scores[[NONE, TS]].max()))
+        declines = are_skewed(inputs, val)  # of which the base class has warned
+        if not declines and are_skewed(inputs, val, in_doubt=bool(scores[CONSENSUS] > scores[[NONE, TS]].max())):
+            declines = True
+            warn(SKEWED)
         if declines:
             simple = NONE
-            text = (
-                "the validation rows are unlike the rest: their classes are in other proportions. What they teach "
-                "would not hold elsewhere, so auto leaves the confidences as they are. Choose them at random"
-            )
-            warn(Note("validation_unlike_rest", text))
         if declines or calibrated.exp() > 0.5 or supports.exp() < LEAST_CHANCE:
             state = states[simple] | {"choice": torch.tensor(simple), "reserves": torch.empty(0, dtype=torch.long)}
         else:

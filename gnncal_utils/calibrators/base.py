@@ -22,7 +22,16 @@ from . import custom
 from .inputs import OPTIONAL, Inputs, Labelled, Scores, how_to_give, in_words, offered, usual_lead
 from .matching import check_inputs, in_order_of, match_features
 from .options import check_options, saved_options, whole
-from .shift import check_random_sample, check_update, sample_of, summarise, warn_if_moved, with_examples
+from .shift import (
+    SKEWED,
+    are_skewed,
+    check_random_sample,
+    check_update,
+    sample_of,
+    summarise,
+    warn_if_moved,
+    with_examples,
+)
 from .state import Fit, Record, State, prefixed
 from .temperature import fit_temperature, obstacle
 from .updating import fit_update, new_labels, ties_after, untrained_rows, updated
@@ -194,6 +203,8 @@ class Calibrator:
             return {"fallback": torch.tensor(float(temperature))}
         if not self.preserves_class:
             _warn_of_absent_classes(self.name, inputs, val, pred.class_names, row)
+        if (self._ties_classes or not self.preserves_class) and are_skewed(inputs, val):
+            warn(SKEWED)  # such a calibrator would learn those proportions
 
         learned = self._learn(inputs)
         prepared = self._prepare(inputs, learned)

@@ -14,7 +14,7 @@ from ..core.graph import degrees
 from ..core.notes import Note, ShiftWarning, warn
 from ..core.numerics import generator
 from ..core.predictions import Predictions
-from .inputs import Labelled
+from .inputs import Inputs, Labelled
 from .matching import match_classes
 
 Profile = dict[str, Any]  # what a set of rows is like; see `_profile`
@@ -30,7 +30,13 @@ MOST_AXES = 64  # of the embedding
 UNUSUAL = 0.05  # the share of the fit's rows whose embedding counts as far from that of their class
 LEAST_A_CLASS = 20  # rows, to show where a class lies in the embedding
 MOST_EXAMPLES = 100
+MOST_SKEW = 0.25  # between a class's share of the validation labels and its mean probability elsewhere
 STREAM = 61
+SKEWED = Note(
+    "validation_unlike_rest",
+    "the validation rows are unlike the rest: their classes are in other proportions. What they teach may not hold "
+    "elsewhere, and auto then leaves the confidences as they are. Choose them at random",
+)
 
 
 def _profile(pred: Predictions, rows: np.ndarray, reads: Collection[str]) -> Profile:
@@ -238,3 +244,20 @@ def check_random_sample(pred: Predictions, rows: np.ndarray, pool: np.ndarray) -
     )
     warn(Note("labels_not_random", text))
     return [Note("labels_not_random", f"{text[0].upper()}{text[1:]}.")]
+
+
+def are_skewed(inputs: Inputs, val: Labelled, *, in_doubt: bool = False) -> bool:
+    """Whether the validation labels are far from the classes of the other rows, as the model sees those.
+
+    The fault could be the model's, which may favour a class. So the rows' scores must differ too; or else the labels
+    must be nearly all of one class, in a fit that is `in_doubt` already.
+    """
+    others = np.setdiff1d(inputs.everyone, np.concatenate([inputs.train.nodes, val.nodes]))
+    if not len(others):
+        return False
+    shares = np.bincount(val.labels.numpy(), minlength=inputs.classes) / len(val.labels)
+    expected = inputs.probs[others].mean(0).numpy()
+    noise = np.sqrt(expected * (1 - expected) / len(val.labels))
+    if (np.abs(shares - expected) < np.maximum(3 * noise, MOST_SKEW)).all():
+        return False
+    return (in_doubt and shares.max() > 0.9) or unlike_the_rest(inputs.probs.numpy(), val.nodes, others, 0.01)

@@ -208,7 +208,8 @@ def decide(
         float | None, Option(metavar="P", help="Make sets that hold the true class with this probability, such as 0.9.")
     ] = None,
     error: Annotated[
-        float | None, Option(metavar="P", help="Accept rows while at most this share is wrong, such as 0.05.")
+        float | None,
+        Option(metavar="P", help="Accept rows while at most this share is wrong in the long run, such as 0.05."),
     ] = None,
     confidence: Annotated[
         float | None, Option(metavar="P", help="The probability that --error is kept. [default: 0.9]")

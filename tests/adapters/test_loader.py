@@ -194,6 +194,18 @@ def test_without_the_other_nodes_the_rows_keep_their_numbers(data, listed):
     assert "seed_nodes_only" in codes_of(pred.notes)
 
 
+@pytest.mark.filterwarnings("error::gnncal_utils.ShiftWarning")
+def test_a_consensus_judges_the_seed_nodes_of_a_loader_by_their_own_inputs(data):
+    model = sage(data)
+    whole = gu.from_model(model, data)
+    whole.labels = torch.where(torch.arange(900) % 4 > 0, whole.probs.argmax(1), data.y)  # the model is untrained
+    calibrator = gu.make_calibrator("consensus").fit(whole)
+    seeds = gu.from_loader(model, test=loaders(data)[2], rest=False)
+    expected = calibrator.transform(whole.replace(edge_index=None), rows=data.test_mask)
+    assert torch.allclose(calibrator.transform(seeds).probs, expected.probs, atol=1e-3)
+    assert not torch.allclose(calibrator.transform(whole, rows=data.test_mask).probs, expected.probs, atol=1e-3)
+
+
 class Styled(nn.Module):
     def __init__(self, inner):
         super().__init__()

@@ -117,6 +117,9 @@ def test_auto_declines_validation_rows_of_nearly_one_class(classes, seed, draw_l
     pred = gu.Predictions(logits=logits, labels=labels, features=rng.normal(size=(3000, 5)), split=gu.Split(val=val))
     with warns("validation_unlike_rest"):
         assert gu.make_calibrator("auto").fit(pred).chosen == "none"
+    with warns("validation_unlike_rest"):
+        gu.make_calibrator("vs", max_epochs=5).fit(pred)
+    assert gu.audit(pred.replace(split=gu.Split(val=val, test=np.setdiff1d(range(3000), val)))).calibrator is None
 
 
 @pytest.mark.filterwarnings("error::gnncal_utils.CalibrationWarning")
