@@ -18,8 +18,9 @@ where
 The validation nodes choose the epoch whose weights are kept. Test labels tell only how many classes there are.
 """
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,8 @@ from .config import FAST, TrainConfig, input_dropout, layer_widths
 from .gat import GAT, gat_weights
 
 TRAINER_VERSION = 1  # part of every stored run's key: raise it when a seed's result changes
+
+Request = tuple[Split, TrainConfig, int]  # one run: its split, settings and seed
 
 
 def train(
@@ -67,6 +70,45 @@ def train(
     return trained(graph, split, config or TrainConfig(), seed, device).predictions(graph, split)
 
 
+def train_many(
+    graph: Any, runs: Iterable[Request], device: str = "auto", stack: int | None = None
+) -> list[Predictions]:
+    """Train many runs on one graph, and return their `Predictions` in the order of `runs`.
+
+    Args:
+        graph: as for `train`.
+        runs: a `(split, config, seed)` for each run.
+        device: `cpu`, `cuda` or `cuda:N`. The default, `auto`, takes a GPU if there is one.
+        stack: the most runs to train at a time; by default as many as suit the device.
+    """
+    runs = list(runs)
+    results = {}
+    for number, run in trained_many(graph, runs, device, stack):
+        if isinstance(run, Exception):
+            raise run
+        results[number] = run.predictions(graph, runs[number][0])
+    return [results[number] for number in range(len(runs))]
+
+
+def stacks(graph: Any, runs: Sequence[Request], device: str, stack: int | None = None) -> list[list[int]]:
+    """Which runs train side by side, by their positions in `runs`."""
+    return [[number] for number in range(len(runs))]
+
+
+def trained_many(
+    graph: Any, runs: Sequence[Request], device: str, stack: int | None = None
+) -> Iterator[tuple[int, "Run | Exception"]]:
+    """Each run's position in `runs` and its result, as its stack ends. A run that fails gives its error."""
+    for number, run in enumerate(runs):
+        start = time.perf_counter()
+        result: Run | Exception
+        try:
+            result = replace(trained(graph, *run, device), seconds=time.perf_counter() - start)
+        except Exception as error:
+            result = error
+        yield number, result
+
+
 @dataclass(frozen=True)
 class Run:
     """What training adds to a graph, and all that the run store keeps of it."""
@@ -74,6 +116,7 @@ class Run:
     logits: np.ndarray
     embedding: np.ndarray
     epochs: int
+    seconds: float = 0.0  # its share of its stack's time
 
     def predictions(self, graph: Any, split: Split) -> Predictions:
         return Predictions(
