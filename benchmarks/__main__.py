@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from gnncal_utils.core.sparse import pick_device
+from gnncal_utils.core.numerics import pick_device
 
 from .busy import busy
 from .commands import commands, large_run, notebooks, workers

@@ -15,8 +15,8 @@ from .. import __version__
 from ..core import storage
 from ..core.errors import InputError, check_integer, check_number
 from ..core.notes import Note, caught_notes, codes_of
+from ..core.numerics import pick_device
 from ..core.predictions import Predictions, check_predictions
-from ..core.sparse import pick_device
 from .measuring import measure
 from .page import render
 from .results import NodeTable, Options, Results

@@ -15,8 +15,8 @@ from ..core import storage
 from ..core.arrays import TINY, ArrayLike, as_tensor
 from ..core.errors import InputError
 from ..core.notes import Note, listed, warn
+from ..core.numerics import pick_device
 from ..core.predictions import NOUNS, Predictions, changed, check_predictions, graph_of, indices, taken
-from ..core.sparse import pick_device
 from ..core.split import as_rows
 from . import custom
 from .inputs import OPTIONAL, Inputs, Labelled, Scores, how_to_give, in_words, offered, usual_lead

@@ -20,9 +20,8 @@ from ..core.arrays import UNLABELLED, as_tensor
 from ..core.errors import InputError, check_choice
 from ..core.fingerprint import fingerprint
 from ..core.graph import edge_list
-from ..core.numerics import seeded
+from ..core.numerics import pick_device, seeded
 from ..core.predictions import Predictions, changed
-from ..core.sparse import pick_device
 from ..core.split import Split
 from .inputs import NOBODY, OPTIONAL, Inputs, Labelled
 from .options import saved_options

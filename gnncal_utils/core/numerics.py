@@ -1,4 +1,4 @@
-"""Seeded random numbers, and the two ways to group values: bins and clusters."""
+"""The device, seeded random numbers, and the two ways to group values: bins and clusters."""
 
 import random
 import threading
@@ -10,10 +10,25 @@ from typing import Any
 import numpy as np
 import torch
 
-from .errors import check_choice, check_integer
+from .errors import InputError, check_choice, check_integer
 
 KMEANS_SAMPLE = 50_000
 _GLOBAL_GENERATORS = threading.RLock()  # the threads of a Dask worker share them
+
+
+def pick_device(device: str | torch.device) -> torch.device:
+    """`auto` is CUDA where there is one. A device that is absent is an error."""
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        chosen = torch.device(device)
+    except (RuntimeError, TypeError):
+        chosen = None
+    if chosen is None or chosen.type not in ("cpu", "cuda"):
+        raise InputError(f"device must be auto, cpu, cuda or cuda:N; got {device!r}")
+    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"device {str(device)!r} is not available on this machine; use cpu or auto")
+    return chosen
 
 
 def generator(seed: int, stream: int) -> np.random.Generator:

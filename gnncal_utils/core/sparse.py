@@ -13,25 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .errors import InputError
-
 TILE_ROWS = 1024  # rows of a gradient that stay in a core's cache
 CPU = torch.device("cpu")
-
-
-def pick_device(device: str | torch.device) -> torch.device:
-    """`auto` is CUDA where there is one. A device that is absent is an error."""
-    if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        chosen = torch.device(device)
-    except (RuntimeError, TypeError):
-        chosen = None
-    if chosen is None or chosen.type not in ("cpu", "cuda"):
-        raise InputError(f"device must be auto, cpu, cuda or cuda:N; got {device!r}")
-    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"device {str(device)!r} is not available on this machine; use cpu or auto")
-    return chosen
 
 
 def csr_tensor(offsets: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, int]) -> Tensor:

@@ -29,8 +29,7 @@ from ..core.arrays import ArrayLike, as_matrix
 from ..core.errors import InputError, check_choice, check_integer, check_number, check_positive
 from ..core.graph import neighbour_mean, with_loops
 from ..core.notes import Note, warn
-from ..core.numerics import bin_of, cluster, generator
-from ..core.sparse import pick_device
+from ..core.numerics import bin_of, cluster, generator, pick_device
 from .fields import fields_for_rows, graph_and_nodes
 from .graph_null import GraphNull, IndependentNull, fit_graph_null
 from .outcomes import GlobalCurve, Outcomes

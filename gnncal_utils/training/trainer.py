@@ -33,9 +33,9 @@ from ..core.arrays import as_tensor
 from ..core.errors import InputError
 from ..core.graph import adjacency, edge_list, propagation, training_role, with_loops
 from ..core.networks import GCN, DeviceFeatures, Noise, gcn_weights, minimise, normalized
-from ..core.numerics import seeded
+from ..core.numerics import pick_device, seeded
 from ..core.predictions import Predictions, indices
-from ..core.sparse import compact, pick_device
+from ..core.sparse import compact
 from ..core.split import Split, sized
 from ..datasets.graph_file import graph_parts
 from .backbones import build_model

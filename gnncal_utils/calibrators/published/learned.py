@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...core.errors import InputError
 from ...core.networks import Noise, Weights, dropout, minimise
-from ...core.sparse import pick_device
+from ...core.numerics import pick_device
 from .. import options
 from ..base import Calibrator
 from ..inputs import Inputs, Labelled

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ...core import storage
 from ...core.errors import InputError
-from ...core.sparse import pick_device
+from ...core.numerics import pick_device
 from ...datasets.graphs import dataset_name, load_graph
 from ...datasets.splits import kfold_split, split_remark
 from ..protocols.cost import Costs

@@ -14,8 +14,8 @@ from ...calibrators.registry import CALIBRATORS, make_calibrator
 from ...core import storage
 from ...core.errors import check_choice
 from ...core.notes import codes_of
+from ...core.numerics import pick_device
 from ...core.predictions import Predictions, check_predictions
-from ...core.sparse import pick_device
 from ...core.split import parts_of
 from ...datasets.catalogue import CATALOGUE
 from ...datasets.graph_file import checked_graph

@@ -9,8 +9,8 @@ import pandas as pd
 from tqdm import tqdm
 
 from ...core import storage
+from ...core.numerics import pick_device
 from ...core.predictions import Predictions
-from ...core.sparse import pick_device
 from ...core.split import Split
 from ...datasets.graph_file import from_arrays, to_arrays
 from ...training.config import TrainConfig

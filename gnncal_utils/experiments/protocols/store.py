@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ...core import storage
 from ...core.errors import InputError, check_integer
+from ...core.numerics import pick_device
 from ...core.predictions import Predictions
-from ...core.sparse import pick_device
 from ...core.split import PARTS, Split, sized
 from ...datasets.graph_file import MASKS, to_arrays
 from ...training import trainer

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...calibrators.registry import CALIBRATORS
 from ...core.errors import InputError, check_choice, check_integer
-from ...core.sparse import pick_device
+from ...core.numerics import pick_device
 from ...datasets.graph_file import to_arrays
 from ...datasets.graphs import dataset_name, load_graph
 from ...training.config import check_backbone
