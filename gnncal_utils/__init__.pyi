@@ -12,6 +12,7 @@ from .calibrators.registry import load_calibrator as load_calibrator
 from .calibrators.registry import make_calibrator as make_calibrator
 from .calibrators.registry import register_calibrator as register_calibrator
 from .core.errors import InputError as InputError
+from .core.multilabel import MultiLabel as MultiLabel
 from .core.notes import CalibrationWarning as CalibrationWarning
 from .core.notes import ShiftWarning as ShiftWarning
 from .core.predictions import Predictions as Predictions
@@ -54,5 +55,6 @@ from .metrics.significance import adjust_p_values as adjust_p_values
 from .training.backbones import register_backbone as register_backbone
 from .training.config import TrainConfig as TrainConfig
 from .training.trainer import train as train
+from .training.trainer import train_many as train_many
 
 __version__: str

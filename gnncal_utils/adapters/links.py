@@ -4,14 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.special import logit
 
 from ..core.arrays import ArrayLike
 from ..core.errors import InputError, check_share
 from ..core.links import Links
 from ..core.named_split import split_from
-from ..core.notes import Note, warn
+from ..core.notes import Note, warn, warn_and_keep
 from ..core.predictions import Predictions, changed, check_predictions
 from ..core.split import Split
 
@@ -108,15 +107,15 @@ def from_links(
     return changed(pred, notes=notes)
 
 
-def _validation_rate(pred: Predictions, notes: list[Note]) -> float:
+def _validation_rate(pred: Predictions, column: int, notes: list[Note]) -> float:
     probs, labels = pred.scored("val")
     if len(labels.unique()) < 2:
         raise InputError(
             "with_base_rate starts from the share of positives among the validation rows, and needs both classes "
             "there; mark such rows in the split, or give that share as from_rate= (0.5 for balanced samples)"
         )
-    rate = float(labels.double().mean())
-    chance = probs[:, 1].double()
+    rate = float((labels == column).double().mean())
+    chance = probs[:, column].double()
     noise = float((chance * (1 - chance)).sum().sqrt()) / len(labels)
     if abs(chance.mean() - rate) > max(3 * noise, min(rate, 1 - rate) / 10):
         text = (
@@ -130,12 +129,13 @@ def _validation_rate(pred: Predictions, notes: list[Note]) -> float:
 def with_base_rate(pred: Predictions, rate: float, *, from_rate: float | None = None) -> Predictions:
     """The probabilities of two classes where a share `rate` of the rows is positive, by Bayes' rule.
 
-    Every logit of class 1 moves by logit(rate) - logit(from_rate), so the ranking stays. The result is calibrated
-    if `pred` was, and if its positives and its negatives were each drawn uniformly from those in use.
+    Every logit of the positive class moves by logit(rate) - logit(from_rate), so the ranking stays. The result is
+    calibrated if `pred` was, and if its positives and its negatives were each drawn uniformly from those in use.
     So calibrate first, and do not use hard negatives.
 
     Args:
-        pred: predictions with two classes, of pairs, nodes or graphs. The second class is the positive one.
+        pred: predictions with two classes, of pairs, nodes or graphs. The positive class is the second one,
+            unless their `positive` was given.
         rate: the share of positives among the rows that the model will be asked about.
         from_rate: the share at which the probabilities hold now. By default it is `pred.base_rate`, which an earlier
             call sets, or else the share among the validation rows.
@@ -151,10 +151,17 @@ def with_base_rate(pred: Predictions, rate: float, *, from_rate: float | None = 
     if len(pred.class_names) != 2:
         raise InputError(f"a base rate is that of one class among two, but there are {len(pred.class_names)} classes")
     rate = check_share("rate", rate, EXAMPLE_RATE)
+    positive = pred.positive if pred.positive_told else pred.class_names[1]
+    column = pred.class_names.index(str(positive))
     notes = list(pred.notes)
+    if positive != pred.positive:
+        text = f"The rate was taken as that of the second class, {positive!r}, though {pred.positive!r} looks positive"
+        warn_and_keep(Note("base_rate_of_second_class", f"{text}. To choose, give the predictions positive="), notes)
     if from_rate is None:
-        from_rate = pred.base_rate or _validation_rate(pred, notes)
+        from_rate = pred.base_rate or _validation_rate(pred, column, notes)
     shift = logit(rate) - logit(check_share("from_rate", from_rate, EXAMPLE_RATE))
-    logits = pred.logits + torch.tensor([0, shift], dtype=pred.logits.dtype)
+    logits = pred.logits.clone()
+    logits[:, column] += shift
     earlier = f"{pred.calibrated_by}, then " if pred.calibrated_by else ""
-    return changed(pred, logits=logits, notes=notes, calibrated_by=f"{earlier}with_base_rate({rate!r})", base_rate=rate)
+    maker = f"{earlier}with_base_rate({rate!r})"
+    return changed(pred, logits=logits, notes=notes, calibrated_by=maker, base_rate=rate, positive=positive)

@@ -3,7 +3,7 @@
 In each function, `name` is what a message calls the fit.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import torch
@@ -13,17 +13,8 @@ from ..core.errors import InputError
 from ..core.notes import listed
 from ..core.predictions import Predictions, changed
 from ..core.sparse import compact
-from ..core.values import canonical
+from ..core.values import places_of
 from .inputs import OPTIONAL, how_to_give, offered
-
-ABSENT = -1
-
-
-def places_of(values: Sequence[str], known: Sequence[str]) -> list[int]:
-    """Where each value stands among the `known` ones, or ABSENT. The same spelling goes before an equal value."""
-    by_spelling = {name: place for place, name in enumerate(known)}
-    by_value = {canonical(name): place for place, name in enumerate(known)}
-    return [by_spelling.get(value, by_value.get(canonical(value), ABSENT)) for value in values]
 
 
 def match_classes(name: str, fitted: list[str], given: list[str]) -> list[int]:

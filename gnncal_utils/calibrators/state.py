@@ -40,6 +40,20 @@ def within(values: Mapping[str, Value], prefix: str) -> dict[str, Value]:
     return {name.removeprefix(prefix): value for name, value in values.items() if name.startswith(prefix)}
 
 
+def joined_fits(fits: Mapping[str, Fit]) -> Fit:
+    """The fits of several tasks, by name, as one."""
+    arrays = {}
+    for place, (_, values) in enumerate(fits.values()):
+        arrays |= prefixed(values, f"task{place}_")
+    return {"tasks": [[name, meta] for name, (meta, _) in fits.items()]}, arrays
+
+
+def fits_within(meta: Mapping[str, Any], arrays: Mapping[str, Any]) -> dict[str, Fit]:
+    """The fits that `joined_fits` joined. There are none if this is the fit of a single task."""
+    tasks = enumerate(meta.get("tasks", ()))
+    return {name: (own, within(arrays, f"task{place}_")) for place, (name, own) in tasks}
+
+
 @contextmanager
 def saved_fit(path: storage.PathLike, kind: str) -> Iterator[Fit]:
     """The file's contents. If the block cannot make sense of them, the error says that the file is damaged."""

@@ -2,7 +2,10 @@
 
 import typer
 
-from .files import audit, calibrate, decide, graph
+from .audit import audit
+from .calibrate import calibrate
+from .decide import decide
+from .graph import graph
 from .runs import run, sweep
 
 app = typer.Typer(

@@ -191,7 +191,8 @@ def as_labels(value: ArrayLike, rows: int, classes: float) -> Tensor:
     labels = as_tensor("labels", value)
     _check_no_regression(labels)
     if labels.shape not in ((rows,), (rows, 1)):
-        raise InputError(f"labels has shape {tuple(labels.shape)}; expected ({rows},), one class a node")
+        several = ". Several yes/no labels a row go to MultiLabel" if labels.ndim == 2 else ""
+        raise InputError(f"labels has shape {tuple(labels.shape)}; expected ({rows},), one class a node{several}")
     if labels.is_floating_point():
         labels = labels.masked_fill(labels.isnan(), UNLABELLED)
     hint = f"classes run from 0 to {classes - 1}, and -1 marks an unlabelled node"

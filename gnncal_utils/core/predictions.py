@@ -21,6 +21,7 @@ from .errors import InputError, check_choice, check_number, check_share
 from .graph import adjacency
 from .links import Links
 from .notes import Note, as_note, codes_of, option, saved_notes, warn
+from .positive import GUESSED, named_class, rarer_class, yes_class
 from .sparse import compact, scipy_csr
 from .split import ALL_PARTS, Split, parts_of, sized
 
@@ -31,7 +32,7 @@ FEW_ROWS = 10  # up to here, labels of only -1 and 1 may be chance
 SCORES = ("logits", "probs", "floor")
 ARRAYS = ("labels", "split", "edge_index", "embedding", "features", "node_ids", "class_names", "groups")
 REMARKS = ("name", "notes", "reading", "calibrated_by", "base_rate")
-FIELDS = (*SCORES, *ARRAYS, "feature_names", "about", "links", *REMARKS)
+FIELDS = (*SCORES, *ARRAYS, "feature_names", "about", "links", "positive", *REMARKS)
 Fields = dict[str, Any]
 
 
@@ -97,6 +98,8 @@ class Predictions:
         copy: False saves memory by sharing the caller's arrays, which must then stay unchanged.
         base_rate: the share of positives that `with_base_rate` has moved two classes' probabilities to. It stays
             with new scores, and goes with a new `calibrated_by`.
+        positive: the name of the class that the model is there to find. For two classes it is by default the one
+            called 1, True or yes, and else the rarer one, with a note. For more it is by default None.
 
     >>> pred = gu.Predictions(probs=[[0.75, 0.25], [0.5, 0.5]], labels=[0, -1])
     >>> pred.scored()
@@ -122,6 +125,8 @@ class Predictions:
     reading: dict[str, str]
     calibrated_by: str | None
     base_rate: float | None
+    positive: str | None
+    positive_told: bool  # False if `positive` is the default
     _scores: _Scores
     _built: Fields  # the adjacency, shared by all copies that have the same edges
 
@@ -148,6 +153,7 @@ class Predictions:
         calibrated_by: str | None = None,
         copy: bool = True,
         base_rate: float | None = None,
+        positive: str | int | None = None,
     ) -> None:
         arguments = locals()
         self._assign({field: arguments[field] for field in FIELDS}, copy=copy)
@@ -183,13 +189,14 @@ class Predictions:
             if name in unchecked:
                 new[name] = _owned(_checked_array(name, unchecked[name], scores), copy)
         if from_user and fields.get("labels") is not None:
-            notes += _check_signs(fields["labels"], shape[1])
+            notes += check_signs(fields["labels"], shape[1])
         if "features" in unchecked or "feature_names" in unchecked:
             new["feature_names"] = _feature_names(unchecked, new["features"])
         if "edge_index" in unchecked:
             new["_built"] = {}
         new["about"], new["links"] = _checked_about(new, fields)
         _settle_remarks(new, old, fields, notes)
+        _settle_positive(new, old, fields, from_user)
         old.update(new)
 
     @property
@@ -243,26 +250,8 @@ class Predictions:
 
     def save(self, path: storage.PathLike) -> None:
         """Write everything to an `.npz` file, which `load_predictions` reads."""
-        if Path(path).suffix.lower() != ".npz":
-            raise InputError(f"{path}: save() writes .npz; for a table use write_csv(pred, path)")
-        meta = {name: getattr(self, name) for name in ("class_names", "feature_names", "floor", *REMARKS)}
-        meta |= {"note_codes": codes_of(self.notes), "groups": list(self.groups)}
-        held = {name: getattr(self, name) for name in (self.score_kind, "labels", "edge_index", "embedding")}
-        held |= {f"group_{place}": values.astype(str) for place, values in enumerate(self.groups.values())}
-        if self.split is not None:
-            held |= {f"{part}_mask": getattr(self.split, part) for part in parts_of(self.split)}
-        if self.node_ids is not None:
-            held["node_ids"] = self.node_ids.astype(str)
-        if self.about != "nodes":
-            meta["about"] = self.about
-        if self.links is not None:
-            held |= {"pairs": self.links.pairs, "seen_edges": self.links.seen}
-            meta["bipartite"] = self.links.bipartite
-        if self.features is not None:
-            features = compact(self.features)
-            held |= storage.pack_csr("features", features) if sp.issparse(features) else {"features": features}
-            meta["dense_features"] = self.features.layout == torch.strided
-        storage.save(path, "predictions", meta, {name: value for name, value in held.items() if value is not None})
+        check_npz(path)
+        storage.save(path, "predictions", *saved_parts(self))
 
     def __repr__(self) -> str:
         named = [repr(self.name)] if self.name else []
@@ -333,7 +322,7 @@ def _checked_array(name: str, value: Any, scores: _Scores) -> Any:
             return arrays.as_texts(name, value, nodes)
 
 
-def _check_signs(value: ArrayLike, classes: int) -> list[Note]:
+def check_signs(value: ArrayLike, classes: int) -> list[Note]:
     """Refuse labels that look like -1 and +1 for two classes. With few rows, give a note."""
     labels = arrays.as_tensor("labels", value)
     if classes > 2 or (labels == 0).any() or not ((labels == -1).any() and (labels == 1).any()):
@@ -396,12 +385,51 @@ def _settle_remarks(new: Fields, old: Fields, fields: Fields, found: list[Note])
             raise InputError("base_rate is the share of one class among two; with more classes, make it None")
 
 
+def _settle_positive(new: Fields, old: Fields, fields: Fields, from_user: bool) -> None:
+    """Set `positive` in `new`. One that was told stays. A default is found again when a user changes the data."""
+    names = new["class_names"]
+    told = fields.get("positive")
+    if "positive" not in fields:
+        same_classes = set(names) == set(old["class_names"])
+        if same_classes and (old["positive_told"] or not from_user or not fields.keys() & {"labels", "split"}):
+            return
+        if old["positive_told"] and old["positive"] in names:
+            told = old["positive"]
+        elif old["positive_told"] and len(names) == len(old["class_names"]):  # the classes have new names
+            told = names[old["class_names"].index(old["positive"])]
+    if told is None and new["base_rate"] is not None:
+        told = names[1]  # whose share a base rate is, unless another class is named
+
+    new["positive_told"] = told is not None
+    new["positive"] = yes_class(names) if told is None else named_class(told, names)
+    new["notes"] = tuple(note for note in new["notes"] if note.code != GUESSED)
+    if new["positive"] is None and len(names) == 2 and new["about"] == "pairs":
+        new["positive"] = names[1]  # a link
+    elif new["positive"] is None and len(names) == 2:
+        new["positive"], note = rarer_class(names, new["labels"], new["split"], new["_scores"].probs)
+        new["notes"] += (note,)
+    moved = bool(old) and old["positive"] in names and new["positive"] != old["positive"]
+    if moved and "base_rate" not in fields and new["base_rate"] is not None:
+        new["base_rate"] = 1 - new["base_rate"]
+
+
 # For the rest of the package
 
 
 def check_predictions(pred: object) -> None:
+    if hasattr(pred, "task_names"):
+        raise InputError("this takes one task at a time, but got a MultiLabel; pass tasks[name]")
     if not isinstance(pred, Predictions):
         raise InputError(f"expected Predictions, got {type(pred).__name__}; see Predictions and from_model")
+
+
+def positive_column(pred: Predictions) -> int:
+    """The place of the positive class among the classes."""
+    if pred.positive is None:
+        raise InputError(
+            f"there are {len(pred.class_names)} classes, so name the one to find with {option('positive')}"
+        )
+    return pred.class_names.index(pred.positive)
 
 
 def changed(pred: Predictions, **fields: Any) -> Predictions:
@@ -426,9 +454,38 @@ def taken(pred: Predictions, rows: np.ndarray) -> Predictions:
     return changed(pred, **fields, **kept, edge_index=None, reading={})
 
 
+def check_npz(path: storage.PathLike) -> None:
+    if Path(path).suffix.lower() != ".npz":
+        raise InputError(f"{path}: save() writes .npz; for a table use write_csv(pred, path)")
+
+
+def saved_parts(pred: Predictions) -> tuple[Fields, Fields]:
+    """What a file holds: the metadata, and the arrays."""
+    meta = {name: getattr(pred, name) for name in ("class_names", "feature_names", "floor", *REMARKS)}
+    meta |= {"note_codes": codes_of(pred.notes), "groups": list(pred.groups)}
+    held = {name: getattr(pred, name) for name in (pred.score_kind, "labels", "edge_index", "embedding")}
+    held |= {f"group_{place}": values.astype(str) for place, values in enumerate(pred.groups.values())}
+    if pred.split is not None:
+        held |= {f"{part}_mask": getattr(pred.split, part) for part in parts_of(pred.split)}
+    if pred.node_ids is not None:
+        held["node_ids"] = pred.node_ids.astype(str)
+    if pred.about != "nodes":
+        meta["about"] = pred.about
+    if pred.links is not None:
+        held |= {"pairs": pred.links.pairs, "seen_edges": pred.links.seen}
+        meta["bipartite"] = pred.links.bipartite
+    if pred.features is not None:
+        features = compact(pred.features)
+        held |= storage.pack_csr("features", features) if sp.issparse(features) else {"features": features}
+        meta["dense_features"] = pred.features.layout == torch.strided
+    meta["positive"] = pred.positive if pred.positive_told else None
+    return meta, {name: value for name, value in held.items() if value is not None}
+
+
 def saved_fields(meta: Mapping[str, Any]) -> Fields:
     """The arguments of `Predictions` that a saved file holds in its metadata."""
-    fields = {name: meta[name] for name in ("feature_names", "class_names", "floor", *REMARKS) if name in meta}
+    names = ("feature_names", "class_names", "positive", "floor", *REMARKS)
+    fields = {name: meta[name] for name in names if name in meta}
     if "notes" in meta:
         fields["notes"] = saved_notes(meta)
     if meta.get("calibrated_by") and "base_rate" not in meta:
@@ -444,7 +501,7 @@ def other_rate(pred: Predictions, part: str) -> float | None:
     labels = pred.labels[pred.mask(part)]
     if stated is None or not len(labels):
         return None
-    positives = int((labels == 1).sum())
+    positives = int((labels == positive_column(pred)).sum())
     rate = positives / len(labels)
     odds = (rate * (1 - stated), stated * (1 - rate))
     clear = max(odds) > 1.5 * min(odds) and scipy.stats.binomtest(positives, len(labels), stated).pvalue < 0.001

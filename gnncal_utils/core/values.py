@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from decimal import Decimal
 
+ABSENT = -1
 NUMBER = re.compile(r"[+-]?\d{1,20}(?:[.,]\d{0,30})?(?:e[+-]?\d{1,2})?", re.IGNORECASE)
 # A number as a column of floats writes it. 05 and 1e5 may be codes, and 1,000 may be a thousand.
 WRITTEN_AS_FLOAT = re.compile(r"[+-]?(0|[1-9]\d*)(\.|,(?!000$))\d*(e[+-]?\d+)?|\d+e[+-]\d+", re.IGNORECASE)
@@ -32,3 +34,10 @@ def canonical(value: object) -> str:
     text = unicodedata.normalize("NFC", str(value)).strip()
     number = whole_number(text) if WRITTEN_AS_FLOAT.fullmatch(text) else None
     return text if number is None else str(number)
+
+
+def places_of(values: Sequence[str], known: Sequence[str]) -> list[int]:
+    """Where each value stands among the `known` ones, or ABSENT. The same spelling goes before an equal value."""
+    by_spelling = {name: place for place, name in enumerate(known)}
+    by_value = {canonical(name): place for place, name in enumerate(known)}
+    return [by_spelling.get(value, by_value.get(canonical(value), ABSENT)) for value in values]

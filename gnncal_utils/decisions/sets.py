@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy.stats import betabinom, binom
 
-from ..calibrators.matching import ABSENT, places_of
 from ..core import storage
 from ..core.errors import InputError, check_choice, check_share
 from ..core.notes import Note, listed, option, warn
 from ..core.numerics import generator
 from ..core.predictions import Predictions
+from ..core.values import ABSENT, places_of
 from . import scores
 from .estimate import Estimated, Roles
 from .rule import Check, Rule, percent

@@ -12,6 +12,9 @@ where
 
 So ECE is the distance between a bin's mean confidence and its accuracy, weighted by the bin's size. Chance alone
 makes it positive, even for a calibrated model. `ece_test` gives that floor.
+
+Where one class matters, such as fraud, `kind="positive"` takes that class's probability for c_i, and whether the node
+has that class for a_i. It sees errors that cancel for the top label, to which 30 % and 70 % are the same confidence.
 """
 
 import numpy as np
@@ -20,7 +23,7 @@ from sklearn.neighbors import NearestNeighbors
 from torch import Tensor
 
 from ..core.arrays import ArrayLike, as_matrix
-from ..core.errors import InputError, check_integer
+from ..core.errors import InputError, check_choice, check_integer
 from ..core.numerics import bin_of, generator
 from .fields import fields_for_rows
 from .graph_null import GraphNull, fit_graph_null
@@ -31,7 +34,15 @@ NORMAL_FROM = 1000  # above this variance, a bin's count of right nodes is drawn
 KDE_GRID, KDE_STEP = np.linspace(-0.6, 1.6, 2**14, retstep=True)
 
 
-def ece(probs: ArrayLike, labels: ArrayLike, bins: int = 15, *, strategy: str = "width") -> float:
+def ece(
+    probs: ArrayLike,
+    labels: ArrayLike,
+    bins: int = 15,
+    *,
+    strategy: str = "width",
+    kind: str = "top",
+    positive: int | None = None,
+) -> float:
     """Expected calibration error of the top label (Naeini et al. 2015; Guo et al. 2017). `ece_test` gives its floor.
 
     Args:
@@ -39,12 +50,28 @@ def ece(probs: ArrayLike, labels: ArrayLike, bins: int = 15, *, strategy: str = 
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
         bins: how many confidence bins; by default 15. Each is [low, high), and the last holds 1 too.
         strategy: bins of equal `width` (the default), or of equal `mass`.
+        kind: `top` (the default) for the top label's confidence, or `positive` for one class's probability.
+        positive: that class's column; by default 1, for two classes.
 
     >>> ece([[0.875, 0.125]] * 4, [0, 0, 0, 1])
     0.125
     """
-    outcomes = Outcomes(probs, labels)
-    return _binned_error(outcomes.gap, bin_of(outcomes.confidence, bins, strategy))
+    chance, happened = _event(Outcomes(probs, labels), kind, positive)
+    return _binned_error(chance - happened, bin_of(chance, bins, strategy))
+
+
+def _event(outcomes: Outcomes, kind: str, positive: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """c_i and a_i: the chance that the model gives an event, and whether it happened."""
+    check_choice("kind", kind, ("top", "positive"))
+    classes = outcomes.probs.shape[1]
+    if kind == "top":
+        if positive is not None:
+            raise InputError("positive= belongs to kind='positive'")
+        return outcomes.confidence, outcomes.correct
+    if positive is None and classes > 2:
+        raise InputError(f"there are {classes} classes, so give the positive one's column as positive=")
+    column = 1 if positive is None else check_integer("positive", positive, 0, classes - 1)
+    return outcomes.probs[:, column].double().numpy(), outcomes.labels == column
 
 
 def _binned_error(gap: np.ndarray, node_bins: np.ndarray) -> float:
@@ -53,7 +80,15 @@ def _binned_error(gap: np.ndarray, node_bins: np.ndarray) -> float:
     return float(np.abs(gap_of_bin).sum() / len(gap))
 
 
-def reliability(probs: ArrayLike, labels: ArrayLike, bins: int = 15, *, strategy: str = "width") -> pd.DataFrame:
+def reliability(
+    probs: ArrayLike,
+    labels: ArrayLike,
+    bins: int = 15,
+    *,
+    strategy: str = "width",
+    kind: str = "top",
+    positive: int | None = None,
+) -> pd.DataFrame:
     """The table behind a reliability diagram.
 
     Args:
@@ -61,16 +96,19 @@ def reliability(probs: ArrayLike, labels: ArrayLike, bins: int = 15, *, strategy
         labels: (N,) classes from 0. A node whose label is -1 or NaN is skipped.
         bins: how many confidence bins; by default 15.
         strategy: bins of equal `width` (the default), or of equal `mass`.
+        kind: `top` (the default) for the top label's confidence, or `positive` for one class's probability.
+        positive: that class's column; by default 1, for two classes.
 
     Returns:
         A row for every bin, empty ones too: its `count`, mean `confidence`, `accuracy`, and the accuracy's
-        Wilson 95 % interval `low` to `high`, which takes nodes to be independent.
+        Wilson 95 % interval `low` to `high`, which takes nodes to be independent. For the `positive` kind,
+        `confidence` is that class's mean probability, and `accuracy` its rate.
 
     >>> gu.reliability([0.75] * 4, [1, 1, 1, 0], bins=2).round(2).loc[1].tolist()
     [4.0, 0.75, 0.75, 0.3, 0.95]
     """
-    outcomes = Outcomes(probs, labels)
-    return reliability_table(outcomes.confidence, outcomes.correct, bins, strategy)
+    chance, happened = _event(Outcomes(probs, labels), kind, positive)
+    return reliability_table(chance, happened, bins, strategy)
 
 
 def reliability_table(chance: np.ndarray, happened: np.ndarray, bins: int, strategy: str) -> pd.DataFrame:
@@ -183,6 +221,8 @@ def ece_test(
     draws: int = 999,
     edge_index: ArrayLike = None,
     nodes: ArrayLike = None,
+    kind: str = "top",
+    positive: int | None = None,
 ) -> NullTest:
     """ECE beside the ECE of a perfectly calibrated model with the same confidences.
 
@@ -195,16 +235,19 @@ def ece_test(
         draws: how often correctness is redrawn; by default 999. The null on a graph has 59 to 199 draws.
         edge_index: (2, E) edges of the whole graph. By default nodes count as independent, and p may be too small.
         nodes: the rows' nodes in that graph, as numbers or a mask such as `pred.mask()`. By default row i is node i.
+        kind: `top` (the default) for the top label's confidence, or `positive` for one class's probability.
+        positive: that class's column; by default 1, for two classes.
 
     >>> test = gu.ece_test([0.9] * 100, [1] * 70 + [0] * 30)
     >>> round(test.observed, 2), test.p_value
     (0.2, 0.001)
     """
     outcomes = Outcomes(probs, labels)
-    node_bins = bin_of(outcomes.confidence, bins, strategy)
+    chance, happened = _event(outcomes, kind, positive)
+    node_bins = bin_of(chance, bins, strategy)
     fields = fields_for_rows(edge_index, nodes, outcomes.known, seed, draws)
-    independent = independent_eces(outcomes.confidence, node_bins, draws, seed)
-    return binned_test(outcomes, node_bins, independent, fit_graph_null(fields, outcomes))
+    independent = independent_eces(chance, node_bins, draws, seed)
+    return binned_test(chance, happened, node_bins, independent, fit_graph_null(fields, outcomes))
 
 
 def independent_eces(confidence: np.ndarray, node_bins: np.ndarray, draws: int, seed: int) -> np.ndarray:
@@ -225,15 +268,19 @@ def independent_eces(confidence: np.ndarray, node_bins: np.ndarray, draws: int, 
 
 
 def binned_test(
-    outcomes: Outcomes, node_bins: np.ndarray, independent: np.ndarray, graph_null: GraphNull | None
+    chance: np.ndarray,
+    happened: np.ndarray,
+    node_bins: np.ndarray,
+    independent: np.ndarray,
+    graph_null: GraphNull | None,
 ) -> NullTest:
     """The ECE in these bins, against the `independent_eces` or the graph's null, whichever is wider."""
-    observed = _binned_error(outcomes.gap, node_bins)
+    observed = _binned_error(chance - happened, node_bins)
     as_independent = NullTest.of(observed, independent)
     if graph_null is None:
         return as_independent
     cells = cells_of(np.unique(node_bins, return_inverse=True)[1])
-    gaps = (cells @ outcomes.confidence)[:, None] - graph_null.counts(cells, outcomes.confidence)
+    gaps = (cells @ chance)[:, None] - graph_null.counts(cells, chance)
     on_graph = NullTest.of(observed, np.abs(gaps).sum(0) / len(node_bins), fit_tail=True)
     return on_graph if on_graph.high > as_independent.high else as_independent
 
@@ -286,4 +333,5 @@ def piece(
     node_bins = bin_of(outcomes.confidence, bins) * groups + proximity
     fields = fields_for_rows(edge_index, nodes, outcomes.known, seed, draws)
     independent = independent_eces(outcomes.confidence, node_bins, draws, seed)
-    return binned_test(outcomes, node_bins, independent, fit_graph_null(fields, outcomes, proximity))
+    null = fit_graph_null(fields, outcomes, proximity)
+    return binned_test(outcomes.confidence, outcomes.correct, node_bins, independent, null)

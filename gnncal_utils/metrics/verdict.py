@@ -114,7 +114,7 @@ class Checker:
             null = GraphNull(self.fields, self.trend, outcomes)
             correlation = correlation_of(self.pred, self.regions.nodes, outcomes)
 
-        overall = binned_test(outcomes, self.node_bins, self.independent_eces, null)
+        overall = binned_test(outcomes.confidence, outcomes.correct, self.node_bins, self.independent_eces, null)
 
         classes = class_table(outcomes, self.pred.class_names, null)
         classes["rejected"] = classes["p_value"] <= BUDGET["classes"]
