@@ -1,7 +1,7 @@
 """Shared fixtures. No test reaches the network."""
 
 import os
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from hypothesis import settings
 
 import gnncal_utils as gu
 from gnncal_utils.datasets.graphs import synthetic_graph
+from tests.pretend_cuda import PretendCuda
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -32,6 +33,13 @@ def folder():
 @pytest.fixture(scope="session")
 def real_graph(folder):
     return lambda name: gu.load_graph(folder("GNNCAL_DATA") / f"{name}.npz")
+
+
+@pytest.fixture
+def cuda():
+    """During the test `device="cuda"` works: on the GPU if there is one, and else on a pretend one."""
+    with nullcontext() if torch.cuda.is_available() else PretendCuda():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ import torch
 
 import gnncal_utils as gu
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+pytestmark = pytest.mark.usefixtures("cuda")
 DEVICES = ("cpu", "cuda")
 
 
