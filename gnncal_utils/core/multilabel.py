@@ -1,7 +1,8 @@
 """`MultiLabel`: predictions for several yes/no questions about the same rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from . import arrays, storage
 from .arrays import UNLABELLED, ArrayLike
 from .errors import InputError, check_choice
-from .notes import Note, listed, option
+from .notes import CalibrationWarning, Note, listed, option, warn
 from .predictions import FIELDS, Predictions, changed, check_npz, check_signs, saved_parts
 from .split import Split
 from .values import ABSENT, places_of
@@ -18,6 +19,7 @@ from .values import ABSENT, places_of
 BY_TASK = ("logits", "probs", "labels")
 OF_CLASSES = ("class_names", "positive", "base_rate")  # fields of `Predictions` that a task has no use for
 SHARED = tuple(name for name in FIELDS if name not in (*BY_TASK, *OF_CLASSES))
+Result = TypeVar("Result")
 
 
 class MultiLabel:
@@ -194,6 +196,29 @@ def of_tasks(tasks: Mapping[str, Predictions], **remarks: Any) -> MultiLabel:
     result = MultiLabel.__new__(MultiLabel)
     vars(result)["_tasks"] = {name: changed(task, **{"notes": notes} | remarks) for name, task in tasks.items()}
     return result
+
+
+def for_each_task(names: Iterable[str], work: Callable[[str], Result]) -> dict[str, Result]:
+    """`work(name)` for each task. An error names its task, and warnings of one kind become one that names theirs."""
+    results = {}
+    doubts: dict[str, dict[str, CalibrationWarning]] = {}  # by code, and then by task
+    for name in names:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", CalibrationWarning)
+            try:
+                results[name] = work(name)
+            except InputError as error:
+                raise InputError(f"task {name!r}: {error}") from None
+        for warning in caught:
+            if isinstance(warning.message, CalibrationWarning):
+                doubts.setdefault(warning.message.code, {})[name] = warning.message
+            else:
+                warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
+    for code, by_task in doubts.items():
+        first, *others = by_task
+        likewise = f" (and likewise {listed(others, 5)})" if others else ""
+        warn(Note(code, f"task {first!r}{likewise}: {by_task[first]}"), type(by_task[first]))
+    return results
 
 
 def match_tasks(name: str, fitted: list[str], given: object) -> dict[str, str]:
