@@ -46,13 +46,21 @@ class Noise:
         weight = self.uniform(bound, outputs, inputs).T.contiguous()
         return {f"{name}_weight": weight, f"{name}_bias": self.uniform(bound, outputs)}
 
-    def mask(self, like: Tensor, rate: float) -> Tensor:
-        """Dropout factors. Each 64-bit draw serves four or eight values, so rates step by 2⁻¹⁶."""
-        dtype, levels = (torch.int8, 256) if (rate * 256).is_integer() else (torch.int16, 65536)
-        dropped, size = min(round(rate * levels), levels - 1), like.numel()
+    def draws(self, size: int, rate: float) -> Tensor:
+        """Random integers for `dropout_factors`. Each 64-bit draw serves four or eight, so rates step by 2⁻¹⁶."""
+        dtype = torch.int8 if (rate * 256).is_integer() else torch.int16
         words = torch.empty(size * dtype.itemsize // 8 + 1, dtype=torch.int64, device=self.device)
-        draws = words.random_(-(2**63), None, generator=self._local).view(dtype)[:size].float()
-        return draws.ge_(dropped - levels // 2).mul_(levels / (levels - dropped)).view(like.shape)
+        return words.random_(-(2**63), None, generator=self._local).view(dtype)[:size]
+
+    def mask(self, like: Tensor, rate: float) -> Tensor:
+        return dropout_factors(self.draws(like.numel(), rate), rate).view(like.shape)
+
+
+def dropout_factors(draws: Tensor, rate: float) -> Tensor:
+    """0 for the lowest share `rate` of the possible draws, and for the others what keeps the mean at 1."""
+    levels = 256**draws.dtype.itemsize
+    dropped = min(round(rate * levels), levels - 1)
+    return draws.float().ge_(dropped - levels // 2).mul_(levels / (levels - dropped))
 
 
 def dropout(values: Tensor, rate: float, noise: Noise | None) -> Tensor:

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import platformdirs
 import scipy.sparse as sp
 
 from .errors import InputError
@@ -37,6 +36,8 @@ Arrays = dict[str, np.ndarray]
 
 
 def cache_folder() -> Path:
+    import platformdirs  # training and measuring do without it
+
     return Path(os.environ.get("GNNCAL_CACHE") or platformdirs.user_cache_dir("gnncal")).expanduser()
 
 
