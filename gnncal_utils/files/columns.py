@@ -27,6 +27,7 @@ class Choices:
     """The columns that the user named. Where none is named, the reader looks for a usual title.
 
     They are `optional` if they were named for another file, and then apply only where this one has them.
+    With `multilabel`, each column of scores is a yes/no task, and `label` lists columns as a line of CSV does.
     """
 
     id: str | None = None
@@ -36,6 +37,8 @@ class Choices:
     prob: Sequence[str] = ()
     logit: Sequence[str] = ()
     optional: bool = False
+    positive: str | int | None = None
+    multilabel: bool = False
 
     def among(self, titles: Sequence[str]) -> Self:
         """The choices that apply to a file with these titles."""

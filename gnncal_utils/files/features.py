@@ -34,7 +34,10 @@ class Features(NamedTuple):
 
 
 class Labels(NamedTuple):
-    """The nodes' classes and the title of their column. Among the features they would give the answers away."""
+    """The nodes' classes and the title of their column. Among the features they would give the answers away.
+
+    For several tasks, `classes` has a column each.
+    """
 
     classes: np.ndarray
     title: str = "label"
@@ -62,13 +65,17 @@ def _feature_values(table: Table, place: int) -> np.ndarray | None:
     return table.numbers(place)[:, None]
 
 
-def _follows_labels(values: np.ndarray, labels: np.ndarray) -> bool:
-    """Whether the values are the labels under any numbering, or mark some of the classes, as one-hot columns do."""
-    known = labels != UNLABELLED
+def _first_of_class(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The labelled rows, and for each the first row of its class."""
+    known = np.flatnonzero(labels != UNLABELLED)
     _, firsts, codes = np.unique(labels[known], return_index=True, return_inverse=True)
-    values = values[known]
-    by_class = values[firsts]
-    return known.sum() >= ENOUGH_LABELS and (by_class != by_class[0]).any() and np.array_equal(values, by_class[codes])
+    return known, known[firsts[codes]]
+
+
+def _follows_labels(values: np.ndarray, known: np.ndarray, firsts: np.ndarray) -> bool:
+    """Whether the values are the labels under any numbering, or mark some of the classes, as one-hot columns do."""
+    by_class = len(known) >= ENOUGH_LABELS and np.array_equal(values[known], values[firsts])
+    return by_class and bool((values[known] != values[known[0]]).any())
 
 
 def _joined(table: Table, blocks: dict[int, np.ndarray]) -> Features:
@@ -102,11 +109,12 @@ def usable_columns(table: Table, used: Collection[int], nodes: NodeIds, labels: 
         is_id = (table.has_header and is_index(title)) or (speaks_of_ids(title) and as_key(table, place) is not None)
         return place in barred or is_id or is_score(title) or plain(title) in answers
 
+    tasks = [_first_of_class(classes) for classes in np.atleast_2d(labels.classes.T)]
     blocks = {}
     unused = []
     for place in table.others(used):
         values = None if is_barred(place) else _feature_values(table, place)
-        if values is None or _follows_labels(values, labels.classes):
+        if values is None or any(_follows_labels(values, *task) for task in tasks):
             unused.append(table.titles[place])
         else:
             blocks[place] = values.astype(np.float32)

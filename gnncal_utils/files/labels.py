@@ -1,7 +1,10 @@
 """The one parser of labels: from the texts of a label column to class numbers, with or without known classes."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
+from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +15,7 @@ from ..core.notes import listed, option
 from ..core.predictions import FEW_ROWS
 from ..core.values import canonical, whole_number
 from .cells import MISSING, TRUTHS, is_number, number, unescape
-from .columns import LABEL_NAMES, named_as_usual, named_by_user
+from .columns import LABEL_NAMES, named_as_usual, named_by_user, plain
 from .sources import Source
 from .tables import Table
 
@@ -21,7 +24,7 @@ WORDS_LIKE_NO_LABEL = ("Na", "Nan")  # sodium and a name; programs write NA, NaN
 FEW_CLASSES = 20  # with more, a column of numbers may be a quantity
 SIGNED = (
     "the labels are -1 and 1, but -1 marks an unlabelled node. If it means the negative class, write it as 0, "
-    "or name the classes -1 and 1, as in the columns prob_-1 and prob_1"
+    "or, where each class has its scores, name the classes -1 and 1, as in the columns prob_-1 and prob_1"
 )
 
 
@@ -39,6 +42,27 @@ def find_labels(table: Table, name: str | None, taken: Collection[int]) -> int |
         note = f"The labels were taken from {table.titles[first]!r}; {option('label')} names another column."
         table.source.note("labels_guessed", note)
     return first
+
+
+def find_task_labels(table: Table, tasks: Sequence[str], taken: Collection[int]) -> dict[str, int]:
+    """The place of the column `label_TASK`, or else `TASK`, for each task that has one.
+
+    An exact title goes first, so that the tasks C and C++ each get their own.
+    """
+    found: dict[str, int] = {}
+    for prefix, spelling in product(("label_", ""), (str, plain)):
+        used = {*taken, *found.values()}
+        free = defaultdict(list)
+        for place, title in enumerate(table.header):
+            if place not in used:
+                free[spelling(title)].append(place)
+        wanted = _places([None if task in found else spelling(prefix + task) or None for task in tasks])
+        for title, position in wanted.items():
+            if len(free[title]) > 1:
+                raise InputError(f"any of {table.listed(free[title])} may hold the labels of {tasks[position]!r}")
+            if free[title]:
+                [found[tasks[position]]] = free[title]
+    return found
 
 
 def _folded(text: str) -> str:
@@ -71,7 +95,7 @@ def in_counting_order(names: list[str]) -> list[str]:
     return [name for _, name in sorted(zip(numbers, names, strict=True))]
 
 
-def _places(keys: Sequence[object]) -> dict[object, int]:
+def _places(keys: Sequence[object]) -> dict[Any, int]:
     """The place of each key that stands only once."""
     repeated = pd.Index(keys, dtype=object).duplicated(keep=False)
     return {key: place for place, key in enumerate(keys) if key is not None and not repeated[place]}
@@ -158,6 +182,24 @@ def read_labels(cells: np.ndarray, names: list[str], source: Source) -> tuple[np
     spellings = {label: text for text, label in zip(texts, classes, strict=True) if label != UNLABELLED}
     respelt = {label: text for label, text in spellings.items() if label is not None and names[label] not in texts}
     return labels, [_spelling(name, respelt.get(label, name)) for label, name in enumerate(names)]
+
+
+def read_task_labels(table: Table, places: Sequence[int]) -> np.ndarray:
+    """(N, T): these columns as 1 for yes, 0 for no and NaN for unknown.
+
+    They are read as one, since a single task may well have only -1 and 1.
+    """
+    cells = np.column_stack([table.texts(place) for place in places])
+    try:
+        labels, _ = read_labels(cells.ravel(), ["0", "1"], table.source)
+    except RowError as error:
+        row, column = divmod(error.row, len(places))
+        problem = (
+            f"{table.titles[places[column]]!r} holds {cells[row, column][:40]!r}, but a task's label is 1, 0, yes, no, "
+            "true, false or empty. A regression target or soft labels cannot be scored"
+        )
+        raise table.fault(row, problem) from None
+    return np.where(labels == UNLABELLED, np.nan, labels).reshape(cells.shape)
 
 
 def _spelling(name: str, label: str) -> str:

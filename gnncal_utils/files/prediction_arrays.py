@@ -1,4 +1,4 @@
-"""Predictions as `.npz`: what `Predictions.save` wrote, or a user's own arrays."""
+"""Predictions as `.npz`: what `Predictions.save` or `MultiLabel.save` wrote, or a user's own arrays."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..core import storage
+from ..core.arrays import UNLABELLED, as_tensor
 from ..core.errors import InputError
 from ..core.links import Links
+from ..core.multilabel import OF_CLASSES, MultiLabel
 from ..core.named_split import SeveralSplits, split_from, split_names
 from ..core.notes import listed, option
 from ..core.predictions import Predictions, changed, saved_fields
@@ -121,6 +123,8 @@ def _features(arrays: _Arrays, dense: bool) -> Any:
 
 def _labels(labels: np.ndarray, fields: dict[str, Any], scores: np.ndarray, source: Source) -> np.ndarray:
     """Class numbers, from numbers or from names."""
+    if labels.ndim == 2 and labels.shape[1] > 1:
+        return labels  # `Predictions` refuses them for their shape
     classes = max(2, scores.shape[-1]) if scores.ndim > 1 else 2
     names = [str(name) for name in fields.get("class_names", range(classes))]
     if labels.dtype.kind in "US" or {name.lower() for name in names} == {"true", "false"}:
@@ -152,10 +156,22 @@ def _groups(arrays: _Arrays, saved: list[str], named: Sequence[str]) -> dict[str
     return {name: as_strings(name, arrays.all[array]) for name, array in groups.items()}
 
 
-def read_prediction_arrays(source: Source, choices: Choices) -> tuple[Predictions, NodeIds, list[str]]:
+def _tasks(fields: dict[str, Any], meta: dict[str, Any], own_labels: np.ndarray | None) -> MultiLabel:
+    """The `fields` as tasks. In a user's own file, the names of classes may serve as theirs."""
+    names = meta.get("task_names", fields.get("task_names", fields.get("class_names")))
+    fields = {name: value for name, value in fields.items() if name not in OF_CLASSES}
+    if own_labels is not None:
+        fields["labels"] = np.where(own_labels == UNLABELLED, np.nan, as_tensor("labels", own_labels))
+    return MultiLabel(**fields | {"task_names": names}, copy=False)
+
+
+def read_prediction_arrays(source: Source, choices: Choices) -> tuple[Predictions | MultiLabel, NodeIds, list[str]]:
     """The predictions, the way in which other files name their rows, and the arrays that were not used."""
     meta, held = storage.load(source.given, "predictions")
     arrays = _Arrays(held, source)
+    multilabel = "task_names" in meta or choices.multilabel
+    if multilabel and "class_names" in meta:
+        raise InputError(f"it was saved with one class a row, so {option('multilabel', True)} does not apply")
     # Where masks hold several splits, a split goes by its number.
     several = [held[name].shape for name in split_names(held) if name in held and held[name].ndim == 2]
     choices = choices.among([*held, *map(str, range(min(several[0]) if several else 0))])
@@ -163,18 +179,23 @@ def read_prediction_arrays(source: Source, choices: Choices) -> tuple[Prediction
     found["node_ids"] = arrays.find("node_ids", ID_NAMES, choices.id, "id")
     kind, found[kind] = _scores(arrays, choices)
     found |= {field: arrays.find(field, usual) for field, usual in USUAL.items()}
+    if multilabel:
+        found["task_names"] = arrays.find("task_names", ("tasknames", "tasks"))
+    elif "task_names" in held and found["labels"] is None:
+        raise InputError(f"it has an array task_names; for several yes/no tasks, give {option('multilabel', True)}")
     fields: dict[str, Any] = {field: held[name] for field, name in found.items() if name is not None}
     if any(array.ndim == 0 or len(array) > storage.MAX_ROWS for array in fields.values()):
         raise InputError(f"its arrays must have from 1 to {storage.MAX_ROWS:,} rows")
     rows = len(fields[kind])
 
-    fields |= {field: as_strings(field, fields[field]) for field in ("node_ids", "class_names") if field in fields}
+    texts = fields.keys() & {"node_ids", "class_names", "task_names"}
+    fields |= {field: as_strings(field, fields[field]) for field in texts}
     fields |= saved_fields(meta)
     # In a file of ours, -1 is known to mean unlabelled, even if every other label is 1.
     own_labels = fields.pop("labels") if meta and found["labels"] == "labels" else None
-    if "labels" in fields:
+    if "labels" in fields and not multilabel:
         fields["labels"] = _labels(fields["labels"], fields, fields[kind], source)
-    elif choices.label is None and own_labels is None:
+    elif choices.label is None and found["labels"] is None:
         note = f"There is no array labels, so every node is unlabelled; {option('label')} names another array."
         source.note("no_labels", note)
     if "edge_index" in fields and fields["edge_index"].shape[1:] == (2,) and len(fields["edge_index"]) != 2:
@@ -187,8 +208,8 @@ def read_prediction_arrays(source: Source, choices: Choices) -> tuple[Prediction
     if not meta or choices.split is not None:
         fields["reading"] = dict(fields.get("reading") or {}) | {"parts": parts_text(fields["split"], split_arrays)}
 
-    pred = Predictions(**fields, copy=False)
-    if own_labels is not None:
-        pred = changed(pred, labels=own_labels)
+    pred = _tasks(fields, meta, own_labels) if multilabel else Predictions(**fields, copy=False)
+    if own_labels is not None and isinstance(pred, Predictions):
+        pred = changed(pred, labels=own_labels, positive=fields.get("positive"))  # the default follows the labels
     settled = choices.id is not None or found["node_ids"] in (None, "node_ids")
     return pred, NodeIds(source, Key(rows, found["node_ids"] or "", pred.node_ids), settled), arrays.unused

@@ -1,13 +1,17 @@
 """Reading predictions, whichever way they were saved, with the edges and features that go with them."""
 
+import csv
 import dataclasses
+import io
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
 from ..core import storage
 from ..core.arrays import UNLABELLED
 from ..core.errors import InputError
+from ..core.multilabel import MultiLabel
 from ..core.notes import Note, option
 from ..core.predictions import Predictions, changed
 from .columns import Choices
@@ -24,17 +28,22 @@ MANY_ROWS = 100  # among so many rows of logits, some value lies outside [0, 1]
 class Loaded(NamedTuple):
     """Predictions, with what is known of their file. `layout` is None for an `.npz`, whose `unused` are arrays.
 
-    `choices` are the user's, with the column of ids that was found.
+    `choices` are the user's, with the column of ids that was found, and `multilabel` if the file was saved so.
     """
 
-    pred: Predictions
+    pred: Predictions | MultiLabel
     source: Source
     choices: Choices
     layout: Layout | None
     unused: list[str]
 
 
-def _probabilities_as_logits(pred: Predictions) -> bool:
+def with_fields(pred: Predictions | MultiLabel, **fields: Any) -> Predictions | MultiLabel:
+    """`changed`, for either kind."""
+    return pred.replace(**fields, copy=False) if isinstance(pred, MultiLabel) else changed(pred, **fields)
+
+
+def _probabilities_as_logits(pred: Predictions | MultiLabel) -> bool:
     logits = pred.logits
     if pred.score_kind != "logits" or logits.min() < 0:
         return False
@@ -44,12 +53,13 @@ def _probabilities_as_logits(pred: Predictions) -> bool:
     return len(logits) >= MANY_ROWS and bool(0 < logits.max() <= 1)
 
 
-def _reading(pred: Predictions, name: str) -> dict[str, str]:
+def _reading(pred: Predictions | MultiLabel, name: str) -> dict[str, str]:
     """What was read. A saved file remembers how its content was first read, and that is kept."""
-    labelled = int((pred.labels != UNLABELLED).sum())
+    known = pred.labels != UNLABELLED
+    labelled = int(known.reshape(len(known), -1).any(1).sum())
     kind = "logits" if pred.score_kind == "logits" else "probabilities"
-    scores = f"{kind} of {len(pred.class_names)} classes"
-    reading = {"rows": f"{len(pred.labels):,} from {name} ({labelled:,} labelled), with {scores}"}
+    columns = f"{len(pred):,} yes/no tasks" if isinstance(pred, MultiLabel) else f"{len(pred.class_names)} classes"
+    reading = {"rows": f"{len(known):,} from {name} ({labelled:,} labelled), with {kind} of {columns}"}
     reading["parts"] = parts_text(pred.split, name)
     reading["edges"] = "none"
     if pred.edge_index is not None:
@@ -59,6 +69,14 @@ def _reading(pred: Predictions, name: str) -> dict[str, str]:
     if pred.features is not None:
         reading["features"] = f"{pred.features.shape[1]:,} from {name}"
     return reading | pred.reading
+
+
+def _with_positive(pred: Predictions | MultiLabel, choices: Choices) -> Predictions | MultiLabel:
+    if isinstance(pred, MultiLabel):
+        raise InputError(f"{option('positive')} names a class, but these are yes/no tasks, whose positive class is yes")
+    with suppress(InputError) if choices.optional else nullcontext():  # a rival's classes may have other names
+        pred = changed(pred, positive=choices.positive)
+    return pred
 
 
 def load_file(
@@ -74,6 +92,10 @@ def load_file(
             pred, nodes, unused = read_prediction_arrays(source, choices)
         else:
             pred, nodes, layout = read_prediction_table(source, choices)
+        if choices.positive is not None:
+            pred = _with_positive(pred, choices)
+    if isinstance(pred, MultiLabel) and (pred.labels == 1).any() and not (pred.labels == 0).any():
+        source.warn("only_yes_labels", f"Every known label in {name} is yes. If an empty cell means no, write 0 there.")
     if _probabilities_as_logits(pred):
         note = (
             f"The logits in {name} look like probabilities, but were read as logits, which makes the model seem "
@@ -103,11 +125,12 @@ def load_file(
         unused = layout.unused_titles(nodes)
     source.note_unused(unused, "columns" if layout else "arrays")
     notes = list(dict.fromkeys([*pred.notes, *source.notes]))
-    pred = changed(pred, **fields, name=pred.name or name, notes=notes, reading=reading)
-    return Loaded(pred, source, dataclasses.replace(choices, id=nodes.key.title or None), layout, unused)
+    pred = with_fields(pred, **fields, name=pred.name or name, notes=notes, reading=reading)
+    choices = dataclasses.replace(choices, id=nodes.key.title or None, multilabel=isinstance(pred, MultiLabel))
+    return Loaded(pred, source, choices, layout, unused)
 
 
-def load_rival(path: storage.PathLike, loaded: Loaded) -> Predictions:
+def load_rival(path: storage.PathLike, loaded: Loaded) -> Predictions | MultiLabel:
     """Predictions to compare with those `loaded`, which take over the notes. The same columns apply, where present."""
     source = dataclasses.replace(loaded.source, given=path, notes=[])
     rival = load_file(source, None, None, dataclasses.replace(loaded.choices, groups=(), optional=True)).pred
@@ -126,20 +149,29 @@ def _names(names: str | Sequence[object] | None) -> list[str]:
     return [] if names is None else [names] if isinstance(names, str) else list(map(str, names))
 
 
+def _as_line(names: Sequence[object]) -> str:
+    """Several names as the command line takes them: with commas between, and in quotes if they hold one."""
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(names)
+    return line.getvalue()
+
+
 def load_predictions(
     path: storage.PathLike,
     edges: storage.PathLike | None = None,
     *,
     features: storage.PathLike | None = None,
     id: str | None = None,
-    label: str | None = None,
+    label: str | Sequence[str] | None = None,
     split: str | int | None = None,
     groups: Sequence[str] = (),
     encoding: str | None = None,
     decimal: str | None = None,
     prob: str | Sequence[str] = (),
     logit: str | Sequence[str] = (),
-) -> Predictions:
+    positive: str | int | None = None,
+    multilabel: bool = False,
+) -> Predictions | MultiLabel:
     """Read predictions from a table or an `.npz` file. docs/reference/files.md has the layouts.
 
     Args:
@@ -153,9 +185,13 @@ def load_predictions(
         decimal: "." or ",". It is needed only for a cell such as 1,234, where no other cell shows the decimal mark.
         prob, logit: the columns of probabilities, or of logits, where they are not `prob_CLASS` or `logit_CLASS`. For
             two classes, one column is enough.
+        positive: the class that the model is there to find. By default it is the one saved in the file, or else as in
+            `Predictions`. A single column of scores is about this class, unless its title names the other.
+        multilabel: whether each column of scores is a yes/no task of its own. Its labels are in the column `label_TASK`
+            or `TASK`, unless `label` lists one for each task. A saved `MultiLabel` needs no such word.
 
     Returns:
-        The predictions. Their `reading` says what was read, and their `notes` what was guessed or ignored.
+        `Predictions`, or a `MultiLabel`. Their `reading` says what was read, and their `notes` what was guessed.
 
     >>> from pathlib import Path
     >>> _ = Path("pred.csv").write_text("paper,label,prob_cat,prob_dog\\n7,cat,0.8,0.2\\n5,,0.4,0.6\\n")
@@ -167,6 +203,7 @@ def load_predictions(
     for argument, value in (("path", path), ("edges", edges), ("features", features)):
         if not isinstance(value, str | os.PathLike) and (value is not None or argument == "path"):
             raise InputError(f"{argument} must be a file's name; for values in memory use Predictions or pred.replace")
+    label = _as_line(label) if isinstance(label, list | tuple) else label
     id, label, split = (None if name is None else str(name) for name in (id, label, split))
-    choices = Choices(id, label, split, _names(groups), _names(prob), _names(logit))
+    choices = Choices(id, label, split, _names(groups), _names(prob), _names(logit), False, positive, multilabel)
     return load_file(Source(path, "path", encoding, decimal), edges, features, choices).pred

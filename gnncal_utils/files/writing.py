@@ -17,16 +17,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..core import storage
+from ..core.arrays import UNLABELLED
+from ..core.multilabel import MultiLabel
 from ..core.notes import Note, listed
-from ..core.predictions import Predictions, changed, check_predictions
+from ..core.predictions import Predictions, check_predictions
 from ..core.split import ALL_PARTS
 from .cells import escape
 from .columns import is_score, plain
-from .prediction_tables import ABOUT, BASE_RATE, BIPARTITE, CALIBRATED_BY, ENDS, Layout
-from .predictions import Loaded
+from .prediction_tables import ABOUT, BASE_RATE, BIPARTITE, CALIBRATED_BY, ENDS, POSITIVE, Layout
+from .predictions import Loaded, with_fields
 
 TABLE_SUFFIXES = (".csv", ".csv.gz", ".parquet")
-RESERVED = ("node", "label", "split", CALIBRATED_BY, BASE_RATE, ABOUT, *ENDS)
+RESERVED = ("node", "label", "split", CALIBRATED_BY, BASE_RATE, POSITIVE, ABOUT, *ENDS)
 FROM_SCORES = re.compile(r"pred|conf|prob|logit|score|correct|entropy|margin|uncertain|argmax|yhat|^top|^p\d*$|^loss$")
 Columns = list[tuple[str, Any]]  # a title and one value a row
 
@@ -98,22 +100,40 @@ def write_table(columns: Columns, path: storage.PathLike) -> list[Note]:
     return []
 
 
-def _history_columns(pred: Predictions) -> Columns:
-    history = {CALIBRATED_BY: pred.calibrated_by, BASE_RATE: pred.base_rate}
-    return [(title, np.full(len(pred.labels), value)) for title, value in history.items() if value is not None]
+def _history_columns(pred: Predictions | MultiLabel) -> Columns:
+    """What was done to the scores, and the positive class if it was told."""
+    one = pred[0] if isinstance(pred, MultiLabel) else pred
+    history = {CALIBRATED_BY: one.calibrated_by, BASE_RATE: one.base_rate}
+    history[POSITIVE] = pred.positive if isinstance(pred, Predictions) and pred.positive_told else None
+    return [(title, np.full(len(one.labels), value)) for title, value in history.items() if value is not None]
 
 
-def _prediction_columns(pred: Predictions) -> Columns:
+def _label_columns(pred: Predictions | MultiLabel) -> dict[str, Any]:
+    if isinstance(pred, Predictions):
+        return {"label": np.array([*pred.class_names, None], dtype=object)[pred.labels.numpy()]}
+    labels = zip(pred, pred.labels.T.contiguous().numpy(), strict=True)
+    return {f"label_{task}": pd.arrays.IntegerArray(values, values == UNLABELLED) for task, values in labels}
+
+
+def _prob_columns(pred: Predictions | MultiLabel) -> Columns:
+    if isinstance(pred, Predictions):
+        names, probs = pred.class_names, pred.probs
+    else:  # a task has no column for no, and in single precision a probability near 1 would lose that of no
+        names, probs = pred.task_names, pred.logits.double().sigmoid() if pred.score_kind == "logits" else pred.probs
+    return [(f"prob_{name}", values) for name, values in zip(names, probs.numpy().T, strict=True)]
+
+
+def _prediction_columns(pred: Predictions | MultiLabel) -> Columns:
     """Ids, labels, split, probabilities, embedding and groups, each column with its title."""
     columns: dict[str, Any] = {} if pred.node_ids is None else {"node": pred.node_ids}
-    if pred.pairs is not None:
-        columns |= dict(zip(ENDS, pred.pairs.numpy(), strict=True))
+    if pred.links is not None:
+        columns |= dict(zip(ENDS, pred.links.pairs.numpy(), strict=True))
     if pred.about != "nodes":
         columns[ABOUT] = np.full(len(pred.labels), BIPARTITE if pred.links and pred.links.bipartite else pred.about)
-    columns["label"] = np.array([*pred.class_names, None], dtype=object)[pred.labels.numpy()]
+    columns |= _label_columns(pred)
     if pred.split is not None:
         columns["split"] = np.select([getattr(pred.split, part).numpy() for part in ALL_PARTS], ALL_PARTS, "")
-    columns |= {f"prob_{name}": values for name, values in zip(pred.class_names, pred.probs.numpy().T, strict=True)}
+    columns.update(_prob_columns(pred))
     if pred.embedding is not None:
         columns |= {f"emb_{place}": values for place, values in enumerate(pred.embedding.numpy().T)}
     for name, values in pred.groups.items():
@@ -122,15 +142,17 @@ def _prediction_columns(pred: Predictions) -> Columns:
     return [*columns.items(), *_history_columns(pred)]
 
 
-def write_csv(pred: Predictions, path: storage.PathLike) -> None:
+def write_csv(pred: Predictions | MultiLabel, path: storage.PathLike) -> None:
     """Write ids, labels, split, probabilities, embedding and groups as a table. Edges and features stay out.
 
     Rows that are pairs or graphs get a column `rows_are`, and pairs their nodes as `pair_from` and `pair_to`.
+    A `MultiLabel` gets `label_TASK` and `prob_TASK` for each task, and is read back with `multilabel=True`.
 
     A text that a spreadsheet would run as a formula gets an apostrophe before it, which `load_predictions` removes.
 
     Args:
-        pred: the predictions. Calibrated ones get a column `calibrated_by`.
+        pred: the predictions. Calibrated ones get a column `calibrated_by`, and a positive class that was told
+            goes into `class_to_find`.
         path: the file. A name that ends in `.gz` packs it, and one that ends in `.parquet` writes Parquet.
 
     >>> gu.write_csv(gu.Predictions(probs=[[0.75, 0.25]], labels=[0], class_names=["cat", "dog"]), "out.csv")
@@ -138,7 +160,8 @@ def write_csv(pred: Predictions, path: storage.PathLike) -> None:
     label,prob_cat,prob_dog
     cat,0.75,0.25
     """
-    check_predictions(pred)
+    if not isinstance(pred, MultiLabel):
+        check_predictions(pred)
     write_table(_prediction_columns(pred), path)
 
 
@@ -159,12 +182,15 @@ def _kept_columns(layout: Layout, path: storage.PathLike) -> dict[int, tuple[str
     return {place: (table.header[place], values(place)) for place in table.others([])}
 
 
-def _calibrated_columns(layout: Layout, named: bool, better: Predictions, path: storage.PathLike) -> Columns:
+def _calibrated_columns(
+    layout: Layout, named: bool, better: Predictions | MultiLabel, path: storage.PathLike
+) -> Columns:
     """Every column of the input in its place, with the new probabilities where the scores were.
 
-    If the user `named` the scores, the new ones stand together in the order of the classes, which labels may count.
+    If the user `named` the scores, or one column served two classes, the new ones stand together in the order of the
+    classes, which labels may count.
     """
-    probs = [(f"prob_{name}", values) for name, values in zip(better.class_names, better.probs.numpy().T, strict=True)]
+    probs = _prob_columns(better)
     places = list(layout.scores.values())
     new: dict[int | None, Columns] = {place: [column] for place, column in zip(places, probs, strict=True)}
     if named:
@@ -175,12 +201,12 @@ def _calibrated_columns(layout: Layout, named: bool, better: Predictions, path: 
             columns += new[place]
         elif place in layout.unused and is_score(title):  # it would be read as scores beside the new ones
             columns.append((f"old_{title}", values))
-        elif title not in (CALIBRATED_BY, BASE_RATE):
+        elif title not in (CALIBRATED_BY, BASE_RATE, POSITIVE):
             columns.append((title, values))
     return columns + _history_columns(better)
 
 
-def _stale(layout: Layout, before: Predictions) -> list[str]:
+def _stale(layout: Layout, before: Predictions | MultiLabel) -> list[str]:
     """The other columns that were computed from the old scores, to judge by their titles or their values."""
     sample = layout.table.sample
     confidence = before.probs[: len(sample)].amax(1).numpy()
@@ -197,7 +223,7 @@ def _left_out(loaded: Loaded, path: storage.PathLike) -> list[Note]:
     return [note] if loaded.unused else []
 
 
-def write_calibrated(loaded: Loaded, better: Predictions, path: storage.PathLike) -> list[Note]:
+def write_calibrated(loaded: Loaded, better: Predictions | MultiLabel, path: storage.PathLike) -> list[Note]:
     """Write `better`, the calibrated `loaded.pred`. Returns notes on what the new file lacks or has left as it was."""
     name = Path(path).name
     layout = loaded.layout
@@ -205,12 +231,12 @@ def write_calibrated(loaded: Loaded, better: Predictions, path: storage.PathLike
         # A name that was only the old file's would pass the new file off as that one.
         own_name = None if better.name == loaded.source.name else better.name
         reading = {topic: text for topic, text in better.reading.items() if topic != "rows"}
-        changed(better, name=own_name, reading=reading).save(path)
+        with_fields(better, name=own_name, reading=reading).save(path)
         return _left_out(loaded, path)
     if layout is None:
         return write_table(_prediction_columns(better), path) + _left_out(loaded, path)
 
-    named = bool(loaded.choices.prob or loaded.choices.logit)
+    named = bool(loaded.choices.prob or loaded.choices.logit) or None in layout.scores.values()
     notes = write_table(_calibrated_columns(layout, named, better, path), path)
     if layout.kind == "logit" or named:
         old = layout.table.listed(place for place in layout.scores.values() if place is not None)
@@ -240,11 +266,13 @@ def write_decided(loaded: Loaded, decisions: dict[str, Any], path: storage.PathL
         notes = _left_out(loaded, path)
     else:
         columns = list(_kept_columns(loaded.layout, path).values())
+        if POSITIVE not in loaded.layout.table.header:
+            columns += [column for column in _history_columns(loaded.pred) if column[0] == POSITIVE]
         notes = []
     taken = {title.lower() for title, _ in columns}
     for title, values in decisions.items():
         free = title
-        while free in taken:
+        while free.lower() in taken:
             free = f"new_{free}"
         if free != title:
             note = f"{Path(path).name} keeps the input's column {title!r} as it was. The new one is {free!r}."
