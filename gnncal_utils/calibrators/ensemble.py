@@ -40,9 +40,10 @@ def ensemble(preds: Iterable[Any]) -> Predictions | MultiLabel:
         Predictions in the order of the first member, with the labels, split and groups of all. The embedding and
         the features are those of the first member that has them.
 
+    >>> from gnncal_utils.calibrators.ensemble import ensemble
     >>> one = gu.Predictions(probs=[[0.75, 0.25]], class_names=["cat", "dog"])
     >>> two = gu.Predictions(probs=[[0.5, 0.5]], class_names=["dog", "cat"])
-    >>> gu.ensemble([one, two]).probs.tolist()
+    >>> ensemble([one, two]).probs.tolist()
     [[0.625, 0.375]]
     """
     if isinstance(preds, MultiLabel | str) or not isinstance(preds, Iterable):

@@ -38,7 +38,7 @@ def nll_parts(probs: ArrayLike, labels: ArrayLike, *, floor: float | None = None
     """Split the NLL into calibration and refinement. To split a gain, subtract the parts after from those before.
 
     The calibration part errs low: it misses errors that the fitted map cannot follow, and the fit's own noise counts
-    against it. So for calibrated probabilities of K classes it is a little below 0, by up to about K / N.
+    against it. So for calibrated probabilities of K classes it is a little below 0, by up to about (K + 3) / N.
 
     Args:
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
@@ -49,8 +49,9 @@ def nll_parts(probs: ArrayLike, labels: ArrayLike, *, floor: float | None = None
     Returns:
         `nll`, and the `calibration` and `refinement` that add up to it.
 
+    >>> from gnncal_utils.metrics.refinement import nll_parts
     >>> labels = [1, 1, 1, 0] * 500
-    >>> sure, fair = (gu.nll_parts([p] * 2000, labels) for p in (0.95, 0.75))
+    >>> sure, fair = (nll_parts([p] * 2000, labels) for p in (0.95, 0.75))
     >>> (sure - fair).round(2).abs().to_dict()
     {'nll': 0.23, 'calibration': 0.23, 'refinement': 0.0}
     """
