@@ -26,6 +26,7 @@ from .decisions.acceptance import risk_coverage as risk_coverage
 from .decisions.rule import load_rule as load_rule
 from .decisions.serving import serving_head as serving_head
 from .decisions.sets import PredictionSets as PredictionSets
+from .decisions.threshold import Threshold as Threshold
 from .files.graphs import read_graph as read_graph
 from .files.predictions import load_predictions as load_predictions
 from .files.writing import write_csv as write_csv

@@ -1,3 +1,3 @@
-"""Prediction sets and acceptance rules: an `estimate` of the classes' probabilities, and a threshold on it."""
+"""Rules that accept rows, flag them or give them sets. Each is a threshold on an `estimate` of the probabilities."""
 
-from . import acceptance, sets  # noqa: F401  (`load_rule` knows the subclasses of `Rule` that are imported)
+from . import acceptance, sets, threshold  # noqa: F401  (`load_rule` knows the subclasses of `Rule` that are imported)

@@ -22,26 +22,28 @@ from ..calibrators.base import Calibrator
 from ..core import storage
 from ..core.arrays import ArrayLike, as_tensor, refuse_rows
 from ..core.errors import InputError, check_choice, check_share
-from ..core.notes import Note
+from ..core.notes import Note, listed, option
 from ..core.predictions import Predictions, check_predictions, indices
-from .estimate import Estimate, Estimated, Roles, assign_roles
-from .rule import Check, Rule, percent
+from .estimate import Estimate, Estimated, Roles, as_chance, assign_roles
+from .rule import Check, Rule, check_mistakes, labels_for_bound, percent
+from .strata import ALL, check_by, strata_of, stratum_names, warn_of_new_groups
 
 CANDIDATES = 100  # each accepts about 1 % of the rows more
 ROUNDING = 1e-4  # in log-odds: a threshold lies just below a row's value, so that rounding cannot move that row across
 GUESS_MARGIN = 0.2  # a guess of the error is raised by this share of the allowed error
 NEARLY = 0.98  # of the best chance of passing
 USUAL_START = 0.25  # share of the rows
+RARE = 2 / 3  # a class is rare if it has less than this much of an even share
 
 
-def _at_or_above(log_odds: np.ndarray, values: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def at_or_above(log_odds: np.ndarray, values: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each threshold: how many rows reach it, and the sum of their `values`."""
     order = np.argsort(-log_odds)
     counts = np.searchsorted(-log_odds[order], -thresholds, side="right")
     return counts, np.r_[0, np.cumsum(values[order])][counts]
 
 
-def _chance_of_passing(
+def chance_of_passing(
     shares: np.ndarray, risks: np.ndarray, labels: int, error: float, confidence: float
 ) -> np.ndarray:
     """For thresholds that accept these `shares` of the rows, of which the shares `risks` are wrong."""
@@ -63,25 +65,39 @@ def candidate_thresholds(
     A wrong guess costs accepted rows, and never the guarantee.
     """
     thresholds = np.unique(np.quantile(log_odds, np.arange(CANDIDATES) / CANDIDATES, method="lower"))[::-1] - ROUNDING
-    counts, expected_mistakes = _at_or_above(log_odds, expit(-log_odds), thresholds)
+    counts, expected_mistakes = at_or_above(log_odds, expit(-log_odds), thresholds)
     shares = counts / len(log_odds)
     guess = expected_mistakes / counts if calibrated else shares * error / 2
-    passing = _chance_of_passing(shares, guess + GUESS_MARGIN * error, labels, error, confidence)
+    passing = chance_of_passing(shares, guess + GUESS_MARGIN * error, labels, error, confidence)
     good = np.flatnonzero(passing >= NEARLY * passing.max())
     return thresholds[good[np.abs(shares[good] - USUAL_START).argmin()] :]
 
 
 def loosest_passing(
-    candidates: np.ndarray, log_odds: np.ndarray, wrong: np.ndarray, error: float, confidence: float
+    candidates: np.ndarray,
+    log_odds: np.ndarray,
+    wrong: np.ndarray,
+    error: float,
+    confidence: float,
+    weights: np.ndarray | None = None,
 ) -> float:
-    """The last threshold that these labelled rows pass before one fails; infinite if the first one fails.
+    """The last threshold that these labelled rows pass; infinite if none does.
 
-    A threshold passes if so few mistakes would be rare (at most 1 - confidence) were its error as high as `error`.
+    A threshold passes if so few mistakes would be rare, at its level, were its error as high as `error`. The level
+    1 - confidence is divided among the candidates by `weights`; by default the first has all. One that passes hands its
+    level on to the next, and one that fails loses it (the fallback procedure of Wiens 2003).
     """
-    kept, mistakes = _at_or_above(log_odds, wrong, candidates)
-    passes = binom.cdf(mistakes, kept, error) <= 1 - confidence
-    passed = candidates[np.logical_and.accumulate(passes)]
-    return float(passed[-1]) if len(passed) else math.inf
+    kept, mistakes = at_or_above(log_odds, wrong, candidates)
+    weights = np.arange(len(candidates)) == 0 if weights is None else weights
+    loosest = math.inf
+    level = 0.0
+    for candidate, p_value, weight in zip(candidates, binom.cdf(mistakes, kept, error), weights, strict=True):
+        level += weight * (1 - confidence)
+        if level and p_value <= level:
+            loosest = float(candidate)
+        else:
+            level = 0.0
+    return loosest
 
 
 def batch_p_values(accepted: np.ndarray, kept: np.ndarray, mistakes: np.ndarray, error: float) -> np.ndarray:
@@ -104,12 +120,12 @@ def threshold_for_batch(
     row by row, at half the level: those rows add little, and each is one more chance to break the bound.
     """
     thresholds = np.unique(batch)[::-1]
-    accepted, _ = _at_or_above(batch, np.zeros(len(batch)), thresholds)
-    kept, mistakes = _at_or_above(log_odds, wrong, thresholds)
+    accepted, _ = at_or_above(batch, np.zeros(len(batch)), thresholds)
+    kept, mistakes = at_or_above(log_odds, wrong, thresholds)
     steps = np.flatnonzero(np.diff(np.floor(error * accepted + 1e-9), prepend=0))
     steps = steps[:: math.ceil(len(steps) / CANDIDATES)] if len(steps) else np.zeros(1, dtype=int)
 
-    _, expected = _at_or_above(log_odds, expit(-log_odds), thresholds[steps])
+    _, expected = at_or_above(log_odds, expit(-log_odds), thresholds[steps])
     guess = expected if calibrated else kept[steps] ** 2 / len(log_odds) * error / 2
     guess = np.minimum(np.ceil(guess + GUESS_MARGIN * error * kept[steps]), kept[steps])
     steps = steps[np.argmin(batch_p_values(accepted[steps], kept[steps], guess, error)) :]
@@ -143,6 +159,8 @@ class Acceptance(Rule):
         seed: of every random choice.
         per_batch: if True, the bound holds among the rows of each call of `predict`, which then gets its own threshold.
             Fewer rows are accepted, the more so in small batches. The batch must be a random sample too.
+        by: None for one threshold. `class`, or the name of one of `pred.groups`, gives each *predicted* class or each
+            group its own, and with it its own guarantee.
 
     Attributes:
         notes: what the fit had to do without, in words.
@@ -161,69 +179,131 @@ class Acceptance(Rule):
     score: str = "auto"
     seed: int = 0
     per_batch: bool = False
+    by: str | None = None
 
     def __post_init__(self) -> None:
         self.error = check_share("error", self.error)
         self.confidence = check_share("confidence", self.confidence)
         check_choice("score", self.score, ("auto", "model"))
         check_choice("per_batch", self.per_batch, (True, False))
+        check_by(self.by)
         super().__post_init__()
 
     @property
     def labels_needed(self) -> int:
         """With fewer `calib` labels, nothing can be accepted. Several times as many are needed to accept much."""
-        return math.ceil(math.log1p(-self.confidence) / math.log1p(-self.error))
+        return labels_for_bound(self.error, self.confidence)
 
     @property
     def threshold(self) -> float:
         """The least `chance` of an accepted row; infinite if none is accepted. `per_batch` sets stricter ones."""
+        if self.by:
+            raise InputError(f"this rule has a threshold for each {self.by}; they are in .thresholds")
+        return float(self.thresholds["threshold"].iloc[0])
+
+    @property
+    def thresholds(self) -> pd.DataFrame:
+        """A row for `all`, or for each class or group, with its `threshold` on `chance`."""
         self._fitted()
-        log_odds = float(self._state["thresholds"])
-        return log_odds if log_odds == math.inf else float(expit(log_odds))
+        return pd.DataFrame({"threshold": as_chance(self._state["thresholds"].reshape(-1))}, index=self._names)
+
+    @property
+    def _names(self) -> np.ndarray:
+        return self._state.get("strata", ALL)
 
     def _fit(self, estimated: Estimated, roles: Roles) -> tuple[storage.Arrays, list[Note]]:
-        rows, labels = roles.threshold
-        log_odds = estimated.log_odds
-        wrong = estimated.predicted[rows] != labels.numpy()
-        candidates = candidate_thresholds(
-            log_odds[roles.pool], len(rows), self.error, self.confidence, calibrated=estimated.calibrated
-        )
-        threshold = loosest_passing(candidates, log_odds[rows], wrong, self.error, self.confidence)
+        rows, labels = roles.threshold.nodes, roles.threshold.labels.numpy()
+        log_odds = estimated.log_odds[rows]
+        wrong = estimated.predicted[rows] != labels
+        names = stratum_names(estimated.pred, self.by)
+        strata = strata_of(estimated, self.by, names)
+        counts = np.bincount(strata[rows], minlength=len(names))
+        bound = (self.error, self.confidence)
+        thresholds = np.full(len(names), math.inf)
+        strictest = thresholds.copy()
+        for place in np.flatnonzero(counts):
+            own = strata[rows] == place
+            pool = estimated.log_odds[roles.pool[strata[roles.pool] == place]]
+            candidates = candidate_thresholds(pool, counts[place], *bound, calibrated=estimated.calibrated)
+            strictest[place] = candidates[0]
+            thresholds[place] = loosest_passing(candidates, log_odds[own], wrong[own], *bound)
 
+        state = {"strata": names, "thresholds": thresholds}
+        if self.per_batch:
+            state |= {"log_odds": log_odds, "wrong": wrong, "calibrated": np.array(estimated.calibrated)}
+            state["stratum"] = strata[rows]
+        short = counts < self.labels_needed
+        failed = np.isinf(thresholds) & ~short
+        surest = failed[strata[rows]] & (log_odds >= strictest[strata[rows]])
+        problems = self._problems(roles, names[short], names[failed], wrong[surest], counts[failed].sum())
+        accepted = log_odds >= thresholds[strata[rows]]
+        return state, problems + self._rare_class_problems(estimated.pred.class_names, labels, accepted, wrong)
+
+    def _problems(
+        self, roles: Roles, short: np.ndarray, failed: np.ndarray, surest_wrong: np.ndarray, labels: int
+    ) -> list[Note]:
+        """For the strata that are `short` of labels, and those whose surest rows `failed` the first test."""
         problems = []
         aim = f"an error of at most {percent(self.error)} with {percent(self.confidence)} confidence"
-        if len(rows) < self.labels_needed:
+        if len(short):
             text = f"nothing is accepted: {aim} {roles.shortage(self.labels_needed)}"
+            if self.by:
+                text = (
+                    f"nothing is accepted where {self.by} is {listed(short.tolist(), 5)}: {aim} needs at least "
+                    f"{self.labels_needed:,} labels for each {self.by}. Label more rows, and mark them calib"
+                )
             problems.append(Note("too_few_threshold_labels", text))
-        elif threshold == math.inf:
-            surest = log_odds[rows] >= candidates[0]
+        if len(failed):
+            where = f" where {self.by} is {listed(failed.tolist(), 5)}" if self.by else ""
             text = (
-                f"nothing is accepted: the surest {surest.sum():,} of {len(rows):,} labelled rows, with "
-                f"{wrong[surest].sum():,} wrong, cannot show {aim}. That needs at least {self.labels_needed:,} without "
+                f"nothing is accepted{where}: the surest {len(surest_wrong):,} of {labels:,} labelled rows, with "
+                f"{surest_wrong.sum():,} wrong, cannot show {aim}. That needs at least {self.labels_needed:,} without "
                 "a mistake, and more for each mistake. Label more rows at random and mark them calib"
             )
             problems.append(Note("nothing_accepted", text))
-        state = {"thresholds": np.array(threshold)}
-        if self.per_batch:
-            state |= {"log_odds": log_odds[rows], "wrong": wrong, "calibrated": np.array(estimated.calibrated)}
-        return state, problems
+        return problems
+
+    def _rare_class_problems(
+        self, class_names: list[str], labels: np.ndarray, accepted: np.ndarray, wrong: np.ndarray
+    ) -> list[Note]:
+        """A note if one rare class bears most of the accepted mistakes, and its own error is clearly too high."""
+        mistakes = np.bincount(labels[accepted & wrong], minlength=len(class_names))
+        worst = int(mistakes.argmax())
+        kept = int((accepted & (labels == worst)).sum())
+        is_rare = (labels == worst).mean() < RARE / len(class_names)
+        is_clear = binom.sf(mistakes[worst] - 1, kept, self.error) <= 0.01
+        if not (is_rare and is_clear and mistakes[worst] > mistakes.sum() / 2):
+            return []
+        text = (
+            f"the mistakes fall mostly on the rare class {class_names[worst]!r}: {mistakes[worst]:,} of its {kept:,} "
+            f"accepted labelled rows ({mistakes[worst] / kept:.0%}) pass as another class. The bound of "
+            f"{percent(self.error)} is not for each true class. To find that class, flag rows "
+            f"by a Threshold, with {option('recall')}"
+        )
+        return [Note("mistakes_on_rare_class", text)]
 
     def _decide(self, estimated: Estimated, rows: np.ndarray) -> np.ndarray:
         log_odds = estimated.log_odds[rows]
         without_graph = estimated.without_graph[rows]
+        strata = strata_of(estimated, self.by, self._names)[rows]
+        warn_of_new_groups(estimated.pred, self.by, rows, strata, "no such row is accepted")
         if not self.per_batch:
-            of_graph_part, of_row_part = self._both_thresholds
-            return log_odds >= np.where(without_graph, of_row_part, of_graph_part)
+            return log_odds >= self._thresholds_of(without_graph, strata, math.inf)
         part = "row_" if without_graph.mean() > 0.5 and "row_wrong" in self._state else ""
         known, wrong, calibrated = (self._state[part + name] for name in ("log_odds", "wrong", "calibrated"))
-        options = {"error": self.error, "confidence": self.confidence}
-        return log_odds >= threshold_for_batch(log_odds, known, wrong, **options, calibrated=bool(calibrated))
+        known_strata = self._state.get("stratum", np.zeros(len(known), dtype=int))
+        accepted = np.zeros(len(rows), dtype=bool)
+        for stratum in np.intersect1d(strata, known_strata):
+            batch, own = log_odds[strata == stratum], known_strata == stratum
+            accepted[strata == stratum] = batch >= threshold_for_batch(
+                batch, known[own], wrong[own], self.error, self.confidence, calibrated=bool(calibrated)
+            )
+        return accepted
 
     def _check(self, pred: Predictions, estimated: Estimated, rows: np.ndarray) -> Check:
         kept = rows[self._decide(estimated, rows)]
-        mistakes = int((pred.probs[kept].argmax(1) != pred.labels[kept]).sum())
-        p_value = float(binom.sf(mistakes - 1, len(kept), self.error))
-        return Check(len(kept), mistakes / len(kept) if len(kept) else math.nan, self.error, p_value)
+        wrong = (pred.probs[kept].argmax(1) != pred.labels[kept]).numpy()
+        return check_mistakes(wrong, strata_of(estimated, self.by, self._names)[kept], self.error)
 
     def evaluate(self, pred: Predictions) -> pd.DataFrame:
         """What the rule does on the labelled test rows: first on all, then by true class, degree and other regions.
@@ -233,7 +313,7 @@ class Acceptance(Rule):
 
         Returns:
             A row for each `factor` and `region`, with its number of `rows`, the share `accepted`, and the `error`
-            among those (NaN if there are none). Only the error of all rows together is guaranteed.
+            among those (NaN if there are none). Only the error of all rows together, or of each of `by`, is guaranteed.
 
         >>> split = gu.Split(calib=range(50), test=range(50, 54))
         >>> pred = gu.Predictions(probs=[0.99] * 53 + [0.6], labels=[1] * 54, split=split)

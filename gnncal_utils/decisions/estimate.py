@@ -10,21 +10,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor
 
 from ..calibrators.base import Calibrator
 from ..calibrators.consensus.calibrator import FreeConsensus
 from ..calibrators.inputs import Inputs, Labelled, is_cut_out, usual_lead
-from ..calibrators.matching import in_order_of
+from ..calibrators.matching import in_order_of, match_classes
 from ..calibrators.shift import Summary, check_update, summarise, warn_if_moved, with_examples
 from ..calibrators.state import Fit
 from ..calibrators.updating import new_labels
 from ..core.arrays import UNLABELLED
 from ..core.errors import InputError
-from ..core.notes import Note, caught_notes, warn
+from ..core.notes import Note, caught_notes, option, warn
 from ..core.numerics import generator
 from ..core.predictions import Predictions, changed, indices
 from ..core.split import Split
+from ..core.values import ABSENT, places_of
 
 NAME = "the rule"  # in messages
 LEAST = 1e-300  # probability, so that log-odds are finite
@@ -48,17 +50,17 @@ class Roles(NamedTuple):
         return f"{counts} (from {self.source}). Label more rows at random, and mark them calib in the split"
 
 
-def assign_roles(pred: Predictions, *, learns: bool, seed: int) -> Roles:
+def assign_roles(pred: Predictions, *, learns: bool, seed: int, needs_labels: bool = True) -> Roles:
     """The calib rows set the threshold. Without them the val rows do, but half go to an estimate that `learns`."""
     val = Labelled.of(pred, "val")
     threshold = Labelled.of(pred, "calib")
-    if pred.split is None or not len(val.nodes) + len(threshold.nodes):
+    if pred.split is None or (needs_labels and not len(val.nodes) + len(threshold.nodes)):
         raise InputError(
             "a threshold needs labelled rows that the model was not trained on; mark them with calib (or val) in the "
             "split column, or with Split(train, val, test, calib=)"
         )
     untrained = ~pred.split.train.numpy()
-    if len(threshold.nodes):
+    if len(threshold.nodes) or not len(val.nodes):
         pool = np.flatnonzero(untrained & ~pred.split.val.numpy())
         return Roles(val.nodes if learns else val.nodes[:0], threshold, pool, "calib", [])
 
@@ -107,6 +109,7 @@ class Estimated:
     calibrated: bool  # whether a calibrator made `probs`
     notes: list[Note]
     without_graph: np.ndarray  # (N,): the rows that `consensus_free` judged by its row part, though it has a graph part
+    positive: int  # the place of the fit's positive class, or ABSENT
 
     @property
     def chance(self) -> np.ndarray:
@@ -117,6 +120,16 @@ class Estimated:
     def log_odds(self) -> np.ndarray:
         """(N,): they rank as `chance` does, and still tell rows apart where that has rounded to 1."""
         return log_odds_of(torch.from_numpy(self.probs), torch.from_numpy(self.predicted)).numpy()
+
+    @cached_property
+    def positive_log_odds(self) -> np.ndarray:
+        """(N,): of the positive class against all others."""
+        return log_odds_of(torch.from_numpy(self.probs), torch.full([len(self.probs)], self.positive)).numpy()
+
+
+def as_chance(thresholds: np.ndarray) -> np.ndarray:
+    """Thresholds on log-odds, as thresholds on probabilities. One that no row can reach stays infinite."""
+    return np.where(thresholds == np.inf, np.inf, (expit(thresholds) - LEAST).clip(min=0))
 
 
 def log_odds_of(probs: Tensor, predicted: Tensor) -> Tensor:
@@ -146,6 +159,7 @@ class Estimate:
     calibrated_by: str | None  # the calibrator that had made the scores of the fit
     summary: Summary  # of those scores
     consensus: Calibrator | None = None  # without one, the model's probabilities stay as they are
+    positive: str | None = None  # one of `class_names`, if the fit had a positive class
 
     @classmethod
     def fit(cls, pred: Predictions, rows: np.ndarray, seed: int, fitted: Calibrator | None = None) -> "Estimate":
@@ -154,9 +168,11 @@ class Estimate:
         Without `rows` nothing is learned. A `consensus` that is `fitted` to `pred` may then lend its weights.
         """
         reads = ("edges", "embedding") if len(rows) else ("edges",)
-        summary = summarise(pred, indices(pred.mask("val") | pred.mask("calib")), reads)
+        labelled = indices(pred.mask("val") | pred.mask("calib"))
+        summary = summarise(pred, labelled if len(labelled) else np.arange(len(pred.labels)), reads)
         summary = with_examples(summary, Labelled(rows, pred.labels[rows]))
         estimate = cls(list(pred.class_names), usual_lead(pred.logits), pred.calibrated_by, summary)
+        estimate.positive = pred.positive
         if len(rows):
             with caught_notes():  # a poor fit costs some size or some accepted rows, but cannot break the guarantee
                 fitted = _RuleConsensus(seed=seed).fit(_only_labels_of(pred, rows))
@@ -184,6 +200,32 @@ class Estimate:
     @property
     def has_two_parts(self) -> bool:
         return self.consensus is not None and "graph_weights" in self.consensus.state
+
+    def positive_in(self, pred: Predictions) -> int:
+        """Where the fit's positive class stands among the classes of `pred`."""
+        return match_classes(NAME, self.class_names, pred.class_names)[self.class_names.index(str(self.positive))]
+
+    def check_positive(self, pred: Predictions, *, decides: bool) -> None:
+        """Refuse new data that was told another positive class. Its default gives way to the class of the fit.
+
+        But classes without names are matched by their order alone. Where the positive class `decides`, a default
+        that speaks against that order is refused too.
+        """
+        if self.positive is None or pred.positive is None:
+            return
+        own = pred.class_names[self.positive_in(pred)]
+        by_order = ABSENT in places_of(self.class_names, pred.class_names)
+        if own != pred.positive and by_order and (decides or pred.positive_told):
+            raise InputError(
+                f"{NAME} was fitted to find {self.positive!r} among {self.class_names}. In that order it is {own!r} "
+                f"here, but the positive class here is {pred.positive!r}. Name the classes as in the fit, or if the "
+                f"order is right, pass {option('positive', own)}"
+            )
+        if own != pred.positive and pred.positive_told:
+            raise InputError(
+                f"{NAME} was fitted to find {self.positive!r}, but these predictions have "
+                f"{option('positive', pred.positive)}. Leave that out, or fit a rule for that class"
+            )
 
     def warn_if_unlike(self, pred: Predictions, rows: np.ndarray) -> None:
         """Warn of each way in which these `rows` of new data are not like those of the fit."""
@@ -220,9 +262,9 @@ class Estimate:
             notes = [note for note in applied.notes if note.code != "no_training_labels"]  # they were hidden just now
             without_graph = without_graph if applied.without_graph is None else applied.without_graph
         predicted = np.argsort(order)[pred.probs.argmax(1).numpy()]
-        return Estimated(
-            blind, order, probs.numpy(), ~scores.allowed.numpy(), predicted, calibrated, notes, without_graph
-        )
+        ruled_out = ~scores.allowed.numpy()
+        positive = ABSENT if self.positive is None else self.class_names.index(self.positive)
+        return Estimated(blind, order, probs.numpy(), ruled_out, predicted, calibrated, notes, without_graph, positive)
 
     def dump_fit(self) -> Fit:
         if self.consensus is None:

@@ -1,5 +1,6 @@
-"""What prediction sets and acceptance rules share: fitting, applying, saving and loading, alone or together."""
+"""What all rules share: fitting, applying, saving and loading, alone or together."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -8,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import pandas as pd
 import torch
+from scipy.stats import binom
 from torch import Tensor
 
 from ..calibrators.matching import in_order_of
@@ -28,14 +30,20 @@ def percent(share: float) -> str:
     return f"{100 * share:.6g} %"
 
 
+def labels_for_bound(error: float, confidence: float) -> int:
+    """How many labelled rows, without a mistake, show that the share of mistakes is at most `error`."""
+    return math.ceil(math.log1p(-confidence) / math.log1p(-error))
+
+
 @dataclass(frozen=True)
 class Check:
     """What new labels say of a rule's promise.
 
     Attributes:
-        rows: how many labelled rows count: all of them for sets, and the accepted ones for acceptance.
-        observed: their coverage, or their error; NaN without rows.
-        promised: the rule's `coverage`, or its `error`.
+        rows: how many labelled rows count: all for sets and costs, the accepted ones for acceptance, the flagged
+            ones for a precision, and the positives for a recall.
+        observed: their coverage, error, precision, recall or mean cost; NaN without rows.
+        promised: the rule's own value for that. For costs, it is the mean cost in the fit.
         p_value: the chance of a result so bad if the promise held.
         broken: whether that is at most 5 %. If not, the labels may just be too few to show it.
     """
@@ -50,6 +58,15 @@ class Check:
         object.__setattr__(self, "broken", self.p_value <= 0.05)
 
 
+def check_mistakes(wrong: np.ndarray, strata: np.ndarray, error: float) -> Check:
+    """Are more than `error` of these rows `wrong`? Each of their `strata` gets a binomial test (Bonferroni)."""
+    if not len(wrong):
+        return Check(0, math.nan, error, 1.0)
+    _, stratum, counts = np.unique(strata, return_inverse=True, return_counts=True)
+    p_values = binom.sf(np.bincount(stratum, wrong) - 1, counts, error)
+    return Check(len(wrong), float(wrong.mean()), error, min(1.0, len(counts) * float(p_values.min())))
+
+
 class Rule(ABC):
     """A threshold on an estimate. `fit` keeps all that it learns, and `predict` learns nothing and reads no label.
 
@@ -57,6 +74,7 @@ class Rule(ABC):
     """
 
     kind: ClassVar[str]
+    finds_positives: ClassVar[bool] = False  # whether it ranks the rows for the positive class
     score: str
     seed: int
 
@@ -83,6 +101,17 @@ class Rule(ABC):
     def labels_needed(self) -> int:
         """With fewer labels for its threshold, the rule is of no use."""
 
+    def _learns(self, pred: Predictions) -> bool:
+        """Whether a fit on `pred` learns an estimate."""
+        return self.score == "auto"
+
+    def _chance(self, estimated: Estimated) -> np.ndarray:
+        return estimated.chance
+
+    def _safer(self, of_row_part: np.ndarray, of_graph_part: np.ndarray) -> np.ndarray:
+        """The thresholds for rows that may belong to either part."""
+        return np.maximum(of_row_part, of_graph_part)
+
     def fit(self, pred: Predictions) -> Self:
         """Set the threshold on the labelled `calib` rows, and return the rule. Test labels are never seen.
 
@@ -92,7 +121,7 @@ class Rule(ABC):
         Args:
             pred: predictions with labelled `calib` or `val` rows.
         """
-        _fit_together([self], pred)
+        fit_together([self], pred)
         return self
 
     def _fitted(self) -> Estimate:
@@ -101,14 +130,29 @@ class Rule(ABC):
         return self._estimate
 
     @property
+    def positive(self) -> str | None:
+        """The positive class of the fit, if it had one. New data cannot change it."""
+        return self._fitted().positive
+
+    def _fitted_for(self, pred: Predictions) -> Estimate:
+        """The estimate, once `pred` is found to suit it."""
+        check_predictions(pred)
+        self._fitted().check_positive(pred, decides=self.finds_positives)
+        return self._fitted()
+
+    @property
     def _both_thresholds(self) -> tuple[np.ndarray, np.ndarray]:
         """For rows that come with their neighbourhood, and for those that do not."""
         return self._state["thresholds"], self._state.get("row_thresholds", self._state["thresholds"])
 
+    def _thresholds_of(self, without_graph: np.ndarray, strata: np.ndarray, for_new_group: float) -> np.ndarray:
+        """The threshold of each row, by its part and its stratum. ABSENT picks the last."""
+        of_graph_part, of_row_part = (np.append(each, for_new_group)[strata] for each in self._both_thresholds)
+        return np.where(without_graph, of_row_part, of_graph_part)
+
     def _estimated(self, pred: Predictions, rows: ArrayLike) -> tuple[Estimated, np.ndarray]:
         """The estimate for new data, and the numbers of the `rows`. It warns if those are unlike the fit's."""
-        check_predictions(pred)
-        estimated = self._fitted().apply(pred)
+        estimated = self._fitted_for(pred).apply(pred)
         asked = as_rows(rows, len(pred.labels))
         self._fitted().warn_if_unlike(pred, asked)
         return estimated, asked
@@ -132,7 +176,7 @@ class Rule(ABC):
             rows: the rows that are asked for, as numbers or a mask; by default all.
         """
         estimated, asked = self._estimated(pred, rows)
-        return torch.from_numpy(estimated.chance[asked])
+        return torch.from_numpy(self._chance(estimated)[asked])
 
     def check(self, new: Predictions, rows: ArrayLike = None) -> Check:
         """Test the promise on new labels. The result's `broken` says whether they show that it fails.
@@ -146,7 +190,7 @@ class Rule(ABC):
         labelled = pool[new.labels.numpy()[pool] >= 0]
         if not len(labelled):
             raise InputError("a check needs labelled rows that the model was not trained on")
-        estimated = self._fitted().apply(new)
+        estimated = self._fitted_for(new).apply(new)
         check_random_sample(new, labelled, pool)
         return self._check(new, estimated, labelled)
 
@@ -161,10 +205,9 @@ class Rule(ABC):
                 `calib` rows serve, or else its `val` rows; `train` and `test` never do.
             rows: the rows that the sample was drawn from, as numbers or a mask; by default all. The others are context.
         """
-        check_predictions(new)
-        estimate = self._fitted()
+        estimate = self._fitted_for(new)
         pred, _ = in_order_of(NAME, estimate.class_names, new)
-        learns = estimate.consensus is not None
+        learns = estimate.consensus is not None and not self.finds_positives  # a correction hardly moves that ranking
         roles = roles_in_update(
             pred, untrained_rows(pred, rows), learns=learns, needed=self.labels_needed, seed=self.seed
         )
@@ -217,16 +260,16 @@ def _set_thresholds(rules: Sequence[Rule], estimate: Estimate, pred: Predictions
 
     An estimate with two parts gets a second threshold, from the same labels, for the rows that its row part judges.
     Such a row may be cut out of the graph, or may simply have few neighbours. So it gets the safer of the two
-    thresholds, which for every rule is the higher one.
+    thresholds.
     """
     estimated = estimate.apply(pred)
     by_row = estimate.apply(changed(pred, edge_index=None)) if estimate.has_two_parts else None
-    not_random = check_random_sample(pred, roles.threshold.nodes, roles.pool)
+    not_random = check_random_sample(pred, roles.threshold.nodes, roles.pool) if len(roles.threshold.nodes) else []
     for rule in rules:
         state, problems = rule._fit(estimated, roles)
         if by_row is not None:
             state |= prefixed(rule._fit(by_row, roles)[0], "row_")
-            state["row_thresholds"] = np.maximum(state["row_thresholds"], state["thresholds"])
+            state["row_thresholds"] = rule._safer(state["row_thresholds"], state["thresholds"])
         rule._state = state
         rule._estimate = estimate
         sentences = [Note(problem.code, f"{problem[0].upper()}{problem[1:]}.") for problem in problems]
@@ -236,11 +279,13 @@ def _set_thresholds(rules: Sequence[Rule], estimate: Estimate, pred: Predictions
     return estimated
 
 
-def _fit_together(rules: Sequence[Rule], pred: Predictions) -> tuple[Estimated, list[Note]]:
+def fit_together(
+    rules: Sequence[Rule], pred: Predictions, *, needs_labels: bool = True
+) -> tuple[Estimated, list[Note]]:
     """Fit rules that share the first one's estimate. Returns it for `pred`, and the notes that are no warnings."""
     check_predictions(pred)
-    learns = rules[0].score == "auto"
-    roles = assign_roles(pred, learns=learns, seed=rules[0].seed)
+    learns = rules[0]._learns(pred)
+    roles = assign_roles(pred, learns=learns, seed=rules[0].seed, needs_labels=needs_labels)
     estimate = Estimate.fit(pred, roles.fit, rules[0].seed)
     estimated = _set_thresholds(rules, estimate, pred, roles)
     unlearned = []
@@ -261,12 +306,12 @@ class Decided(NamedTuple):
 def decide_together(rules: Sequence[Rule], pred: Predictions, *, fit: bool) -> Decided:
     """Apply rules that share one estimate, which is worked out once. With `fit`, they are first fitted on `pred`."""
     if fit:
-        estimated, notes = _fit_together(rules, pred)
+        estimated, notes = fit_together(rules, pred)
     else:
         estimated, _ = rules[0]._estimated(pred, None)
         notes = [Note(note.code, f"When the rule was fitted: {note}") for rule in rules for note in rule.notes]
     by_kind = {rule.kind: rule._decide(estimated, np.arange(len(pred.labels))) for rule in rules}
-    return Decided(by_kind, estimated.chance, list(dict.fromkeys([*estimated.notes, *notes])))
+    return Decided(by_kind, rules[0]._chance(estimated), list(dict.fromkeys([*estimated.notes, *notes])))
 
 
 def save_together(rules: Sequence[Rule], path: storage.PathLike) -> None:
@@ -288,7 +333,7 @@ def load_together(path: storage.PathLike) -> dict[str, Rule]:
 
 
 def load_rule(path: storage.PathLike, kind: str | None = None) -> Rule:
-    """An `Acceptance` or `PredictionSets` as `save` wrote it, ready to `predict`.
+    """An `Acceptance`, `PredictionSets` or `Threshold` as `save` wrote it, ready to `predict`.
 
     Args:
         path: an `.npz` file. It holds arrays and text, and never code.

@@ -8,14 +8,14 @@ import pandas as pd
 from scipy.stats import betabinom, binom
 
 from ..core import storage
-from ..core.errors import InputError, check_choice, check_share
-from ..core.notes import Note, listed, option, warn
+from ..core.errors import check_choice, check_share
+from ..core.notes import Note, listed
 from ..core.numerics import generator
 from ..core.predictions import Predictions
-from ..core.values import ABSENT, places_of
 from . import scores
 from .estimate import Estimated, Roles
 from .rule import Check, Rule, percent
+from .strata import check_by, strata_of, stratum_names, warn_of_new_groups
 
 ROUNDING = 1e-9  # 0.9 * 10 must count as 9
 DOUBLE_ROUNDING = 1e-12  # of a score that was computed in double precision
@@ -82,8 +82,7 @@ class PredictionSets(Rule):
     def __post_init__(self) -> None:
         self.coverage = check_share("coverage", self.coverage)
         check_choice("score", self.score, scores.SCORES)
-        if not isinstance(self.by, str | None):
-            raise InputError("by must be None, 'class', or the name of one of the predictions' groups")
+        check_by(self.by)
         super().__post_init__()
 
     @property
@@ -98,34 +97,19 @@ class PredictionSets(Rule):
         columns = {"threshold": self._state["thresholds"], "labels": self._state["labels"]}
         return pd.DataFrame(columns, index=self._state["strata"])
 
-    def _groups(self, pred: Predictions) -> np.ndarray:
-        if self.by not in pred.groups:
-            known = f"they have {listed(pred.groups)}" if pred.groups else "pass groups={NAME: values}"
-            raise InputError(f"{option('by', self.by)} is neither 'class' nor a group of these predictions; {known}")
-        return pred.groups[self.by]
-
-    def _strata(self, pred: Predictions, names: np.ndarray) -> np.ndarray:
-        """(N, K): which threshold applies to each row and each class of the fit, or ABSENT for a new group.
-
-        A *stratum* is what has a threshold of its own: all rows, a class, or a group. `names` has theirs.
-        """
-        if self.by in (None, "class"):
-            return np.broadcast_to(np.arange(len(names)), pred.probs.shape)
-        group_of_row, groups = pd.factorize(self._groups(pred))
-        return np.broadcast_to(np.array(places_of(groups, names.tolist()))[group_of_row, None], pred.probs.shape)
+    def _strata(self, estimated: Estimated, names: np.ndarray) -> np.ndarray:
+        """(N, K): which threshold applies to each row and each class of the fit, or ABSENT for a new group."""
+        strata = np.arange(len(names)) if self.by == "class" else strata_of(estimated, self.by, names)[:, None]
+        return np.broadcast_to(strata, estimated.probs.shape)
 
     def _fit(self, estimated: Estimated, roles: Roles) -> tuple[storage.Arrays, list[Note]]:
-        pred = estimated.pred
         rows = roles.threshold.nodes
         labels = roles.threshold.labels.numpy()
-        if self.by in (None, "class"):
-            names = np.array(pred.class_names if self.by else ["all"], dtype=str)
-        else:
-            names = np.array(sorted(set(self._groups(pred))), dtype=str)
+        names = stratum_names(estimated.pred, self.by)
         state = scores.learn(self.score, estimated, self.seed)
         true_scores = scores.compute(self.score, estimated, state, self.seed, rows)[np.arange(len(rows)), labels]
 
-        strata = self._strata(pred, names)[rows, labels]
+        strata = self._strata(estimated, names)[rows, labels]
         counts = np.bincount(strata, minlength=len(names))
         by_stratum = np.split(true_scores[np.argsort(strata)], counts.cumsum()[:-1])
         thresholds = np.array([conformal_threshold(values, self.coverage) for values in by_stratum])
@@ -170,11 +154,8 @@ class PredictionSets(Rule):
         return thresholds + (DOUBLE_ROUNDING + relative * distance_to_end)
 
     def _decide(self, estimated: Estimated, rows: np.ndarray) -> np.ndarray:
-        strata = self._strata(estimated.pred, self._state["strata"])[rows]
-        if (is_new := strata[:, 0] == ABSENT).any():
-            unseen = listed(np.unique(self._groups(estimated.pred)[rows][is_new]), 5)
-            text = f"the fit had no row whose {self.by} is {unseen}, so the sets of such rows hold every class"
-            warn(Note("unseen_group", text))
+        strata = self._strata(estimated, self._state["strata"])[rows]
+        warn_of_new_groups(estimated.pred, self.by, rows, strata[:, 0], "the sets of such rows hold every class")
         of_graph_part, of_row_part = (
             np.append(self._with_tolerance(thresholds), np.inf)[strata]  # ABSENT picks the last
             for thresholds in self._both_thresholds
@@ -186,7 +167,7 @@ class PredictionSets(Rule):
 
     def _own_strata(self, pred: Predictions, estimated: Estimated, rows: np.ndarray) -> np.ndarray:
         """For labelled rows, which threshold applies to their true class. An unseen group comes after all others."""
-        strata = self._strata(pred, self._state["strata"])
+        strata = self._strata(estimated, self._state["strata"])
         return strata[rows, np.argsort(estimated.order)[pred.labels.numpy()[rows]]] % (len(self._state["labels"]) + 1)
 
     def _check(self, pred: Predictions, estimated: Estimated, rows: np.ndarray) -> Check:

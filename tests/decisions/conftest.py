@@ -9,7 +9,7 @@ def divided(weak):
     """Every input, and 250 calib nodes."""
     test = np.flatnonzero(weak.split.test)
     split = gu.Split(weak.split.train, weak.split.val, test[250:], calib=test[:250])
-    return weak.replace(split=split, groups={"site": np.array(["a", "b", "c"])[np.arange(900) % 3]})
+    return weak.replace(split=split, positive=1, groups={"site": np.array(["a", "b", "c"])[np.arange(900) % 3]})
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,11 @@ RULES = {
     "by group": gu.PredictionSets(score="lac", by="site"),
     "accept": gu.Acceptance(error=0.15),
     "accept model": gu.Acceptance(error=0.16, confidence=0.5, score="model"),
+    "accept by group": gu.Acceptance(error=0.25, by="site"),
+    "accept by class": gu.Acceptance(error=0.3, confidence=0.6, by="class"),
+    "precision": gu.Threshold(precision=0.7),
+    "recall by group": gu.Threshold(recall=0.7, by="site", score="model"),
+    "costs": gu.Threshold(costs=(1, 3)),
 }
 pytestmark = pytest.mark.filterwarnings("error::gnncal_utils.CalibrationWarning")
 
@@ -74,7 +79,7 @@ def test_renumbering_and_an_unrelated_component_change_no_row(fitted, divided):
 def test_classes_are_matched_by_name(fitted, divided):
     rule, decisions = fitted
     order = [2, 0, 3, 1]
-    moved = divided.replace(logits=divided.logits[:, order], class_names=list("2031"), labels=None)
+    moved = divided.replace(logits=divided.logits[:, order], class_names=list("2031"), labels=None, positive=None)
     assert rule.predict(moved).equal(decisions[:, order] if decisions.ndim == 2 else decisions)
 
 
