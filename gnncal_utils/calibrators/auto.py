@@ -8,9 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..core.multilabel import MultiLabel
 from ..core.notes import Note, warn
 from .base import Calibrator, from_legacy
-from .consensus.calibrator import Consensus, main_part
+from .consensus.calibrator import Consensus, FreeConsensus, main_part
 from .inputs import Inputs, Labelled, in_words
 from .published.nodewise import RatioBinned
 from .published.scaling import EnsembleScaling, TemperatureScaling
@@ -66,6 +67,8 @@ class Auto(Calibrator):
     the supports matter. `auto` changes nothing if the first is over a half, and takes `ts` if the last is slight.
     It also changes nothing, with a warning, if the validation nodes are far from a random sample of the classes.
     On new data that lacks the features or embedding of the fit, `ts` or nothing takes over, and a note says so.
+
+    The tasks of a `MultiLabel` get `consensus_free`, which weighs them together. There a yes or no may change.
     """
 
     name = "auto"
@@ -77,6 +80,8 @@ class Auto(Calibrator):
     def chosen(self) -> str:
         """The winner's name, or `none`."""
         self._check_fitted()
+        if self._tasks:
+            return FreeConsensus.name
         if "fallback" in self.state:
             return "none" if self.state["fallback"] == 1 else "ts"
         return _kind_at(int(self.state["choice"])).name
@@ -86,6 +91,12 @@ class Auto(Calibrator):
         """The cross-validated NLL of `none`, `ts` and `consensus` on the validation nodes."""
         scores = self.state.get("scores", torch.empty(0)).tolist()
         return {_kind_at(place).name: score for place, score in enumerate(scores) if np.isfinite(score)}
+
+    def _for_task(self) -> Calibrator:
+        return FreeConsensus(seed=self.seed, device=self.device)
+
+    def _fit_tasks(self, tasks: MultiLabel, names: list[str]) -> dict[str, Calibrator]:
+        return self._for_task()._fit_tasks(tasks, names)
 
     def _prepare(self, inputs: Inputs, state: State) -> Shared:
         return inputs, {}

@@ -4,7 +4,7 @@ import copy
 import importlib
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 import numpy as np
 import torch
@@ -14,13 +14,14 @@ from torch import Tensor
 from ..core import storage
 from ..core.arrays import TINY, ArrayLike, as_tensor
 from ..core.errors import InputError
+from ..core.multilabel import MultiLabel, for_each_task, match_tasks, of_tasks
 from ..core.notes import Note, listed, warn
 from ..core.numerics import pick_device
 from ..core.predictions import NOUNS, Predictions, changed, check_predictions, graph_of, indices, taken
 from ..core.split import as_rows
 from . import custom
 from .inputs import OPTIONAL, Inputs, Labelled, Scores, how_to_give, in_words, offered, usual_lead
-from .matching import check_inputs, in_order_of, match_features
+from .matching import check_inputs, in_order_of, match_features, positive_of_fit
 from .options import check_options, saved_options, whole
 from .shift import (
     SKEWED,
@@ -32,13 +33,15 @@ from .shift import (
     warn_if_moved,
     with_examples,
 )
-from .state import Fit, Record, State, prefixed
+from .state import Fit, Record, State, fits_within, joined_fits, prefixed
 from .temperature import fit_temperature, obstacle
 from .updating import fit_update, new_labels, ties_after, untrained_rows, updated
 
 MOST_FOR_CHECK = 30_000  # validation nodes on which a finished fit is checked
 FEW = 0.1  # up to this share of the rows, it is no news which part of a fit judges them
 NLL_TOLERANCE = 1e-4  # a smaller rise is rounding
+UNCHANGED = {"fallback": torch.ones(())}  # the state of a fit that leaves the confidences as they are
+Given = TypeVar("Given", Predictions, MultiLabel)
 
 
 class Applied(NamedTuple):
@@ -103,6 +106,12 @@ class Calibrator:
         self.state: State = {}
         self.class_names: list[str] = []
         self.record = Record()
+        self._tasks: dict[str, Calibrator] = {}
+
+    @property
+    def tasks(self) -> Mapping[str, "Calibrator"]:
+        """After a fit on a `MultiLabel`, each task's own calibrator by name. Otherwise it is empty."""
+        return self._tasks
 
     @property
     def moves_intercept(self) -> bool:
@@ -150,14 +159,45 @@ class Calibrator:
         """For a fit with a graph part and a row part: (N,) booleans, True for the rows that get the row part."""
         return None
 
-    def fit(self, pred: Predictions) -> Self:
+    def _for_task(self) -> "Calibrator":
+        """A calibrator for one task of a `MultiLabel`."""
+        return copy.copy(self)
+
+    def _fit_tasks(self, tasks: MultiLabel, names: list[str]) -> dict[str, "Calibrator"]:
+        """A fit for each of the tasks with these `names`."""
+        return for_each_task(names, lambda name: self._for_task().fit(tasks[name]))
+
+    def fit(self, pred: Predictions | MultiLabel) -> Self:
         """Fit on the validation nodes, and return the calibrator. Test labels are never seen.
 
         A `CalibrationWarning` says when no fit is possible, and when the fit raises the validation nodes' NLL.
 
         Args:
             pred: predictions with labelled `val` nodes, and with the inputs that `needs` lists.
+                Each task of a `MultiLabel` gets a fit of its own.
         """
+        if isinstance(pred, MultiLabel):
+            return self._with_tasks(self._all_tasks(pred))
+        inputs, val, meta = self._for_fit(pred)
+        return self.load_fit(meta, self._checked_fit(pred, inputs, val))
+
+    def _all_tasks(self, tasks: MultiLabel) -> dict[str, "Calibrator"]:
+        """The tasks' fits. One that has no validation label stays as it is, unless none has any."""
+        labelled = [name for name, task in tasks.items() if task.mask("val").any()]
+        fits = self._fit_tasks(tasks, labelled or tasks.task_names)
+        if others := [name for name in tasks if name not in fits]:
+            text = f"no validation row has a label for {listed(others)}, so those confidences are left as they are"
+            warn(Note("task_without_labels", text))
+            fits |= {name: self._for_task().load_fit({"class_names": ["0", "1"]}, UNCHANGED) for name in others}
+        return {name: fits[name] for name in tasks}
+
+    def _with_tasks(self, fits: dict[str, "Calibrator"]) -> Self:
+        self.load_fit({"class_names": []}, {})
+        self._tasks = fits
+        return self
+
+    def _for_fit(self, pred: Predictions) -> tuple[Inputs, Labelled, dict[str, Any]]:
+        """What a fit may see, once it is checked: the inputs and the validation labels. Then the `meta` to keep."""
         check_predictions(pred)
         val = Labelled.of(pred, "val")
         if not len(val.nodes):
@@ -180,9 +220,11 @@ class Calibrator:
         summary = summarise(pred, indices(pred.mask("val") | pred.mask("calib")), given)
         if "embedding" in self.uses:  # such a calibrator compares each row with its examples
             summary = with_examples(summary, val)
-        record = Record(given, usual_lead(pred.logits[val.nodes]), pred.calibrated_by, feature_names, summary)
-        state = self._checked_fit(pred, Inputs.of(pred, given, record.lead), val)
-        return self.load_fit({"class_names": list(pred.class_names), "record": vars(record)}, state)
+        lead = usual_lead(pred.logits[val.nodes])
+        record = Record(given, lead, pred.calibrated_by, feature_names, summary, pred.positive, pred.positive_told)
+        inputs = Inputs.of(pred, given, lead)
+        val = _without_impossible_labels(inputs, val, NOUNS[pred.about])
+        return inputs, val, {"class_names": list(pred.class_names), "record": vars(record)}
 
     def _given(self, pred: Predictions) -> dict[str, int]:
         """The optional inputs of `pred` that this calibrator reads, with their widths."""
@@ -194,7 +236,6 @@ class Calibrator:
     def _checked_fit(self, pred: Predictions, inputs: Inputs, val: Labelled) -> State:
         """The four steps, with warnings. Where no fit can succeed, the state is a `fallback` temperature."""
         row = NOUNS[pred.about]
-        val = _without_impossible_labels(inputs, val, row)
         logits = inputs.exact(val.nodes)
         if cause := obstacle(logits, val.labels, intercept=self.moves_intercept, row=row):
             temperature = max(1, fit_temperature(logits, val.labels, 100))
@@ -220,10 +261,15 @@ class Calibrator:
         return state
 
     def _check_fitted(self) -> None:
-        if not self.state:
+        if not self.state and not self._tasks:
             raise InputError(f"{self.name} is not fitted yet; call fit(pred) first")
 
-    def transform(self, pred: Predictions, rows: ArrayLike = None) -> Predictions:
+    def _check_single(self) -> None:
+        self._check_fitted()
+        if self._tasks:
+            raise InputError(f"{self.name} was fitted on several tasks; the fit of each is in .tasks[name]")
+
+    def transform(self, pred: Given, rows: ArrayLike = None) -> Given:
         """New predictions, for nodes of this graph or another. Only the labels of training nodes are seen.
 
         Their `notes` say if an input was left out. A `ShiftWarning` says if the rows differ from those of the fit.
@@ -233,8 +279,26 @@ class Calibrator:
             rows: the rows that are asked for, as numbers or a mask; by default all. The result has only those, in
                 that order, and no edges. The other rows are their context.
         """
-        check_predictions(pred)
         self._check_fitted()
+        result: Any = self._transform_tasks(pred, rows) if self._tasks else self._transform(pred, rows)
+        return result
+
+    def _transform_tasks(self, tasks: Any, rows: ArrayLike) -> MultiLabel:
+        fitted = match_tasks(self.name, list(self._tasks), tasks)
+        by_task = for_each_task(tasks, lambda name: self._tasks[fitted[name]].transform(tasks[name], rows))
+        result = of_tasks(by_task, calibrated_by=self.name)
+        if self._for_task().preserves_class:
+            return result
+        before = tasks.probs[as_rows(rows, len(tasks[0].labels))]
+        turned = ((result.probs > 0.5) != (before > 0.5)).sum()
+        text = (
+            f"For several labels, {self.name} may make a task likelier or less likely everywhere, by its intercept. "
+            f"At 50 %, {turned:,} of {before.numel():,} answers have changed between yes and no."
+        )
+        return of_tasks(by_task, calibrated_by=self.name, notes=[*result.notes, Note("intercepts_moved", text)])
+
+    def _transform(self, pred: Any, rows: ArrayLike) -> Predictions:
+        check_predictions(pred)
         asked = as_rows(rows, len(pred.labels))
         ordered, order = in_order_of(self.name, self.class_names, pred)
         applied = self.apply_fit(ordered, asked)
@@ -253,7 +317,8 @@ class Calibrator:
                 text = f"{self.name} changes predicted classes, though it declares preserves_class = True"
                 warn(Note("class_not_preserved", text))
         maker = pred.calibrated_by if torch.equal(logits, pred.logits) else self.name
-        return changed(pred, logits=logits, notes=[*pred.notes, *applied.notes], calibrated_by=maker)
+        result = changed(pred, logits=logits, notes=[*pred.notes, *applied.notes], calibrated_by=maker)
+        return positive_of_fit(result, self.record, self.class_names, order)
 
     def apply_fit(self, pred: Predictions, rows: np.ndarray) -> "Applied":
         """For the package: `transform` without its checks of a shift. `pred` has the classes in the fit's order."""
@@ -283,7 +348,7 @@ class Calibrator:
             raise InputError(f"{self.name} gave values that are not finite; the inputs are far from those of its fit")
         return Applied(scores._replace(logits=logits), without_graph, reads, notes)
 
-    def update(self, new: Predictions, rows: ArrayLike = None) -> Self:
+    def update(self, new: Predictions | MultiLabel, rows: ArrayLike = None) -> Self:
         """A new calibrator for data that has moved, from this one and a few labels. This one stays as it is.
 
         It corrects this one's output by a temperature and, where that keeps its promises, a bias for each class. Both
@@ -294,8 +359,16 @@ class Calibrator:
                 If it has a split, its `val` rows serve, or else its `calib` rows; `train` and `test` never do.
             rows: the rows that the sample was drawn from, as numbers or a mask; by default all. The others are context.
         """
-        check_predictions(new)
         self._check_fitted()
+        if not self._tasks:
+            return self._update(new, rows)
+        tasks: Any = new
+        given = {fitted: name for name, fitted in match_tasks(self.name, list(self._tasks), tasks).items()}
+        fits = for_each_task(given, lambda name: self._tasks[name].update(tasks[given[name]], rows))
+        return copy.copy(self)._with_tasks(self._tasks | fits)
+
+    def _update(self, new: Any, rows: ArrayLike) -> Self:
+        check_predictions(new)
         if new.calibrated_by not in (None, self.record.calibrated_by):
             raise InputError(f"an update needs the model's own output, but this is calibrated by {new.calibrated_by}")
         pred, _ = in_order_of(self.name, self.class_names, new)
@@ -335,10 +408,15 @@ class Calibrator:
     def dump_fit(self) -> Fit:
         """All that a fitted calibrator has and a new one lacks: plain values, and the `state`."""
         self._check_fitted()
+        if self._tasks:
+            return joined_fits({name: fit.dump_fit() for name, fit in self._tasks.items()})
         return {"class_names": self.class_names, "record": asdict(self.record)}, self.state
 
     def load_fit(self, meta: Mapping[str, Any], arrays: Mapping[str, ArrayLike]) -> Self:
         """Take over the plain values `meta` and the `arrays` that `dump_fit` gave, and return the calibrator."""
+        if fits := fits_within(meta, arrays):
+            return self._with_tasks({name: self._for_task().load_fit(*fit) for name, fit in fits.items()})
+        self._tasks = {}
         self.state = {name: as_tensor(name, values) for name, values in arrays.items()}
         self.class_names = meta["class_names"]
         self.record = Record(**meta.get("record", {}))

@@ -15,6 +15,7 @@ from ..core.predictions import Predictions, changed
 from ..core.sparse import compact
 from ..core.values import places_of
 from .inputs import OPTIONAL, how_to_give, offered
+from .state import Record
 
 
 def match_classes(name: str, fitted: list[str], given: list[str]) -> list[int]:
@@ -39,6 +40,14 @@ def in_order_of(name: str, fitted: list[str], pred: Predictions) -> tuple[Predic
     scores = {pred.score_kind: getattr(pred, pred.score_kind)[:, order], "floor": pred.floor}
     labels = new_label[pred.labels]
     return changed(pred, **scores, labels=labels, class_names=fitted, calibrated_by=pred.calibrated_by), order
+
+
+def positive_of_fit(pred: Predictions, record: Record, fitted: list[str], order: list[int]) -> Predictions:
+    """`pred` with the positive class of the fit, unless it was told its own. `order` is that of `in_order_of`."""
+    if pred.positive_told or record.positive is None:
+        return pred
+    positive = pred.class_names[order[fitted.index(record.positive)]]
+    return changed(pred, positive=positive) if record.positive_told or positive != pred.positive else pred
 
 
 def match_features(name: str, fitted: list[str] | None, pred: Predictions) -> Predictions:

@@ -127,7 +127,10 @@ def load_calibrator(path: storage.PathLike, *, device: str = "auto") -> Calibrat
                 "module that registers it, and then call load_calibrator; otherwise upgrade gnncal"
             )
         calibrator = make_calibrator(name, **restored_options(CALIBRATORS[name], meta["options"]), device=device)
-        if not calibrator.load_fit(meta, within(arrays, "state_")).state:
+        calibrator.load_fit(meta, within(arrays, "state_"))
+        if "tasks" in meta:
+            return calibrator
+        if not calibrator.state:
             raise InputError("it holds no fitted values; save it again")
         if "record" not in meta:  # format version 1
             from_legacy("upgrade")(calibrator)

@@ -28,6 +28,8 @@ class Record:
     calibrated_by: str | None = None  # the calibrator that had made its scores
     feature_names: list[str] | None = None
     scores: dict[str, Any] | None = None  # see `summarise`; files of format version 1 have none
+    positive: str | None = None  # the positive class
+    positive_told: bool = False
 
 
 def prefixed(values: Mapping[str, Value], prefix: str) -> dict[str, Value]:
@@ -42,7 +44,7 @@ def within(values: Mapping[str, Value], prefix: str) -> dict[str, Value]:
 
 def joined_fits(fits: Mapping[str, Fit]) -> Fit:
     """The fits of several tasks, by name, as one."""
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for place, (_, values) in enumerate(fits.values()):
         arrays |= prefixed(values, f"task{place}_")
     return {"tasks": [[name, meta] for name, (meta, _) in fits.items()]}, arrays

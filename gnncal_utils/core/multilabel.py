@@ -79,7 +79,8 @@ class MultiLabel:
         names = arrays.as_texts("task_names", task_names, count)
 
         # All scores are checked at once, so that the tasks get one floor, and one note if they were rounded.
-        longest = Predictions(**{kind: _yes_and_no(kind, scores)}, floor=shared.pop("floor", None))
+        stacked = {kind: _yes_and_no(kind, scores), "floor": shared.pop("floor", None)}
+        longest = Predictions(**stacked)
         common = Predictions(**{kind: getattr(longest, kind)[:rows]}, floor=longest.floor, **shared)
         notes = [*common.notes, *(note for note in longest.notes if note not in common.notes)]
         notes += check_signs(known.flatten() if labels is None else arrays.as_tensor("labels", labels).flatten(), 2)

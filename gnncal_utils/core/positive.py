@@ -26,8 +26,8 @@ def named_class(value: object, class_names: Sequence[str]) -> str:
     for name in class_names:
         if canonical(name) == canonical(value):
             return name
-    if canonical(value).lower() in YES and (name := yes_class(class_names)):
-        return name
+    if canonical(value).lower() in YES and (yes := yes_class(class_names)):
+        return yes
     if isinstance(value, int) and 0 <= value < len(class_names):
         return class_names[value]
     raise InputError(f"{option('positive', str(value))} names no class; the classes are {listed(class_names)}")

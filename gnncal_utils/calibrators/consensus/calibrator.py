@@ -7,19 +7,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...core.notes import Note
+from ...core.multilabel import MultiLabel, for_each_task
+from ...core.notes import Note, warn
 from ...core.numerics import generator
-from ..base import Calibrator
+from ..base import UNCHANGED, Calibrator
 from ..inputs import Inputs, Labelled
 from ..neighbours import has_graph, id_hashes, learn_sizes, places_among, trusted
+from ..shift import SKEWED, are_skewed
 from ..state import State, prefixed, within
 from .evidence import View, graph_view, learn_evidence, own_view
 from .parts import NO_EXAMPLE, Part
+from .tasks import Task, weigh_tasks
 from .weighing import weigh, weigh_temperature
 
 MOST_CELLS = 120_000  # nodes times classes, in a sample to fit on: some fifteen weights need no more
 LEAST_NODES = 1000
 MOST_NODES = 10_000
+MOST_TASK_CELLS = 1_000_000  # nodes times tasks: a rare task needs many nodes
 MOST_EXAMPLES = 6000  # for the second opinions
 LEAST_FOR_GRAPH = 10  # validation nodes with their neighbourhood
 ROWS_AT_ONCE = 10_000
@@ -76,7 +80,7 @@ class FreeConsensus(Calibrator):
     @property
     def weights(self) -> dict[str, float]:
         """The factor of the model's `logits`, and the weight of each standardised support, on a whole graph."""
-        self._check_fitted()
+        self._check_single()
         if "fallback" in self.state:
             return {"logits": 1 / float(self.state["fallback"])}
         fitted = main_part(self.state)
@@ -105,9 +109,20 @@ class FreeConsensus(Calibrator):
         inputs = prepared.inputs
         most = int(np.clip(MOST_CELLS // inputs.classes, LEAST_NODES, MOST_NODES))
         sample = val.sample(most, self.seed)
+        temperature, _ = weigh_temperature(inputs.exact(sample.nodes), sample.labels)
+        state, parts = self._unweighed(prepared, val, most, temperature)
+        for name, (part, labelled, unlabelled) in parts.items():
+            state |= prefixed(part.with_weights(labelled, unlabelled, self.preserves_class).fitted, f"{name}_")
+        return state
+
+    def _unweighed(
+        self, prepared: Prepared, val: Labelled, most: int, temperature: float
+    ) -> tuple[State, dict[str, tuple[Part, Labelled, np.ndarray]]]:
+        """Step 1: the state that the parts share; and each part, with `most` nodes of `val` and of all to weigh it."""
+        inputs = prepared.inputs
+        sample = val.sample(most, self.seed)
         untrained = np.setdiff1d(inputs.everyone, inputs.train.nodes, assume_unique=True)
         shuffled = generator(self.seed, STREAM + 1).permutation(untrained)
-        temperature, _ = weigh_temperature(inputs.exact(sample.nodes), sample.labels)
         start = {"temperature": torch.tensor(temperature, dtype=torch.float64)}
 
         val_examples = val.sample(max(MOST_EXAMPLES // 2, MOST_EXAMPLES - len(inputs.train.nodes)), self.seed)
@@ -118,13 +133,38 @@ class FreeConsensus(Calibrator):
         state = {}
         if inputs.node_ids is not None:
             state["example_hashes"] = torch.from_numpy(id_hashes(inputs.node_ids[val_examples.nodes]))
+        parts = {}
         for name, rows in _rows_of_parts(prepared, sample).items():
             part = prepared.part(name, prefixed(start, f"{name}_"))
             part = part.with_opinions(val_examples, train_examples, generator(self.seed, STREAM + 2))
             unlabelled = shuffled[rows[shuffled]][:most]
-            part = part.with_weights(sample.take(rows[sample.nodes]), unlabelled, self.preserves_class)
-            state |= prefixed(part.fitted, f"{name}_")
-        return state
+            parts[name] = (part.with_spreads(unlabelled), sample.take(rows[sample.nodes]), unlabelled)
+        return state, parts
+
+    def _fit_tasks(self, tasks: MultiLabel, names: list[str]) -> dict[str, Calibrator]:
+        """Each task collects its own supports, and then all are weighed together."""
+        if self.preserves_class:
+            return super()._fit_tasks(tasks, names)
+        most = max(MOST_NODES // 2, MOST_TASK_CELLS // len(tasks))
+        to_weigh: dict[str, dict[str, Task]] = {"row": {}, "graph": {}}
+
+        def collect(name: str) -> Calibrator:
+            inputs, val, meta = self._for_fit(tasks[name])
+            if are_skewed(inputs, val):
+                warn(SKEWED)
+                return self._for_task().load_fit(meta, UNCHANGED)
+            learned = self._learn(inputs)
+            state, parts = self._unweighed(Prepared(inputs, learned), val, most, temperature=1)
+            for kind, (part, labelled, unlabelled) in parts.items():
+                state |= prefixed(part.fitted, f"{kind}_")
+                to_weigh[kind][name] = Task.of(part, labelled, unlabelled, inputs.train)
+            return self._for_task().load_fit(meta, learned | state)
+
+        fits = for_each_task(names, collect)
+        for kind, by_name in to_weigh.items():
+            for name, state in zip(by_name, weigh_tasks(list(by_name.values())), strict=True):
+                fits[name].state |= prefixed(state, f"{kind}_")
+        return fits
 
     def _logits(self, prepared: Prepared, state: State, nodes: np.ndarray) -> Tensor:
         if "main_weights" in state:

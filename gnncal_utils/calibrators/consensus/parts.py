@@ -72,7 +72,7 @@ class Part:
         """The consensus. The first weight is the factor of the logits, and the others are those of the supports."""
         logits, terms = self._terms(nodes)
         weights = self.fitted["weights"]
-        total = weights[0] * logits + terms @ weights[1:]
+        total = weights[0] * logits + terms @ weights[1:] + self.fitted.get("intercepts", 0)
         return total.masked_fill(~self.view.scores.allowed[nodes], MASKED).log_softmax(1)
 
     def ties(self, nodes: Any, log_probs: Tensor) -> Ties:
@@ -100,15 +100,18 @@ class Part:
             learned |= prefixed(fitted, f"opinion_{source}_")
         return self.with_fitted(**learned)
 
-    def with_weights(self, val: Labelled, unlabelled: np.ndarray, keep_class: bool) -> "Part":
-        """Fit the weights. `unlabelled` is a sample of nodes like those in `val`, for all that needs no label."""
+    def with_spreads(self, unlabelled: np.ndarray) -> "Part":
+        """Learn how much each support varies on a sample of nodes."""
         spreads = {}
         for name, values in self.supports(unlabelled).items():
             least = 1e-3 if name in (*self.view.supports, "own_belief") else LEAST_OPINION_SPREAD
             spreads[f"spread_{name}"] = (values - values.mean(1, keepdim=True)).std(correction=0).clamp(min=least)
-        part = self.with_fitted(**spreads)
-        weights, log_chances = weigh(part.design(val.nodes), val.labels.numpy(), part.design(unlabelled))
-        part = part.with_fitted(weights=torch.from_numpy(weights), log_chances=torch.from_numpy(log_chances))
+        return self.with_fitted(**spreads)
+
+    def with_weights(self, val: Labelled, unlabelled: np.ndarray, keep_class: bool) -> "Part":
+        """Fit the weights. `unlabelled` is a sample of nodes like those in `val`, for all that needs no label."""
+        weights, log_chances = weigh(self.design(val.nodes), val.labels.numpy(), self.design(unlabelled))
+        part = self.with_fitted(weights=torch.from_numpy(weights), log_chances=torch.from_numpy(log_chances))
         if not keep_class:
             return part
         return part.with_fitted(rule=part.ties(unlabelled, part.log_probs(unlabelled)).best_correction())

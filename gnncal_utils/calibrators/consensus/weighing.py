@@ -96,10 +96,13 @@ def weigh_temperature(logits: torch.Tensor, labels: torch.Tensor) -> tuple[float
     return float(np.exp(softmax(masses) @ grid)), logsumexp(masses) - log_likelihood(0)
 
 
-def _posterior(design: Design, labels: np.ndarray, mean: np.ndarray, cov: np.ndarray) -> tuple[np.ndarray, float]:
+def posterior(
+    design: Design, labels: np.ndarray, mean: np.ndarray, cov: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
     """The likeliest weights under a normal prior with that `mean` and the covariance matrix `cov`.
 
-    With them comes the log of the labels' probability, averaged over the prior (Laplace's approximation).
+    With them come their own covariance, and the log of the labels' probability, averaged over the prior (both by
+    Laplace's approximation).
     """
     precision = np.linalg.inv(cov)
     design = replace(design, logits=design.logits + design.terms @ mean)
@@ -107,7 +110,8 @@ def _posterior(design: Design, labels: np.ndarray, mean: np.ndarray, cov: np.nda
     log_probs = design.log_probs(shift)
     _, curvature = design.derivatives(shift, np.exp(log_probs), labels)
     fit = log_probs[np.arange(len(labels)), labels].sum() - shift @ precision @ shift / 2
-    return mean + shift, fit - np.linalg.slogdet((curvature + precision) @ cov)[1] / 2
+    curvature += precision
+    return mean + shift, np.linalg.inv(curvature), fit - np.linalg.slogdet(curvature @ cov)[1] / 2
 
 
 def _overlap(design: Design, temperature: float) -> np.ndarray:
@@ -136,11 +140,11 @@ def weigh(val: Design, labels: np.ndarray, unlabelled: Design) -> tuple[np.ndarr
 
     candidates = [np.r_[1, np.zeros(count)], np.r_[1 / temperature, np.zeros(count)]]
     log_odds = [np.log1p(PRIOR_LABELS / len(labels)), for_temperature]
-    _, without_supports = _posterior(alone, labels, np.zeros(1), np.eye(1) * LOGIT_SPREAD**2)
+    *_, without_supports = posterior(alone, labels, np.zeros(1), np.eye(1) * LOGIT_SPREAD**2)
     for mean, spread in SUPPORT_PRIORS:
         covariance = np.diag(np.r_[LOGIT_SPREAD, np.full(count, spread)] ** 2)
         covariance[1:, 1:] += (mean / 2) ** 2
-        w, with_supports = _posterior(supported, labels, np.r_[0, np.full(count, mean)], covariance)
+        w, _, with_supports = posterior(supported, labels, np.r_[0, np.full(count, mean)], covariance)
         candidates.append(np.r_[(1 + w[0] - overlap @ w[1:]) / temperature, w[1:]])
         log_odds.append(for_temperature + with_supports - without_supports - np.log(len(SUPPORT_PRIORS)))
 
