@@ -28,6 +28,9 @@ def match_classes(name: str, fitted: list[str], given: list[str]) -> list[int]:
         numbers = [str(position) for position in positions]
         if positions in (places_of(fitted, numbers), places_of(given, numbers)):
             return positions
+        for place, one in enumerate(fitted if len(fitted) == 2 else ()):
+            if one in given and f"not {one}" in (*fitted, *given):  # as one column of scores names its other class
+                return positions if given[place] == one else positions[::-1]
     raise InputError(f"{name} was fitted on the classes {fitted}, but the predictions have {given}")
 
 

@@ -1,7 +1,7 @@
 """`gnncal calibrate`: from a file of predictions to a better one."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -28,11 +28,17 @@ from .options import (
     Id,
     Label,
     Logit,
+    Multilabel,
     Parts,
+    Positive,
     Prob,
     Seed,
     check_labelled,
 )
+
+
+def _predicted(pred: "gu.Predictions | gu.MultiLabel") -> Any:
+    return pred.probs > 0.5 if isinstance(pred, gu.MultiLabel) else pred.probs.argmax(1)
 
 
 def calibrate(
@@ -53,6 +59,8 @@ def calibrate(
     prob: Prob = None,
     logit: Logit = None,
     fail_on: FailOn = None,
+    positive: Positive = None,
+    multilabel: Multilabel = False,
 ) -> None:
     """Fit a calibrator on the validation nodes, and write calibrated predictions for all rows."""
     from ..core.storage import naming
@@ -71,7 +79,8 @@ def calibrate(
             calibrator = gu.load_calibrator(load, device=device)
         else:
             calibrator = gu.make_calibrator(method or "auto", seed=seed, device=device)
-        choices = Choices(id, label, split, (), prob or (), logit or ())
+        multilabel = multilabel or bool(calibrator.tasks)
+        choices = Choices(id, label, split, (), prob or (), logit or (), positive=positive, multilabel=multilabel)
         loaded = load_file(Source(file, "file", encoding, decimal), edges, features, choices)
         pred = loaded.pred
         if not load:
@@ -83,7 +92,7 @@ def calibrate(
             calibrator.save(save)
     tell_notes(notes, warned)
     chosen = getattr(calibrator, "chosen", calibrator.name)
-    changed = int((better.probs.argmax(1) != pred.probs.argmax(1)).sum())
+    changed = int((_predicted(better) != _predicted(pred)).sum())
     typer.echo(
         f"Wrote {len(pred.labels):,} rows to {out}. Calibrator: {chosen}. Predicted classes changed: {changed:,}."
     )

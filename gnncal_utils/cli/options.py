@@ -11,7 +11,9 @@ File = Annotated[Path, Argument(metavar="FILE", help="Predictions as CSV (also p
 Edges = Annotated[Path | None, Option(metavar="FILE", help="An edge list, by node id or else by row number.")]
 Features = Annotated[Path | None, Option(metavar="FILE", help="Node features: a table, .npy or .npz.")]
 Id = Annotated[str | None, Option("--id", metavar="COLUMN", help="The node ids, or none for row numbers.")]
-Label = Annotated[str | None, Option("--label", metavar="COLUMN", help="The true classes, or none.")]
+Label = Annotated[
+    str | None, Option("--label", metavar="COLUMN", help="The true classes, or none. For several tasks: A,B.")
+]
 Parts = Annotated[
     str | None, Option("--split", metavar="COLUMN", help="Each row's train, val, calib or test; or none.")
 ]
@@ -32,6 +34,6 @@ FailOn = Annotated[
 ]
 
 
-def check_labelled(pred: "gu.Predictions", file: Path, remedy: str = "") -> None:
+def check_labelled(pred: "gu.Predictions | gu.MultiLabel", file: Path, remedy: str = "") -> None:
     if (pred.labels < 0).all():
         raise gu.InputError(f"{file}: no row has a label; name their column with --label{remedy}")

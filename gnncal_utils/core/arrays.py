@@ -112,6 +112,11 @@ def as_logits(value: ArrayLike) -> Tensor:
     return logits
 
 
+def _if_tasks() -> str:
+    told = option("multilabel", True)
+    return f"If each column is a yes/no task of its own, read the file or model with {told}, or make a MultiLabel"
+
+
 def rounding_step(probs: Tensor) -> float:
     """0.01, 0.001 or 0.0001 if every value was rounded to that step, else 0."""
     for step in (1e-2, 1e-3, 1e-4):
@@ -160,7 +165,7 @@ def as_probs(value: ArrayLike) -> Tensor:
     wrong = error > max(0.01, min(0.25, probs.shape[1] * rounding_step(probs) / 2)) + 1e-6
     if wrong.any():
         row = int(wrong.nonzero()[0])
-        raise RowError("probs", row, f"sums to {total[row]:.4g}, not 1; give every class's probability")
+        raise RowError("probs", row, f"sums to {total[row]:.4g}, not 1; give every class's probability. {_if_tasks()}")
     return torch.where(error[:, None] > 1e-5, probs / total[:, None], probs)
 
 
@@ -191,7 +196,7 @@ def as_labels(value: ArrayLike, rows: int, classes: float) -> Tensor:
     labels = as_tensor("labels", value)
     _check_no_regression(labels)
     if labels.shape not in ((rows,), (rows, 1)):
-        several = ". Several yes/no labels a row go to MultiLabel" if labels.ndim == 2 else ""
+        several = f". {_if_tasks()}" if labels.ndim == 2 else ""
         raise InputError(f"labels has shape {tuple(labels.shape)}; expected ({rows},), one class a node{several}")
     if labels.is_floating_point():
         labels = labels.masked_fill(labels.isnan(), UNLABELLED)

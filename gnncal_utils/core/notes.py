@@ -111,13 +111,13 @@ def command_line() -> Iterator[None]:
         _ON_COMMAND_LINE.reset(token)
 
 
-def option(name: str, value: str | None = None, *, flag: str | None = None) -> str:
+def option(name: str, value: str | bool | None = None, *, flag: str | None = None) -> str:
     """An option as this user would write it: `--id none` on the command line, and `id='none'` in Python.
 
-    `flag` is its name on the command line, where that differs.
+    `flag` is its name on the command line, where that differs. The value True makes it a switch.
     """
     if _ON_COMMAND_LINE.get():
-        return f"--{flag or name}" if value is None else f"--{flag or name} {value}"
+        return f"--{flag or name}" if value is None or value is True else f"--{flag or name} {value}"
     return f"{name}=" if value is None else f"{name}={value!r}"
 
 

@@ -17,7 +17,7 @@ from ..shift import SKEWED, are_skewed
 from ..state import State, prefixed, within
 from .evidence import View, graph_view, learn_evidence, own_view
 from .parts import NO_EXAMPLE, Part
-from .tasks import Task, weigh_tasks
+from .tasks import Task, common_temperature, weigh_tasks
 from .weighing import weigh, weigh_temperature
 
 MOST_CELLS = 120_000  # nodes times classes, in a sample to fit on: some fifteen weights need no more
@@ -146,6 +146,7 @@ class FreeConsensus(Calibrator):
         if self.preserves_class:
             return super()._fit_tasks(tasks, names)
         most = max(MOST_NODES // 2, MOST_TASK_CELLS // len(tasks))
+        temperature = common_temperature(tasks)
         to_weigh: dict[str, dict[str, Task]] = {"row": {}, "graph": {}}
 
         def collect(name: str) -> Calibrator:
@@ -154,7 +155,7 @@ class FreeConsensus(Calibrator):
                 warn(SKEWED)
                 return self._for_task().load_fit(meta, UNCHANGED)
             learned = self._learn(inputs)
-            state, parts = self._unweighed(Prepared(inputs, learned), val, most, temperature=1)
+            state, parts = self._unweighed(Prepared(inputs, learned), val, most, temperature)
             for kind, (part, labelled, unlabelled) in parts.items():
                 state |= prefixed(part.fitted, f"{kind}_")
                 to_weigh[kind][name] = Task.of(part, labelled, unlabelled, inputs.train)

@@ -1,6 +1,6 @@
 """Step 2 for several yes/no tasks: weigh their supports together, so that a task with few positives learns from others.
 
-With the model's log odds z, a task's new log odds are
+With the model's log odds z, at one temperature for all tasks, a task's new log odds are
 
     (z + shift) + w_0 + w_1 · z + Σ w_s · support_s.
 
@@ -10,15 +10,17 @@ spread are fitted too (empirical Bayes). So a task with many positives gets its 
 about the common ones.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from ..inputs import Labelled
+from ...core.multilabel import MultiLabel
+from ..inputs import MASK_BOUNDS, Labelled
 from ..state import State, within
+from ..temperature import fit_with_intercepts
 from .parts import Part
 from .weighing import Design, posterior
 
@@ -27,6 +29,7 @@ COMMON_SPREADS = (1, 1, 0.15)  # of the common weights, around 0
 OWN_SPREADS = (0.3, 0.2, 0.05)  # of a task's weights around the common ones, before any label is seen
 PRIOR_TASKS = 2  # how many tasks that first guess is worth
 ROUNDS = 12
+LEAST_FOR_TEMPERATURE = 10  # validation labels of yes, and of no
 YES = np.array([0.0, 1.0])  # adds to the log odds
 
 
@@ -37,12 +40,15 @@ class Task:
     design: Design
     labels: np.ndarray
     supports: list[str]
+    temperature: float
     shift: float
     centres: np.ndarray
 
     @classmethod
     def of(cls, part: Part, val: Labelled, unlabelled: np.ndarray, train: Labelled) -> "Task":
-        usual, known = (part.design(nodes) for nodes in (unlabelled, val.nodes))
+        temperature = float(part.fitted["temperature"])
+        designs = [part.design(nodes) for nodes in (unlabelled, val.nodes)]
+        usual, known = (replace(design, logits=design.logits / temperature) for design in designs)
         usual_terms = _terms(usual)
         shift = _shift(usual_terms[:, 1], train.labels.numpy())
 
@@ -52,12 +58,23 @@ class Task:
         centres[0] = 0
         terms = (_terms(known) - centres)[:, None, :] * YES[:, None]
         design = Design(known.logits + shift * YES, terms, known.allowed)
-        return cls(design, val.labels.numpy(), sorted(within(part.fitted, "spread_")), shift, centres)
+        return cls(design, val.labels.numpy(), sorted(within(part.fitted, "spread_")), temperature, shift, centres)
 
     def state(self, weights: np.ndarray) -> State:
         """The weights as a `Part` applies them."""
         intercept = self.shift + weights[0] - weights @ self.centres
-        return {"weights": torch.tensor([1 + weights[1], *weights[2:]]), "intercepts": torch.tensor(intercept * YES)}
+        factor = (1 + weights[1]) / self.temperature
+        return {"weights": torch.tensor([factor, *weights[2:]]), "intercepts": torch.tensor(intercept * YES)}
+
+
+def common_temperature(tasks: MultiLabel) -> float:
+    """The temperature that suits the validation rows of all tasks together, beside one intercept."""
+    logits = torch.cat([task.logits[task.mask("val")] for _, task in tasks.items()])
+    labels = torch.cat([task.labels[task.mask("val")] for _, task in tasks.items()])
+    possible = logits.diff().abs()[:, 0] < MASK_BOUNDS[0]
+    if min(labels[possible].bincount(minlength=2)) < LEAST_FOR_TEMPERATURE:
+        return 1.0
+    return fit_with_intercepts(logits[possible], labels[possible])[0]
 
 
 def _terms(design: Design) -> np.ndarray:
