@@ -7,6 +7,7 @@ from .adapters.model import from_model as from_model
 from .auditing.audit import Report as Report
 from .auditing.audit import audit as audit
 from .calibrators.base import Calibrator as Calibrator
+from .calibrators.ensemble import ensemble as ensemble
 from .calibrators.registry import CALIBRATORS as CALIBRATORS
 from .calibrators.registry import load_calibrator as load_calibrator
 from .calibrators.registry import make_calibrator as make_calibrator
@@ -48,6 +49,7 @@ from .metrics.lce import lce_table as lce_table
 from .metrics.lce import lce_test as lce_test
 from .metrics.local_bias import local_bias as local_bias
 from .metrics.neighbourhoods import GraphLocality as GraphLocality
+from .metrics.refinement import nll_parts as nll_parts
 from .metrics.regions import worst_regions as worst_regions
 from .metrics.scores import accuracy as accuracy
 from .metrics.scores import brier as brier
