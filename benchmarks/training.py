@@ -1,14 +1,17 @@
 """Epochs of the backbones, and fits of the graph calibrators."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch_geometric.utils import to_torch_csr_tensor
 
 import gnncal_utils as gu
+from gnncal_utils.training.inputs import TrainingGraph
 from gnncal_utils.training.trainer import Trainer
 
 from .baselines import PlainBackbone, PlainCaGCN, PlainGATS, plain_epochs
@@ -18,12 +21,21 @@ GRAPHS = ("cora", "citeseer", "pubmed", "photo", "computers", "cs", "physics")
 FIT_EPOCHS = 200
 
 
-def _ours(trainer: Trainer, epochs: int) -> None:
-    trainer.config = replace(trainer.config, max_epochs=epochs, patience=epochs)
-    trainer.fit()
+def _fitter(graph: Any, split: gu.Split, config: gu.TrainConfig, device: str) -> Callable[[int], None]:
+    """A function that runs so many epochs of one run. Like PyG's, its graph is set up beforehand."""
+    inputs = TrainingGraph(graph)
+    trainer = Trainer(inputs, [inputs.task((split, config, 0))], torch.device(device))
+    networks = trainer.assemble([0])
+    trainer.assemble = lambda runs: networks  # type: ignore[method-assign]
+
+    def fit(epochs: int) -> None:
+        trainer.config = replace(config, max_epochs=epochs, patience=epochs + 1)
+        trainer.fit()
+
+    return fit
 
 
-def _per_epoch(run: partial[None]) -> float:
+def _per_epoch(run: Callable[[int], None]) -> float:
     """Milliseconds, after a warm-up: the best of three stretches of about half a second, or of one epoch."""
     run(1)
     first = seconds(partial(run, 1))
@@ -40,7 +52,7 @@ def _epochs(models: dict[str, gu.TrainConfig], device: str) -> Iterator[Row]:
         )
         classes = int(y.max()) + 1
         for work, config in models.items():
-            ours = _per_epoch(partial(_ours, Trainer(graph, split, config, 0, device)))
+            ours = _per_epoch(_fitter(graph, split, config, device))
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # PyTorch's notes on its sparse support
                 plain = []

@@ -54,47 +54,79 @@ def _bag(offsets: Tensor, columns: Tensor, values: Tensor, dense: Tensor) -> Ten
 
 
 class Operator:
-    """A constant CSR matrix on a device. `operator @ dense` is differentiable in `dense`."""
+    """A constant CSR matrix on a device. `operator @ dense` is differentiable in `dense`.
 
-    def __init__(self, matrix: sp.csr_array, device: torch.device = CPU) -> None:
-        self.matrix, self.device, self.shape = matrix, device, matrix.shape
+    Args:
+        pieces: the matrix has so many blocks of equal shape along its diagonal, and nothing else.
+        positions: where each stored entry stands in the `values` that methods take and give; by default as stored.
+    """
+
+    def __init__(
+        self, matrix: sp.csr_array, device: torch.device = CPU, *, pieces: int = 1, positions: np.ndarray | None = None
+    ) -> None:
+        self.matrix, self.device, self.shape, self.pieces = matrix, device, matrix.shape, pieces
+        self.positions = None if positions is None else self._index(positions)
         self.offsets, self.columns = self._index(matrix.indptr), self._index(matrix.indices)
         self.values = torch.as_tensor(matrix.data, dtype=torch.float32, device=device)
 
     def _index(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, dtype=torch.int32, device=self.device)
 
-    def _row_numbers(self) -> np.ndarray:
-        return np.repeat(np.arange(self.shape[0], dtype=np.int32), np.diff(self.matrix.indptr))
-
     @cached_property
     def rows(self) -> Tensor:
         """The row of each stored value."""
-        return self._index(self._row_numbers())
+        return self._index(np.repeat(np.arange(self.shape[0], dtype=np.int32), np.diff(self.matrix.indptr)))
 
     @cached_property
     def _transpose(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Offsets, columns, order and values of the transpose, stacked in tiles where columns are long."""
+        """Offsets, columns, positions and values of the transpose, stacked in tiles where columns are long."""
         (height, width), stored = self.shape, self.matrix.nnz
-        tiles = max(1, min(height // TILE_ROWS, stored // (32 * width)))
-        rows = self._row_numbers()
-        tiled = rows // -(-height // tiles) * width + self.matrix.indices
+        piece_height = height // self.pieces
+        tiles = max(1, min(piece_height // TILE_ROWS, stored // (32 * width)))
+        tile_of_row = np.arange(height) % piece_height // -(-piece_height // tiles)
+        tiled = np.repeat(tile_of_row * width, np.diff(self.matrix.indptr)) + self.matrix.indices
         flipped = sp.csr_array((np.arange(stored), tiled, self.matrix.indptr), shape=(height, tiles * width)).tocsc()
         order = self._index(flipped.data)
-        return self._index(flipped.indptr), self._index(flipped.indices), order, self.values.index_select(0, order)
+        positions = order if self.positions is None else self.positions.index_select(0, order)
+        return self._index(flipped.indptr), self._index(flipped.indices), positions, self.values.index_select(0, order)
+
+    @cached_property
+    def _entries(self) -> Tensor:
+        """The stored entry at each position: the inverse of `positions`."""
+        assert self.positions is not None
+        entries = torch.arange(len(self.positions), dtype=torch.int32, device=self.device)
+        return torch.empty_like(entries).index_copy_(0, self.positions.long(), entries)
+
+    def arranged(self, as_stored: Tensor) -> Tensor:
+        """One value for each stored entry, moved to the entry's position."""
+        return as_stored if self.positions is None else as_stored.index_select(0, self._entries)
 
     def times(self, dense: Tensor, values: Tensor | None = None) -> Tensor:
         """The product, with no gradient for `dense`; `values` stands in for the stored values."""
+        if values is not None and self.positions is not None:
+            values = values.index_select(0, self.positions)
         return _bag(self.offsets, self.columns, self.values if values is None else values, dense)
 
     def by_row(self, values: Tensor, reduce: str) -> Tensor:
-        """The `sum` or `max` of each row, given one value for each stored position."""
-        return torch.segment_reduce(values, reduce, offsets=self.offsets, unsafe=True)
+        """The `sum` or `max` of each row, given one value for each stored entry."""
+        # For a vector CUDA would take a kernel that is made for long rows.
+        return torch.segment_reduce(values[:, None], reduce, offsets=self.offsets, unsafe=True)[:, 0]
+
+    def largest(self, dense: Tensor) -> Tensor:
+        """Like the product with a matrix of ones and zeros, but with the maximum in place of the sum."""
+        if self.device.type == "cpu" and dense.shape[1] > 1:  # only the CPU has this product
+            return torch.sparse.mm(self._tensor, dense.detach(), "amax")
+        return torch.segment_reduce(dense.index_select(0, self.columns), "max", offsets=self.offsets, unsafe=True)
+
+    @cached_property
+    def _tensor(self) -> Tensor:
+        return csr_tensor(self.offsets, self.columns, self.values, self.shape)
 
     def sampled(self, left: Tensor, right: Tensor) -> Tensor:
-        """left[i] · right[j] at each stored position (i, j)."""
-        pattern = csr_tensor(self.offsets, self.columns, self.values, self.shape)
-        return torch.sparse.sampled_addmm(pattern, left, right.T, beta=0).values()
+        """left[i] · right[j] at each stored entry (i, j)."""
+        result = csr_tensor(self.offsets, self.columns, torch.zeros_like(self.values), self.shape)
+        torch.sparse.sampled_addmm(result, left, right.T, beta=0, out=result)  # without `out`, it copies the indices
+        return self.arranged(result.values())
 
     def transposed_times(self, dense: Tensor, values: Tensor | None = None) -> Tensor:
         offsets, columns, order, stored = self._transpose

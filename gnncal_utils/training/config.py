@@ -1,4 +1,4 @@
-"""What to train, and how: the settings of one run. trainer.py has the loss that they refer to."""
+"""What to train, and how: the settings of one run. objective.py has the loss that they refer to."""
 
 import math
 from collections.abc import Callable

@@ -14,6 +14,7 @@ A hidden layer puts its heads side by side and applies ELU. The last layer avera
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..core.graph import receptive_field
-from ..core.networks import DeviceFeatures, Matrix, Noise, Weights, dropout, gcn_weights
+from ..core.graph import Block
+from ..core.networks import Noise, Weights, gcn_weights
 from ..core.sparse import Operator
-from .config import TrainConfig, input_dropout
+from .config import TrainConfig
+from .stack import NO_DROPOUT, Dropout, Features, Subgraph, block_diagonal, linear
 
 SLOPE = 0.2  # of LeakyReLU, below 0
 
@@ -47,65 +49,131 @@ def gat_weights(widths: Sequence[int], config: TrainConfig, noise: Noise) -> Wei
 
 
 class GAT:
-    """The network's output on `nodes`, as a function of its weights. `matrix` is the adjacency with self loops."""
+    """The network on each run's subgraph, as a function of the stack's weights."""
 
     def __init__(
-        self, matrix: sp.csr_array, x: Matrix, nodes: np.ndarray, config: TrainConfig, device: torch.device
+        self,
+        subgraphs: Sequence[Subgraph],
+        config: TrainConfig,
+        device: torch.device,
+        dropout: Dropout = NO_DROPOUT,
+        on_input: Dropout = NO_DROPOUT,
     ) -> None:
-        blocks = receptive_field(matrix, nodes, config.layers)
-        self.config = config
-        self.features = DeviceFeatures(x[blocks[0].inputs], device)
-        self.own = [torch.as_tensor(block.own, device=device) for block in blocks]
-        # Each pair of a node and a head is a node of one larger graph, so that all heads share one sparse product.
-        self.edges = []
-        for block, heads in zip(blocks, _heads_by_layer(config), strict=True):
-            larger_graph = sp.kron(block.matrix, sp.eye_array(heads, dtype=np.float32), format="coo")
-            self.edges.append(Operator(larger_graph.tocsr(), device))
+        self.dropout = dropout
+        self.features = Features([part.x for part in subgraphs], device, on_input)
+        self.edges = [
+            Edges([part.blocks[layer] for part in subgraphs], heads, device)
+            for layer, heads in enumerate(_heads_by_layer(config))
+        ]
 
-    def __call__(self, weights: Weights, noise: Noise | None = None) -> tuple[Tensor, Tensor]:
-        """The logits and the last hidden layer. Without `noise` there is no dropout."""
-        projected = self.features.project(weights["weight0"], input_dropout(self.config), noise)
-        hidden = output = self.attend(weights, 0, projected, noise)
-        for layer in range(1, self.config.layers):
+    def __call__(self, weights: Weights) -> tuple[Tensor, Tensor]:
+        """The logits and the last hidden layer."""
+        hidden = output = self.attend(weights, 0, self.features @ weights["weight0"])
+        for layer in range(1, len(self.edges)):
             hidden = F.elu(output)
-            projected = dropout(hidden, self.config.dropout, noise) @ weights[f"weight{layer}"]
-            output = self.attend(weights, layer, projected, noise)
+            dropped = self.dropout(hidden, self.edges[layer].inputs)
+            output = self.attend(weights, layer, linear(dropped, weights[f"weight{layer}"]))
         return output, hidden
 
-    def attend(self, weights: Weights, layer: int, projected: Tensor, noise: Noise | None = None) -> Tensor:
+    def attend(self, weights: Weights, layer: int, projected: Tensor) -> Tensor:
         """One layer's h', from `projected`, which is W h."""
-        heads, width = weights[f"source{layer}"].shape
-        own = self.own[layer]  # where the layer's output nodes stand among its input nodes
+        edges = self.edges[layer]
+        runs, heads, width = weights[f"source{layer}"].shape
         # Two block-diagonal matrices give every head's source · W h and target · W h in one product.
-        identity = torch.eye(heads, device=projected.device)[:, None]
-        diagonals = [identity * weights[f"{end}{layer}"][:, :, None] for end in ("source", "target")]
-        source, target = (projected @ torch.cat(diagonals, dim=2).flatten(0, 1)).chunk(2, dim=1)
-        target = target.index_select(0, own).view(-1)
-        by_head = projected.view(-1, width)
-        output = _Attention.apply(by_head, source.flatten(), target, self.edges[layer], self.config.dropout, noise)
-        if layer == self.config.layers - 1 and heads > 1:
-            output = output.view(len(own), heads, width).mean(1)
-        return output.view(len(own), -1) + weights[f"bias{layer}"]
+        diagonals = [edges.identity * weights[f"{end}{layer}"][..., None] for end in ("source", "target")]
+        both = linear(projected, torch.cat(diagonals, dim=3).flatten(1, 2))
+        source, target = both.flatten(0, 1).chunk(2, dim=1)
+        target = target.index_select(0, edges.own)
+        output = _Attention.apply(projected.reshape(-1, width), source.contiguous(), target, edges, self.dropout)
+        output = output.view(runs, -1, heads, width)
+        is_last = layer == len(self.edges) - 1
+        merged = output.mean(2) if is_last and heads > 1 else output.flatten(2)
+        return merged + weights[f"bias{layer}"]
+
+
+class Edges:
+    """One layer's edges from j to i, with the runs as the pieces of one graph.
+
+    What belongs to edges has the shape (edges, heads), so that looking up an edge's end serves all heads at once.
+
+    Attributes:
+        matrix: the adjacency, with a row for each target i and a column for each source j.
+        own: where each target stands among the sources.
+        inputs, sizes: each run's number of sources, and of pairs of an edge and a head.
+        by_head: the adjacency of a larger graph, whose nodes are the pairs of a node and a head. One product with it
+            gives the weighted sums of all heads.
+    """
+
+    def __init__(self, blocks: Sequence[Block], heads: int, device: torch.device) -> None:
+        matrix = block_diagonal([block.matrix for block in blocks])
+        self.matrix = Operator(matrix, device)
+        self.by_head = _for_each_head(matrix, heads, len(blocks), device)
+        self.identity = torch.eye(heads, device=device)[:, None]
+        self.inputs = [len(block.inputs) for block in blocks]
+        self.sizes = [block.matrix.nnz * heads for block in blocks]
+        own = np.zeros((len(blocks), matrix.shape[0] // len(blocks)), dtype=np.int64)
+        for run, block in enumerate(blocks):
+            own[run, : len(block.outputs)] = block.own
+            own[run] += run * max(self.inputs)
+        self.own = torch.as_tensor(own.ravel(), device=device)
+        # A row for each node, with a 1 for each edge that ends there
+        ones, numbers = np.ones(matrix.nnz, dtype=np.float32), np.arange(matrix.nnz)
+        self.sum_by_target = Operator(sp.csr_array((ones, numbers, matrix.indptr)), device).times
+
+    @cached_property
+    def sum_by_source(self) -> Any:
+        matrix = self.matrix.matrix
+        ones, offsets = np.ones(matrix.nnz, dtype=np.float32), np.arange(matrix.nnz + 1)
+        incidence = sp.csc_array((ones, matrix.indices, offsets), (matrix.shape[1], matrix.nnz))
+        return Operator(incidence.tocsr(), self.matrix.device).times
+
+    def at_source(self, by_node: Tensor, out: Tensor | None = None) -> Tensor:
+        return _rows(by_node, self.matrix.columns, out)
+
+    def at_target(self, by_node: Tensor, out: Tensor | None = None) -> Tensor:
+        return _rows(by_node, self.matrix.rows, out)
+
+
+def _rows(table: Tensor, rows: Tensor, out: Tensor | None) -> Tensor:
+    """`table[rows]`. A single column is looked up as a vector, which is four times as fast."""
+    out = table.new_empty(len(rows), table.shape[1]) if out is None else out
+    torch.index_select(table.squeeze(1), 0, rows, out=out.squeeze(1))
+    return out
+
+
+def _for_each_head(matrix: sp.csr_array, heads: int, pieces: int, device: torch.device) -> Operator:
+    """The Kronecker product of `matrix` and the identity, as an operator that takes values of shape (edges, heads)."""
+    if heads == 1:
+        return Operator(matrix, device, pieces=pieces)
+    height, width = matrix.shape
+    numbered = sp.csr_array((np.arange(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)
+    repeated = numbered[np.arange(height).repeat(heads)]
+    head = np.tile(np.arange(heads, dtype=np.int32), height).repeat(np.diff(repeated.indptr))
+    parts = np.ones(len(head), dtype=np.float32), repeated.indices * heads + head, repeated.indptr
+    larger = sp.csr_array(parts, (height * heads, width * heads))
+    return Operator(larger, device, pieces=pieces, positions=repeated.data * heads + head)
 
 
 class _Attention(torch.autograd.Function):
     """Σ_j α_ij h_j, with dropout on α_ij = softmax_j(LeakyReLU(target_i + source_j)).
 
-    The gradient is written out, since autograd would keep an array of shape (edges, width) for it.
+    The gradient is written out, since autograd would keep an array of shape (edges, width) for it. Arrays are
+    overwritten where they can be, since on a dense graph a new one costs more than the arithmetic on it.
     """
 
     @staticmethod
-    def forward(
-        ctx: Any, h: Tensor, source: Tensor, target: Tensor, edges: Operator, rate: float, noise: Any
-    ) -> Tensor:
-        scores = source.index_select(0, edges.columns).add_(target.index_select(0, edges.rows))
-        scores = F.leaky_relu_(scores, SLOPE)
+    def forward(ctx: Any, h: Tensor, source: Tensor, target: Tensor, edges: Edges, dropout: Dropout) -> Tensor:
+        spare = edges.at_target(target)
+        scores = F.leaky_relu_(edges.at_source(source).add_(spare), SLOPE)
+        # LeakyReLU rises, so a node's highest score is that of its highest source.
+        highest = F.leaky_relu_(edges.matrix.largest(source).add_(target), SLOPE)
         # The softmax over each node's edges is `numerators / total`. The clamp avoids slow denormal numbers.
-        highest = edges.by_row(scores, "max").index_select(0, edges.rows)
-        numerators = (scores - highest).clamp_(min=-60).exp_()
-        total = edges.by_row(numerators, "sum")[:, None]
-        kept = dropout(numerators, rate, noise)
-        output = edges.times(h, kept).div_(total)
+        numerators = torch.sub(scores, edges.at_target(highest, out=spare), out=spare).clamp_(min=-60).exp_()
+        total = edges.sum_by_target(numerators).clamp_(min=1).view(-1, 1)  # it is below 1 only for padding
+        kept = numerators.view(-1)
+        if dropout.active:
+            kept = edges.by_head.arranged(dropout.factors(edges.sizes)).mul_(kept)
+        output = edges.by_head.times(h, kept).div_(total)
         ctx.edges = edges
         ctx.save_for_backward(h, scores, numerators, kept, total, output)
         return output
@@ -116,9 +184,9 @@ class _Attention(torch.autograd.Function):
         h, scores, numerators, kept, total, output = ctx.saved_tensors
         grad = grad / total
         # An edge's score raises its own term, grad_i · h_j, and through the total it lowers grad_i · output_i.
-        by_edge = edges.sampled(grad, h).mul_(kept)
-        by_edge.addcmul_(numerators, (grad * output).sum(1).index_select(0, edges.rows), value=-1)
-        by_edge = torch.ops.aten.leaky_relu_backward(by_edge, scores, SLOPE, False)
-        by_source = h.new_zeros(len(h)).index_add_(0, edges.columns, by_edge)
-        by_target = edges.by_row(by_edge, "sum")
-        return edges.transposed_times(grad, kept), by_source, by_target, None, None, None
+        by_edge = edges.by_head.sampled(grad, h).mul_(kept).view_as(scores)
+        lowered = (grad * output).sum(1).view(-1, scores.shape[1])
+        by_edge.addcmul_(numerators, edges.at_target(lowered), value=-1)
+        torch.ops.aten.leaky_relu_backward(by_edge, scores, SLOPE, False, grad_input=by_edge)
+        by_source, by_target = edges.sum_by_source(by_edge), edges.sum_by_target(by_edge)
+        return edges.by_head.transposed_times(grad, kept), by_source, by_target, None, None

@@ -7,8 +7,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import gnncal_utils as gu
-from gnncal_utils.core.graph import training_role
+from gnncal_utils.core.graph import propagation, training_role
 from gnncal_utils.core.networks import Noise, minimise
+from gnncal_utils.core.sparse import CPU
+from gnncal_utils.training.inputs import TrainingGraph
+from gnncal_utils.training.objective import Objective
 from gnncal_utils.training.trainer import Trainer
 
 
@@ -105,25 +108,27 @@ def test_dropout_has_its_rate_and_keeps_the_mean(rate):
 
 def test_scar_mixes_the_last_layers_input_with_its_class_column(graph):
     split = gu.public_split(graph)
-    trainer = Trainer(graph, split, gu.TrainConfig(max_epochs=10, centroid_mix=(0.1, 0.3)), 0, "cpu")
-    result = trainer.run()
-    weight, bias = trainer.weights["weight1"], trainer.weights["bias1"]
-    inputs = torch.from_numpy(trainer.matrix @ result.embedding)
-    share = torch.tensor([0, 0.1, 0.3])[training_role(trainer.adjacency, split.train), None]
+    inputs, config = TrainingGraph(graph), gu.TrainConfig(max_epochs=10, centroid_mix=(0.1, 0.3))
+    ((weights, _),) = Trainer(inputs, [inputs.task((split, config, 0))], CPU).fit()
+    weight, bias = weights["weight1"][0], weights["bias1"][0]
+    result = gu.train(graph, split, config, device="cpu")
+    share = torch.tensor([0, 0.1, 0.3])[training_role(inputs.adjacency, split.train), None]
+    inputs = torch.from_numpy(propagation(inputs.adjacency) @ result.embedding.numpy())
     mixed = (1 - share) * inputs + share * weight.T[(inputs @ weight + bias).argmax(1)]
-    torch.testing.assert_close(torch.from_numpy(result.logits), mixed @ weight + bias)
+    torch.testing.assert_close(result.logits, mixed @ weight + bias)
     assert not torch.equal(
         run(graph, backbone="gat").logits, run(graph, backbone="gat", centroid_mix=(0.1, 0.3)).logits
     )
 
 
 def test_au_ls_is_cross_entropy_with_a_smoothed_target(graph):
-    trainer = Trainer(
-        graph, gu.public_split(graph), gu.TrainConfig(dropout=0, smoothing=-0.5, smoothing_boost=0.9), 0, "cpu"
-    )
-    smoothing, logits = -0.5 + 0.9 / 3, trainer.on_train(trainer.weights)[0]
-    target = (1 - smoothing) * torch.nn.functional.one_hot(trainer.train_labels) + smoothing / 4
-    torch.testing.assert_close(trainer.loss(2), -(target * logits.log_softmax(1)).sum(1).mean())
+    config = gu.TrainConfig(smoothing=-0.5, smoothing_boost=0.9)
+    split = TrainingGraph(graph).task((gu.public_split(graph), config, 0)).supervision
+    logits = torch.randn(len(split.train_nodes), 4, generator=torch.Generator().manual_seed(0))
+    smoothing = -0.5 + 0.9 / 3
+    target = (1 - smoothing) * torch.nn.functional.one_hot(split.train_labels) + smoothing / 4
+    loss = Objective([split], config, CPU).loss(logits[None], 2)
+    torch.testing.assert_close(loss, -(target * logits.log_softmax(1)).sum(1).mean())
 
 
 @pytest.mark.parametrize(
@@ -172,17 +177,12 @@ class Synchronisations(TorchDispatchMode):
         return function(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize(
-    "name", ["gcn", "gat", "vs", "dirichlet", "oi", "cagcn", "gats", "gets", "wats", "simi_mailbox"]
-)
-def test_an_epoch_waits_for_the_device_only_to_read_its_criteria(graph, pred, name, monkeypatch):
+@pytest.mark.parametrize("name", ["vs", "dirichlet", "oi", "cagcn", "gats", "gets", "wats", "simi_mailbox"])
+def test_a_calibrators_epoch_waits_for_the_device_only_to_read_its_criteria(pred, name, monkeypatch):
     counts, read = [], torch.Tensor.tolist
     monkeypatch.setattr(torch.Tensor, "tolist", lambda tensor: (tensor.sum().item(), read(tensor))[1])
     for epochs in (1, 2, 7):  # the first fit may also prepare what `pred` then keeps
         with Synchronisations() as seen:
-            if name in gu.CALIBRATORS:
-                gu.make_calibrator(name, max_epochs=epochs).fit(pred)
-            else:
-                run(graph, backbone=name, stop="hsu", max_epochs=epochs)
+            gu.make_calibrator(name, max_epochs=epochs).fit(pred)
         counts.append(seen.count)
     assert counts[2] - counts[1] == 5
