@@ -97,7 +97,9 @@ def test_an_update_corrects_every_task():
     fitted = gu.make_calibrator("auto").fit(tasks)
     moved = tasks.replace(logits=tasks.logits + 2, split=gu.Split(val=range(200, 400)))
     after = excess_loss(fitted.update(moved).transform(moved), truth)
-    assert (after < excess_loss(fitted.transform(moved), truth) / 2).all()
+    before = excess_loss(fitted.transform(moved), truth)
+    assert (after < before).all()
+    assert after.mean() < before.mean() / 4
 
 
 def test_the_command_calibrates_a_table_of_tasks_and_applies_the_fit_again(tmp_path):
