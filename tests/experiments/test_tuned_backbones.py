@@ -11,7 +11,7 @@ from torch_geometric.nn import GCNConv
 from torch_geometric.utils import to_undirected
 
 import gnncal_utils as gu
-from reproduction.backbone_training import Subgraph, Recipe, TunedGCN, train
+from reproduction.backbone_training import Recipe, Subgraph, TunedGCN, train
 
 NODES = 200
 SMALL = Recipe(layers=2, width=8, dropout=0.5, lr=0.01, weight_decay=0, epochs=6)
