@@ -48,7 +48,7 @@ def sweep(
     runs: Annotated[
         int | None, Option(help="Runs, in place of the profile's. Hsu's 5 cover the splits, 15 the folds.")
     ] = None,
-    jobs: Annotated[int | None, Option(help="Local processes. [default: one a core, or one a GPU]")] = None,
+    jobs: Annotated[int | None, Option(help="Local processes on the CPU. [default: one a core]")] = None,
     scheduler: Annotated[str | None, Option(help="A Dask scheduler's address, in place of local processes.")] = None,
     out: Annotated[Path, Option(help="Holds runs/ and the tables; rows there are not made again.")] = Path(
         "output/sweep"
@@ -64,6 +64,9 @@ def sweep(
     plugin: Annotated[
         list[str] | None,
         Option(metavar="MODULE", help="A module or .py file that registers your own methods; may be repeated (hsu)."),
+    ] = None,
+    stack: Annotated[
+        int | None, Option(help="The most runs to train side by side. [default: as many as suit the device]")
     ] = None,
 ) -> None:
     """Run a paper's protocol many times, to tables. Run it again to continue."""
@@ -83,6 +86,7 @@ def sweep(
             device=device,
             recipe=recipe,
             plugins=plugin or (),
+            stack=stack,
         )
     for failure in failures:
         tell("failed", failure)

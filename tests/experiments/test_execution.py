@@ -72,19 +72,33 @@ def test_a_failure_in_either_process_ends_both(failing, tmp_path):
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
 
 
-@pytest.mark.parametrize(
-    ("cores", "edges", "device", "numbers"),
-    [(2, 10**4, "cpu", [5, 6, 8]), (1, 10**4, "cpu", []), (2, 10**7, "cpu", []), (2, 10**4, "cuda", [])],
-)
-def test_a_second_process_needs_a_second_core_and_a_small_graph(cores, edges, device, numbers, monkeypatch):
+@pytest.mark.parametrize(("cores", "edges", "numbers"), [(2, 10**4, [5, 6, 8]), (1, 10**4, []), (2, 10**7, [])])
+def test_a_second_process_needs_a_second_core_and_a_small_graph(cores, edges, numbers, monkeypatch):
     monkeypatch.setattr(execution.joblib, "cpu_count", lambda: cores)
-    assert [int(path.name[:2]) for path in execution.to_run_aside(notebook_files(), edges, device)] == numbers
+    assert [int(path.name[:2]) for path in execution.to_run_aside(notebook_files(), edges)] == numbers
+
+
+def test_both_lanes_stay_with_a_gpu(graph, cuda, monkeypatch):
+    monkeypatch.setattr(execution.joblib, "cpu_count", lambda: 2)
+    assert len(run.NotebookRun("synthetic", graph, "smoke", "cuda").aside) == 3
+
+
+@pytest.mark.slow
+def test_notebooks_share_their_imports_and_nothing_else(tmp_path):
+    look = "import sys; print('this' in sys.modules, 'left' in globals(), len(In))"
+    leave = f"import os, pathlib, this; left = pathlib.Path({str(tmp_path / 'pid')!r}).write_text(str(os.getpid()))"
+    notebooks = [write_notebook(tmp_path / f"{name}.ipynb", look, leave) for name in "ab"]
+    execution.execute_all(notebooks, [], tmp_path / "out", {})
+    cells = [nbformat.read(tmp_path / "out" / path.name, 4).cells[1] for path in notebooks]
+    assert [cell.outputs[0].text for cell in cells] == ["False False 3\n", "True False 3\n"]
+    assert [cell.execution_count for cell in cells] == [2, 2]
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
 
 
 def test_a_notebook_that_names_no_protocol_runs_in_the_main_process(tmp_path, monkeypatch):
     monkeypatch.setattr(execution.joblib, "cpu_count", lambda: 2)
     own = write_notebook(tmp_path / "05_mine.ipynb", "study.hsu_runs()")
-    assert execution.to_run_aside([own], 100, "cpu") == []
+    assert execution.to_run_aside([own], 100) == []
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """A sweep folder never mixes graphs or options, and never replaces a row."""
 
 import shutil
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,11 +13,12 @@ import gnncal_utils as gu
 from gnncal_utils.datasets.graph_file import write_graph
 from gnncal_utils.experiments.protocols import ferrini, hsu, profiles, runner
 from gnncal_utils.experiments.sweep import run as sweeps
-from gnncal_utils.experiments.sweep.ledger import Ledger, Origin
+from gnncal_utils.experiments.sweep.ledger import Ledger, Model, Origin
 from gnncal_utils.experiments.sweep.runner import SweepRunner
 from gnncal_utils.experiments.sweep.summary import summarise
 from gnncal_utils.experiments.sweep.workers import Workers
-from gnncal_utils.training.trainer import Trainer, trained
+from gnncal_utils.training.trainer import Trainer, trained_many
+from tests.pretend_cuda import PretendCuda
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests/stored/sweep_v1"  # both protocols on tiny.npz, as format version 1 wrote them
@@ -77,8 +79,32 @@ def new(made, tmp_path):
 
 
 @pytest.fixture
-def with_a_gpu(monkeypatch):
-    monkeypatch.setattr(sweeps, "pick_device", lambda device: torch.device("cuda"))
+def with_a_gpu(cuda):
+    return {"device": "cuda"}
+
+
+@pytest.fixture
+def stacks_matter(monkeypatch):
+    """Stacks of two, and a trainer whose result depends on the stack by far more than rounding. Gives their seeds."""
+    made = []
+
+    def stacks(graph, runs, device, stack):
+        size = stack or 2
+        return [list(range(len(runs)))[start : start + size] for start in range(0, len(runs), size)]
+
+    def train(graph, runs, device, stack):
+        made.append([seed for *_, seed in runs])
+        for number, run in trained_many(graph, runs, device, 1):
+            yield number, replace(run, logits=run.logits * len(runs))
+
+    monkeypatch.setattr(runner, "stacks", stacks)
+    monkeypatch.setattr(runner, "trained_many", train)
+    return made
+
+
+@pytest.fixture
+def lose_the_store(tmp_path, monkeypatch):
+    return lambda: monkeypatch.setenv("GNNCAL_CACHE", tempfile.mkdtemp(dir=tmp_path))
 
 
 @pytest.mark.slow
@@ -136,7 +162,7 @@ def test_deleted_tables_free_the_name(new, tmp_path):
 def test_a_sweep_that_started_earlier_cannot_add_another_graph(new):
     late = pd.DataFrame({"slot": ["ts/default/07"], "run": ["0"]})
     with pytest.raises(gu.InputError, match="another graph"):
-        Ledger(new, "smoke").add("hsu-gat-tiny", late, Origin("tiny", "another digest", {}, {}))
+        Ledger(new, "smoke").add("hsu-gat-tiny", late, Origin("tiny", "another digest", {}, {}), Model("0", ["0"], 1))
 
 
 def test_an_old_folder_that_is_mixed_already_is_refused(old):
@@ -193,17 +219,86 @@ def test_a_drawn_split_is_the_one_that_old_rows_were_made_with():
 
 def test_a_gpu_redoes_nothing(old, with_a_gpu, monkeypatch):
     monkeypatch.setattr(Trainer, "run", None)
-    assert sweep(old) == sweep(old, protocol="ferrini") == []
+    assert sweep(old, **with_a_gpu) == sweep(old, protocol="ferrini", **with_a_gpu) == []
     assert files(old) == files(STORED)
     stored = pd.read_csv(STORED / "summary.csv").query("runs > 0")
     assert len(pd.read_csv(old / "summary.csv").merge(stored)) == len(stored)
 
 
-def test_a_gpu_measures_what_is_missing_on_the_backbone_of_the_other_rows(old, with_a_gpu, monkeypatch):
-    measure = runner._measure
-    monkeypatch.setattr(runner, "_measure", lambda arrays, job, run, device: measure(arrays, job, run, "cpu"))
-    assert sweep(old, calibrators=["vs"]) == []
+def test_a_gpu_measures_what_is_missing_on_the_backbone_of_the_other_rows(old, with_a_gpu):
+    assert sweep(old, calibrators=["vs"], **with_a_gpu) == []
     assert rows(old).groupby("seed")["run"].agg(["size", "nunique"]).to_numpy().tolist() == [[4, 1], [4, 1]]
+
+
+def test_a_gpus_sweep_continues_on_a_cpu_only_with_its_models(tmp_path, lose_the_store, monkeypatch):
+    out = tmp_path / "out"
+    with PretendCuda():
+        assert sweep(out, device="cuda") == []
+    before = rows(out)
+    with monkeypatch.context() as patch:
+        patch.setenv("GNNCAL_CACHE", str(tmp_path / "empty"))
+        failures = sweep(out, runs=3, calibrators=["ts", "vs"])
+    assert len(failures) == 2
+    assert all(run in failure for run, failure in zip(before["run"].unique(), failures, strict=True))
+    assert set(rows(out).drop(before.index)["seed"]) == {2}
+
+    assert sweep(out, runs=3, calibrators=["ts", "vs"]) == []
+    lose_the_store()
+    with PretendCuda():
+        assert sweep(out, runs=3, calibrators=["ets"], device="cuda") == []
+    assert rows(out).groupby("seed")["run"].nunique().tolist() == [1, 1, 1]
+    assert set(gu.experiments.paired_table(rows(out))["runs"]) == {3}
+
+
+def test_a_sweep_that_stopped_anywhere_ends_with_the_same_rows(tmp_path, stacks_matter, lose_the_store):
+    out = tmp_path / "out"
+    assert sweep(out, runs=3) == []
+    assert stacks_matter == [[0, 1], [2]]
+    whole = files(out)
+    rows(out).query("seed != 1 and method != 'ts'").to_csv(out / "runs/hsu-gcn-tiny.csv")
+    lose_the_store()
+    assert sweep(out, runs=3) == []
+    assert files(out) == whole
+
+    rows(out).query("seed != 1").to_csv(out / "runs/hsu-gcn-tiny.csv")
+    lose_the_store()
+    assert sweep(out, runs=3) == []
+    assert stacks_matter[-1] == [0, 1]
+    assert files(out) == whole
+
+
+@pytest.mark.parametrize("kept", ["seed >= 0", "method == 'ts'"], ids=["all rows", "no uncalibrated row"])
+def test_another_stack_gets_no_rows_beside_those_of_the_first(kept, tmp_path, stacks_matter, lose_the_store):
+    out = tmp_path / "out"
+    assert sweep(out, runs=3) == []
+    rows(out).query(kept).to_csv(out / "runs/hsu-gcn-tiny.csv")
+    lose_the_store()
+    assert len(sweep(out, runs=3, calibrators=["vs"], stack=1)) == 2
+    assert rows(out).query("method == 'vs'")["seed"].tolist() == [2]  # it was alone both times
+
+
+def test_the_runs_of_a_release_are_trained_alone_again(old, stacks_matter, lose_the_store):
+    for calibrator in ("vs", "ets"):
+        lose_the_store()
+        assert sweep(old, calibrators=[calibrator]) == []
+    assert stacks_matter == [[0], [1]] * 2
+
+
+def test_a_sweep_that_started_earlier_cannot_add_another_model(new):
+    first = rows(new).loc["uncalibrated/published/00"]
+    ledger = Ledger(new, "smoke")
+    origin = Origin("tiny", ledger.record("hsu-gcn-tiny")["graph"], {}, {})
+    before = files(new)
+    for model in (Model(first["run"], [first["run"]], first["nll"] + 0.01), Model("0", ["0", first["run"]], 1)):
+        with pytest.raises(gu.InputError, match=first["run"]):
+            ledger.add("hsu-gcn-tiny", pd.DataFrame({"slot": ["vs/published/00"], "run": [model.run]}), origin, model)
+    assert files(new) == before
+
+
+def test_a_study_stacks_only_what_the_store_lacks(stacks_matter):
+    gu.experiments.Study(TINY, "smoke", seeds=[1], device="cpu").hsu_runs()
+    gu.experiments.Study(TINY, "smoke", seeds=[0, 1, 2], device="cpu").hsu_table("gcn", [], local=False)
+    assert stacks_matter == [[1], [0, 2]]
 
 
 @pytest.mark.parametrize("remedy", ["the first store", "deleted rows"])
@@ -214,12 +309,12 @@ def test_a_backbone_that_comes_out_otherwise_gets_no_rows(remedy, tmp_path, monk
     assert sweep(out) == []
     before = rows(out)
 
-    def on_another_cpu(graph, split, config, seed, device):
+    def on_another_cpu(graph, runs, device, stack):
         """Seed 0 differs in its last digits, and seed 1 is another model."""
-        run = trained(graph, split, config, seed, device)
-        return replace(run, logits=run.logits * (1.000001, 1.5)[seed])
+        for number, run in trained_many(graph, runs, device, stack):
+            yield number, replace(run, logits=run.logits * (1.000001, 1.5)[runs[number][2]])
 
-    monkeypatch.setattr(runner, "trained", on_another_cpu)
+    monkeypatch.setattr(runner, "trained_many", on_another_cpu)
     monkeypatch.setenv("GNNCAL_CACHE", str(tmp_path / "second"))
     (failure,) = sweep(out, calibrators=["ts", "vs"])
     assert "hsu-gcn-tiny.csv, seed 1" in failure
@@ -239,10 +334,12 @@ def test_a_backbone_that_comes_out_otherwise_gets_no_rows(remedy, tmp_path, monk
 def test_the_committed_results_continue_on_a_gpu(folder, tmp_path, with_a_gpu, monkeypatch):
     monkeypatch.setattr(Trainer, "run", None)
     out, cora = shutil.copytree(ROOT / "results", tmp_path / "results"), folder("GNNCAL_DATA") / "cora.npz"
-    assert sweep(out, cora, protocol="ferrini", profile="paper") == []
-    assert sweep(out, cora, profile="paper", runs=75, calibrators=["ts", "gats"]) == []
+    assert sweep(out, cora, protocol="ferrini", profile="paper", **with_a_gpu) == []
+    assert sweep(out, cora, profile="paper", runs=75, calibrators=["ts", "gats"], **with_a_gpu) == []
     pubmed = folder("GNNCAL_DATA") / "pubmed.npz"  # so large that only its first five runs have local metrics
-    assert sweep(out, pubmed, profile="paper", runs=15, backbones=["gat"], calibrators=["ts", "gats"]) == []
+    assert (
+        sweep(out, pubmed, profile="paper", runs=15, backbones=["gat"], calibrators=["ts", "gats"], **with_a_gpu) == []
+    )
     assert files(out) == files(ROOT / "results")
 
 

@@ -23,10 +23,11 @@ from gnncal_utils.calibrators.published.scaling import VectorScaling
 from gnncal_utils.cli import app
 from gnncal_utils.datasets.graph_file import write_graph
 from gnncal_utils.datasets.graphs import synthetic_graph
+from gnncal_utils.experiments.protocols import runner
 from gnncal_utils.experiments.protocols.cost import Costs
 from gnncal_utils.experiments.sweep import run as sweeps
 from gnncal_utils.experiments.sweep import workers
-from gnncal_utils.training.trainer import ModuleTrainer, Trainer
+from gnncal_utils.training.trainer import ModuleTrainer, Trainer, trained_many
 
 BIN = Path(sys.executable).parent
 PLUGIN = str(Path(__file__).with_name("a_plugin.py"))
@@ -165,8 +166,8 @@ def test_dask_from_no_workers_to_a_dead_scheduler(start, dataset, expected, tmp_
     monkeypatch.setattr(sweeps, "pick_device", lambda device: torch.device("cuda"))
     sent = []  # each call's worker, and the key of its graph on the cluster
 
-    def recorded(cluster, worker, *call, submit=workers.Cluster.submit):
-        future = submit(cluster, worker, *call)
+    def recorded(cluster, worker, *call, submit=workers.Cluster.submit, **options):
+        future = submit(cluster, worker, *call, **options)
         sent.append((worker, cluster.reference.key))
         return future
 
@@ -216,7 +217,7 @@ def test_dask_from_no_workers_to_a_dead_scheduler(start, dataset, expected, tmp_
 def test_a_call_that_kills_its_worker_is_tried_twice_and_fails_alone():
     calls = []
 
-    def submit(worker, work, shared):
+    def submit(worker, work, shared, **_):
         item = work.args[0]
         calls.append(item)
         future = Future()
@@ -230,42 +231,18 @@ def test_a_call_that_kills_its_worker_is_tried_twice_and_fails_alone():
     assert isinstance(results[0], BrokenExecutor)
 
 
-@pytest.mark.parametrize(
-    ("gpus", "visible", "options", "seen"),
-    [
-        (3, None, {}, ["0", "1", "2"]),
-        (2, "5,GPU-ab", {"jobs": 3}, ["5", "GPU-ab", "5"]),
-        (1, None, {}, []),
-        (3, None, {"device": "cuda:1"}, []),
-    ],
-)
-def test_one_worker_a_gpu(gpus, visible, options, seen, tmp_path, monkeypatch):
-    """Where no process is started, the sweep's own is the one worker."""
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
-    started = []
-
-    def process(_, env, **__):
-        started.append(env["CUDA_VISIBLE_DEVICES"])
-        return SimpleNamespace(submit=lambda *_: done, shutdown=lambda **_: None)
-
-    (done := Future()).set_result(None)
-    monkeypatch.setattr(workers, "ProcessPoolExecutor", process)
-    monkeypatch.setattr(sweeps.Plan, "run", lambda plan, runner: list(runner.results(range(9), lambda _: len)))
-    monkeypatch.setattr(sweeps, "write_tables", lambda *_: [])
-    assert sweeps.sweep("hsu", ["synthetic"], tmp_path, profile="smoke", **options) == []
-    assert started == seen
-
-
 @pytest.mark.slow
 def test_failures_are_reported_and_the_rest_goes_on(dataset, expected, tmp_path, monkeypatch):
     def fail(*_):
         raise RuntimeError("out of memory")
 
     with monkeypatch.context() as patch:
-        run = Trainer.run
-        patch.setattr(Trainer, "run", lambda self: fail() if self.noise._host.initial_seed() == 1 else run(self))
+
+        def seed_1_fails(graph, runs, *options):
+            for number, run in trained_many(graph, runs, *options):
+                yield number, RuntimeError("out of memory") if runs[number][2] == 1 else run
+
+        patch.setattr(runner, "trained_many", seed_1_fails)
         patch.setattr(VectorScaling, "_fit", fail)
         changes = {"calibrators": ["vs", "ts"], "backbones": ["gat"]}
         failures = sweeps.sweep("hsu", ["kora", dataset], tmp_path, **OPTIONS | changes)

@@ -28,7 +28,7 @@ class NotebookRun:
         self.parameters = {"dataset": dataset, "profile": profile, "device": device}
         self.split_remark = split_remark(graph)
         self.notebooks = notebook_files()
-        self.aside = to_run_aside(self.notebooks, graph.num_edges, pick_device(device).type)
+        self.aside = to_run_aside(self.notebooks, graph.num_edges)
         self.announcement = list(self._what_to_expect(graph, get_profile(profile, graph.num_edges), device))
 
     def _what_to_expect(self, graph: Any, profile: Profile, device: str) -> Iterator[str]:

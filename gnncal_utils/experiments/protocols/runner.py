@@ -1,6 +1,6 @@
 """Training and measuring many runs on one graph, without training anything twice."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,8 +13,9 @@ from ...core.numerics import pick_device
 from ...core.predictions import Predictions
 from ...core.split import Split
 from ...datasets.graph_file import from_arrays, to_arrays
+from ...metrics.scores import nll
 from ...training.config import TrainConfig
-from ...training.trainer import Run, trained
+from ...training.trainer import Request, Run, stacks, trained, trained_many
 from .measures import Rows
 from .profiles import Profile
 from .store import graph_digest, load_run, own_model, run_key, save_run
@@ -33,17 +34,42 @@ class Measure:
 
 @dataclass(frozen=True)
 class Job:
-    """One run of a backbone, and what to measure on it. It is trained on `device`, or else on its runner's."""
+    """One run of a backbone, and what to measure on it.
+
+    It is trained on `device`, or else on its runner's. Unless it is `alone`, it may share a stack with other runs.
+    """
 
     split: Split
     config: TrainConfig
     seed: int
     measures: Sequence[Measure] = ()
     device: str | None = None
+    alone: bool = False
+
+    @property
+    def request(self) -> Request:
+        return self.split, self.config, self.seed
 
     def slot(self, measure: Measure) -> str:
         """The name of the measure's rows in a table: its labels and the seed, such as `ts/default/07`."""
         return "/".join([*map(str, measure.labels.values()), f"{self.seed:02}"])
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The runs that one call trains on `device`, and the most that it may stack. None leaves that to the device."""
+
+    requests: Sequence[Request]
+    wanted: dict[int, Job]  # the jobs whose run is kept, by its position
+    device: str
+    stack: int | None
+
+    @classmethod
+    def of(cls, jobs: Sequence[Job], device: str, stack: int | None) -> "Batch":
+        return cls([job.request for job in jobs], dict(enumerate(jobs)), device, stack)
+
+    def call(self) -> Call:
+        return partial(_train, requests=self.requests, device=self.device, stack=self.stack)
 
 
 def attempt(call: Call, *arguments: Any) -> Any:
@@ -54,19 +80,23 @@ def attempt(call: Call, *arguments: Any) -> Any:
         return error
 
 
-def _train(arrays: storage.Arrays, job: Job, device: str) -> tuple[Run, str]:
-    """The run, and the device that made it."""
-    device = str(pick_device(job.device or device))
-    return trained(from_arrays(arrays, "", dense=False), job.split, job.config, job.seed, device), device
+def _train(
+    arrays: storage.Arrays, requests: Sequence[Request], device: str, stack: int | None
+) -> tuple[dict[int, Run | Exception], str]:
+    """Each run or its error, by its position; and the device that made them."""
+    device = str(pick_device(device))
+    return dict(trained_many(from_arrays(arrays, "", dense=False), requests, device, stack)), device
 
 
-def _measure(arrays: storage.Arrays, job: Job, run: Run | None, device: str) -> list[Rows | Exception]:
-    run = run or _train(arrays, job, device)[0]
-    pred = run.predictions(from_arrays(arrays, "", dense=False), job.split)
-    return [attempt(measure.function, pred, job.seed, device) for measure in job.measures]
+def _measure(arrays: storage.Arrays, job: Job, run: Run | None, device: str) -> tuple[float, list[Rows | Exception]]:
+    """The test NLL of the run itself, and each measure's rows or error. A run that has left the store is made again."""
+    graph = from_arrays(arrays, "", dense=False)
+    run = run or trained(graph, *job.request, job.device or device)
+    pred = run.predictions(graph, job.split)
+    return nll(*pred.scored()), [attempt(measure.function, pred, job.seed, device) for measure in job.measures]
 
 
-def _described(jobs: Sequence[Job]) -> str:
+def _described(jobs: Collection[Job]) -> str:
     """What a progress bar counts, such as `GAT` or `GCN, 28 settings`."""
     backbones = " and ".join(dict.fromkeys(job.config.backbone.upper() for job in jobs))
     settings = len({job.config for job in jobs})
@@ -76,14 +106,16 @@ def _described(jobs: Sequence[Job]) -> str:
 class Runner:
     """Does jobs in this process, through the run store, and stops at the first error.
 
-    A sweep's runner changes three things: where the calls are made (`results`), what an error does (`succeeded`),
-    and where the rows are kept (`rows`).
+    A sweep's runner changes three things: where the calls are made (`trainings` and `results`), what an error does
+    (`succeeded`), and where the rows are kept (`rows`).
     """
 
-    def __init__(self, graph: Any, profile: Profile, device: str) -> None:
+    def __init__(self, graph: Any, profile: Profile, device: str, stack: int | None = None) -> None:
         self.graph = graph
         self.profile = profile
         self.device = device
+        self.measuring_device = device
+        self.stack = stack
         self.name: str = graph.name
         self.arrays = to_arrays(graph)
         self.digest = graph_digest(self.arrays)
@@ -96,9 +128,20 @@ class Runner:
         device = device or job.device or self.device
         return run_key(self.digest, job.split, job.config, job.seed, device, self._models[job.config])
 
-    def results(self, jobs: Sequence[Job], prepare: Callable[[Job], Call]) -> Iterator[tuple[Job, Any]]:
-        """Each job with the result of its call, `prepare(job)`, on the graph's arrays."""
-        return ((job, prepare(job)(self.arrays)) for job in jobs)
+    def results(self, items: Sequence[Any], prepare: Callable[[Any], Call]) -> Iterator[tuple[Any, Any]]:
+        """Each item with the result of its call, `prepare(item)`, on the graph's arrays."""
+        return ((item, prepare(item)(self.arrays)) for item in items)
+
+    def stacked(self, jobs: Sequence[Job], device: str) -> list[list[Job]]:
+        """The distinct runs of the jobs, in the stacks that suit `device`."""
+        distinct = list({self.key(job, device): job for job in jobs}.values())
+        plan = stacks(self.graph, [job.request for job in distinct], device, self.stack) if jobs else []
+        return [[distinct[number] for number in stack] for stack in plan]
+
+    def trainings(self, missing: Sequence[Job]) -> Iterator[tuple[Batch, Any]]:
+        """Batches that hold the `missing` jobs, each with the result of its call."""
+        batches = [Batch.of(jobs, self.device, len(jobs)) for jobs in self.stacked(missing, self.device)]
+        return self.results(batches, Batch.call)
 
     def succeeded(self, result: Any, what: str) -> bool:
         """Whether the `result` of `what` is no exception."""
@@ -106,13 +149,9 @@ class Runner:
             raise result
         return True
 
-    def _each(self, jobs: Sequence[Job], prepare: Callable[[Job], Call], task: str) -> Iterator[tuple[Job, Any]]:
-        """The `results` that are no failures, under a progress bar."""
+    def _bar(self, task: str, jobs: Collection[Job]) -> tqdm:
         title = f"{self.name}: {task} {_described(jobs)}"
-        bar = tqdm(self.results(jobs, prepare), title, len(jobs), unit="run", mininterval=1, disable=not jobs)
-        for job, result in bar:
-            if self.succeeded(result, f"{task}, {job.config.backbone}, seed {job.seed}"):
-                yield job, result
+        return tqdm(desc=title, total=len(jobs), unit="run", mininterval=1, disable=not jobs)
 
     def _stored_device(self, job: Job) -> str | None:
         """The device whose run of this job the store holds, if any. With `auto`, any device will do."""
@@ -125,36 +164,48 @@ class Runner:
         distinct = {self.key(job): job for job in jobs}
         devices = {key: self._stored_device(job) for key, job in distinct.items()}
         missing = [job for key, job in distinct.items() if devices[key] is None]
-
-        def prepare(job: Job) -> Call:
-            return partial(_train, job=job, device=self.device)
-
-        for job, (run, device) in self._each(missing, prepare, "training"):
-            save_run(self.key(job, device), run)
-            devices[self.key(job)] = device
+        with self._bar("training", missing) as bar:
+            for batch, result in self.trainings(missing):
+                runs, device = (dict.fromkeys(batch.wanted, result), "") if isinstance(result, Exception) else result
+                for number, job in batch.wanted.items():
+                    bar.update()
+                    if not self.succeeded(runs[number], f"training, {job.config.backbone}, seed {job.seed}"):
+                        continue
+                    # Another process may have stored and measured this run meanwhile, from another stack.
+                    if load_run(self.key(job, device)) is None:
+                        save_run(self.key(job, device), runs[number])
+                    devices[self.key(job)] = device
         return [replace(job, device=devices[self.key(job)]) for job in jobs if devices[self.key(job)]]
 
-    def measure(self, jobs: Sequence[Job]) -> Iterator[Rows]:
-        """The rows of each job that `train` has returned, as it ends."""
+    def measure(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, float, Rows]]:
+        """Each job that `train` has returned, as it ends, with its backbone's test NLL and its rows."""
 
         def prepare(job: Job) -> Call:
-            return partial(_measure, job=job, run=load_run(self.key(job)), device=self.device)
+            return partial(_measure, job=job, run=load_run(self.key(job)), device=self.measuring_device)
 
-        for job, results in self._each(jobs, prepare, "measuring"):
-            common = {"run": self.key(job), "dataset": self.name, "backbone": job.config.backbone, "seed": job.seed}
-            yield [
-                {"slot": job.slot(measure), **common, **measure.labels, **row}
-                for measure, rows in zip(job.measures, results, strict=True)
-                if self.succeeded(rows, job.slot(measure))
-                for row in rows
-            ]
+        with self._bar("measuring", jobs) as bar:
+            for job, result in self.results(jobs, prepare):
+                bar.update()
+                if self.succeeded(result, f"measuring, {job.config.backbone}, seed {job.seed}"):
+                    test_nll, results = result
+                    yield job, test_nll, self._labelled(job, results)
+
+    def _labelled(self, job: Job, results: Sequence[Any]) -> Rows:
+        """The rows of the measures that succeeded, with the columns that say whose they are."""
+        common = {"run": self.key(job), "dataset": self.name, "backbone": job.config.backbone, "seed": job.seed}
+        return [
+            {"slot": job.slot(measure), **common, **measure.labels, **row}
+            for measure, rows in zip(job.measures, results, strict=True)
+            if self.succeeded(rows, job.slot(measure))
+            for row in rows
+        ]
 
     def predictions(self, jobs: Sequence[Job]) -> list[Predictions]:
         self._models.clear()  # in a notebook, a user's model may have been edited since the last call
-        runs = [load_run(self.key(job)) or _train(self.arrays, job, self.device)[0] for job in self.train(jobs)]
+        runs = [load_run(self.key(job)) or trained(self.graph, *job.request, self.device) for job in self.train(jobs)]
         return [run.predictions(self.graph, job.split) for run, job in zip(runs, jobs, strict=True)]
 
     def rows(self, table: str, jobs: Sequence[Job]) -> pd.DataFrame:
         """The rows of every measure of every job. `table` is the name under which a sweep keeps them."""
         self._models.clear()
-        return pd.DataFrame([row for rows in self.measure(self.train(jobs)) for row in rows])
+        return pd.DataFrame([row for *_, rows in self.measure(self.train(jobs)) for row in rows])

@@ -17,6 +17,7 @@ from ...core.errors import InputError
 from ...core.notes import Note, warn
 
 ELSEWHERE = "choose another --out, or give the graph's file another name"
+TOLERANCE = 1e-4  # of the test NLL: the last digit that the tables print
 CODE = "digest of the code"  # among the options of a user's calibrator
 TWO_PARTS = "two_parts"  # marks the options of a consensus that has a row part
 
@@ -42,10 +43,34 @@ class Origin:
     options: dict[str, dict[str, Any]]  # for each method, what is passed to its measure
 
 
+@dataclass(frozen=True)
+class Model:
+    """The backbone that some rows are measured on.
+
+    A seed can give several: devices draw other random numbers, CPUs and stacks round differently, and training
+    magnifies that. The test NLL tells them apart.
+    """
+
+    run: str  # its key in the store
+    keys: Collection[str]  # that of the same run on each kind of device
+    nll: float
+
+
+class OtherModel(InputError):
+    """A table holds rows of this run, and the model that they were measured on is not at hand."""
+
+    def __init__(self, why: str, run: str) -> None:
+        super().__init__(
+            f"{why}. New rows would not pair with the stored ones, so none is added. Set GNNCAL_CACHE to a copy of "
+            f"the first sweep's, or delete the rows of run {run} to have all made again"
+        )
+
+
 class Ledger:
     """The tables `folder/runs/TABLE.csv`. A row's `slot` names its method and seed, and `run` is its backbone's key.
 
-    Beside each, `TABLE.json` records the graph and the options of its rows. Format version 1 had no such record.
+    Beside each, `TABLE.json` records the graph and the options of its rows, and since format version 3 each
+    model's test NLL. Format version 1 had no such record.
     """
 
     def __init__(self, folder: Path, profile: str) -> None:
@@ -85,14 +110,16 @@ class Ledger:
         raise InputError(f"{path}: the table is damaged; delete it, and its rows are made again from the stored runs")
 
     def record(self, table: str) -> dict[str, Any] | None:
-        """The `dataset`, `graph` and `options` that the table's rows were made from, where that is known."""
+        """The `dataset`, `graph`, `options` and `models` that the table's rows were made from, where that is known."""
         path = self.folder / f"{table}.json"
         if not path.exists() or not self.path(table).exists():
             return None
         try:
             found = json.loads(path.read_text(encoding="utf-8"))
-            return {"dataset": found["dataset"], "graph": found["graph"], "options": dict(found["options"])}
-        except (ValueError, KeyError, TypeError):
+            models = {run: float(nll) for run, nll in found.get("models", {}).items()}
+            options = dict(found["options"])
+            return {"dataset": found["dataset"], "graph": found["graph"], "options": options, "models": models}
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise InputError(f"{path}: the file is damaged; delete it") from None
 
     def _check_graph(self, origin: Origin) -> None:
@@ -133,6 +160,28 @@ class Ledger:
                         f"{self.path(table)} holds rows of {method} {how}; choose another --out, or delete those rows"
                     )
 
+    def recorded_models(self, table: str, rows: pd.DataFrame) -> dict[str, float]:
+        """The test NLL of each run that has `rows`. The runs of earlier releases are missing."""
+        record = self.record(table) or {"models": {}}
+        present = set(rows["run"])
+        return {run: nll for run, nll in record["models"].items() if run in present}
+
+    def check_model(self, table: str, rows: pd.DataFrame, model: Model) -> None:
+        """The table's `rows` of the same run must be those of `model`."""
+        rows = rows.reindex(columns=["run", "method", "nll"])
+        others = set(rows["run"]) & set(model.keys)
+        if others and model.run not in others:
+            raise OtherModel("another kind of device trained the backbone of the stored rows", others.pop())
+        known = rows.loc[(rows["run"] == model.run) & (rows["method"] == "uncalibrated"), "nll"].dropna().tolist()
+        known.append(self.recorded_models(table, rows).get(model.run, model.nll))
+        for there in known:
+            if abs(model.nll - there) > TOLERANCE:
+                raise OtherModel(
+                    f"this backbone is not the one of the stored rows (test NLL {model.nll:.4f} here, {there:.4f} "
+                    "there), as can happen on another processor or in another stack",
+                    model.run,
+                )
+
     def checked(self, table: str, origin: Origin) -> pd.DataFrame:
         """The table's rows, if rows from `origin` may join them."""
         with self.lock:
@@ -142,17 +191,21 @@ class Ledger:
             self._check_options(table, rows, origin)
         return rows
 
-    def add(self, table: str, rows: pd.DataFrame, origin: Origin) -> None:
-        """Fill the slots that are empty. Rows and columns are sorted, so the order of arrival leaves no trace."""
+    def add(self, table: str, rows: pd.DataFrame, origin: Origin, model: Model) -> None:
+        """Fill the empty slots. Rows and columns are sorted, so the order of arrival leaves no trace."""
         with self.lock:
             old = self.checked(table, origin)  # another sweep may have written since this one began
+            self.check_model(table, old, model)
+            models = self.recorded_models(table, old)
+            if model.run not in set(old["run"]):
+                models[model.run] = round(model.nll, 7)
             recorded = self._recorded_options(table, old)
             for method in set(map(method_of, old["slot"])):
                 if TWO_PARTS in origin.options.get(method, {}) and TWO_PARTS not in recorded.get(method, {}):
                     text = f"{self.path(table)} holds rows of {method} from an earlier release, whose method differed"
                     warn(Note("rows_of_earlier_method", f"{text} slightly. Delete them to have them made again"))
             options = recorded | origin.options
-            record = {"dataset": origin.dataset, "graph": origin.graph, "options": options}
+            record = {"dataset": origin.dataset, "graph": origin.graph, "options": options, "models": models}
             storage.write_text(self.folder / f"{table}.json", json.dumps(record, indent=1, sort_keys=True) + "\n")
 
             new = rows[~rows["slot"].isin(old["slot"])]

@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+import joblib
 import numpy as np
 
 from ...calibrators.registry import CALIBRATORS
@@ -25,7 +26,7 @@ from .ledger import Ledger
 from .plugins import load_plugins
 from .runner import SweepRunner
 from .summary import write_tables
-from .workers import SchedulerLost, Workers, default_jobs, one_thread
+from .workers import SchedulerLost, Workers, one_thread
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Plan:
         def missing(table: str) -> int:
             return len(set(self.seeds) - set(runner.ledger.read(f"{table}-{runner.name}").get("seed", ())))
 
-        costs = Costs(runner.graph, runner.profile, runner.device)
+        costs = Costs(runner.graph, runner.profile, "cpu")
         with one_thread():  # as in a worker. A backbone that cannot be trained is reported by its runs.
             if self.protocol == "ferrini":
                 runs = missing("ferrini-global")
@@ -73,7 +74,11 @@ class Plan:
                 seconds = attempt(costs.hsu, runs, [name for name in counts if counts[name]])
                 jobs = min(jobs, runs or 1)
         text = None if isinstance(seconds, Exception) else costs.in_words(seconds / jobs)
-        return f"{text} That is with every calibrator." if text and self.calibrators else text
+        if text and self.calibrators:
+            text += " That is with every calibrator."
+        if text and runner.device != "cpu":
+            text += " It is the time on the CPUs alone; the GPU takes over the training."
+        return text
 
     def run(self, runner: SweepRunner) -> None:
         if self.protocol == "ferrini":
@@ -122,6 +127,7 @@ def sweep(
     device: str = "auto",
     recipe: str = "published",
     plugins: Sequence[str] = (),
+    stack: int | None = None,
 ) -> list[str]:
     """Add what is missing to `out/runs`, write the tables in `out`, and return a line for each failure."""
     check_choice("protocol", protocol, ("ferrini", "hsu"))
@@ -131,10 +137,11 @@ def sweep(
         runs = size.hsu_runs if protocol == "hsu" else size.seeds
     plan = Plan(protocol, recipe, range(check_integer("runs", runs, 1)), backbones, calibrators)
     plan.check(plugins)
-    # A cluster's GPUs are not this machine's, so there each worker settles the device for itself.
+    # A cluster's GPUs are not this machine's, so there the workers are asked.
     if not (scheduler and re.fullmatch(r"auto|cuda(:\d+)?", device)):
         device = str(pick_device(device))
-    jobs = default_jobs(device) if jobs is None else check_integer("jobs", jobs, 1)
+    jobs = joblib.cpu_count() if jobs is None else check_integer("jobs", jobs, 1)
+    stack = None if stack is None else check_integer("stack", stack, 1)
     datasets = _distinct(datasets)
 
     failures: list[str] = []
@@ -143,7 +150,7 @@ def sweep(
         ledger = Ledger(out, profile)
         for dataset in datasets:
             try:
-                runner = SweepRunner(load_graph(dataset), device, workers, ledger, failures)
+                runner = SweepRunner(load_graph(dataset), device, workers, ledger, failures, stack)
                 runner.check_unrecorded_tables()
                 if not scheduler and (estimate := plan.estimate(runner, jobs)):
                     print(estimate, file=sys.stderr)

@@ -1,7 +1,9 @@
 """A sweep's runner: it sends jobs to the workers, and adds their rows to the ledger if they pair with those there."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from functools import cache
 from typing import Any
@@ -15,12 +17,12 @@ from ...metrics.scores import nll
 from ..protocols import hsu
 from ..protocols.ferrini import RAW, Ferrini
 from ..protocols.profiles import GRID, PROFILES
-from ..protocols.runner import DEVICE_TYPES, Call, Job, Measure, Runner, attempt
+from ..protocols.runner import DEVICE_TYPES, Batch, Call, Job, Measure, Runner
 from ..protocols.store import load_run
-from .ledger import CODE, ELSEWHERE, TWO_PARTS, Ledger, Origin, method_of
+from .ledger import CODE, ELSEWHERE, TWO_PARTS, Ledger, Model, Origin, OtherModel, method_of
 from .workers import Workers
 
-TOLERANCE = 1e-4  # of the test NLL: the last digit that the tables print
+MOST_ROWS = 1_000_000  # nodes times runs that a GPU's call returns: about 300 MB
 # The rows of each table whose training does not depend on Ferrini's tuning, so that it is known beforehand
 UNTUNED_ROWS = {
     "ferrini-grid": "stage == 1",
@@ -50,17 +52,49 @@ def _options(measure: Measure) -> dict[str, Any]:
 class SweepRunner(Runner):
     """Workers get arrays and return results, and only this process writes, so they need no shared folder.
 
-    A failure is added to `failures`, and the rest goes on. With the device `auto`, each worker takes its own best one.
+    A failure is added to `failures`, and the rest goes on. Where there are GPUs they train, and the CPUs measure.
     """
 
-    def __init__(self, graph: Any, device: str, workers: Workers, ledger: Ledger, failures: list[str]) -> None:
-        super().__init__(graph, PROFILES[ledger.profile], device)
+    def __init__(
+        self, graph: Any, device: str, workers: Workers, ledger: Ledger, failures: list[str], stack: int | None = None
+    ) -> None:
+        super().__init__(graph, PROFILES[ledger.profile], device, stack)
+        self.measuring_device = "cpu"
         self.workers = workers
         self.ledger = ledger
         self.failures = failures
+        self._table_jobs: Sequence[Job] = ()  # all of the table at hand, done or not
 
-    def results(self, jobs: Sequence[Job], prepare: Callable[[Job], Call]) -> Iterator[tuple[Job, Any]]:
-        return self.workers.map(jobs, prepare, self.arrays)
+    def results(self, items: Sequence[Any], prepare: Callable[[Any], Call]) -> Iterator[tuple[Any, Any]]:
+        return self.workers.map(items, prepare, self.arrays)
+
+    def trainings(self, missing: Sequence[Job]) -> Iterator[tuple[Batch, Any]]:
+        gpus = len(self.workers.gpus()) if missing else 0
+        on_gpus = [job for job in missing if gpus and job.device != "cpu"]
+        on_cpus = [job for job in missing if not gpus or job.device == "cpu"]
+        if on_gpus:
+            yield from self.workers.map(self._shares(on_gpus, gpus), Batch.call, self.arrays, on_gpus=True)
+        yield from self.results(self._whole_stacks(on_cpus), Batch.call)
+
+    def _shares(self, jobs: Sequence[Job], gpus: int) -> list[Batch]:
+        """An equal share for each GPU, which stacks it to suit its memory. A large graph's shares are smaller."""
+        size = max(1, min(math.ceil(len(jobs) / gpus), MOST_ROWS // len(self.graph.y)))
+        return [Batch.of(jobs[start : start + size], self.device, self.stack) for start in range(0, len(jobs), size)]
+
+    def _whole_stacks(self, missing: Sequence[Job]) -> list[Batch]:
+        """Each job in the stack that it has when the table starts from nothing, even if the others are stored.
+
+        A stack affects the rounding. This way a result depends neither on the workers nor on where a sweep stopped.
+        """
+        batches = [Batch.of([job], "cpu", 1) for job in missing if job.alone]
+        by_key = {self.key(job, "cpu"): job for job in missing if not job.alone}
+        for stack in self.stacked(self._table_jobs if by_key else [], "cpu"):
+            keys = [self.key(job, "cpu") for job in stack]
+            wanted = {number: by_key[key] for number, key in enumerate(keys) if key in by_key}
+            for device in sorted({job.device or self.device for job in wanted.values()}):
+                there = {number: job for number, job in wanted.items() if (job.device or self.device) == device}
+                batches.append(Batch([job.request for job in stack], there, device, len(stack)))
+        return batches
 
     def succeeded(self, result: Any, what: str) -> bool:
         if isinstance(result, Exception):
@@ -72,15 +106,36 @@ class SweepRunner(Runner):
         table = f"{table}-{self.name}"
         origin = self._origin(jobs)
         stored = self.ledger.checked(table, origin)
-        remainders = [self._remainder(job, stored) for job in jobs]
+        self._table_jobs = jobs
+        recorded = self.ledger.recorded_models(table, stored)
+        remainders = []
+        for job in jobs:
+            with self._unless_other_model(table, job):
+                remainders += self._remainder(job, stored, recorded)
         pairing = []
-        for job in self.train([job for job in remainders if job.measures]):
-            if self.succeeded(attempt(self._check_same_model, job, stored), f"runs/{table}.csv, seed {job.seed}"):
+        for job in self.train(remainders):
+            with self._unless_other_model(table, job):  # `add` checks it too, but only after the measuring
+                if self.key(job) in set(stored["run"]) and (run := load_run(self.key(job))):
+                    test_nll = nll(*run.predictions(self.graph, job.split).scored())
+                    self.ledger.check_model(table, stored, self._model(job, test_nll))
                 pairing.append(job)
-        for rows in filter(None, self.measure(pairing)):
-            self.ledger.add(table, pd.DataFrame(rows), origin)
+        for job, test_nll, rows in self.measure(pairing):
+            with self._unless_other_model(table, job):
+                if rows:
+                    self.ledger.add(table, pd.DataFrame(rows), origin, self._model(job, test_nll))
         stored = self.ledger.checked(table, origin)
         return stored[stored["slot"].isin(list(origin.runs))]
+
+    @contextmanager
+    def _unless_other_model(self, table: str, job: Job) -> Iterator[None]:
+        """A job whose rows would be another model's is a failure, and the other jobs go on."""
+        try:
+            yield
+        except OtherModel as error:
+            self.failures.append(f"{self.name} runs/{table}.csv, seed {job.seed}: {error}")
+
+    def _model(self, job: Job, test_nll: float) -> Model:
+        return Model(self.key(job), {self.key(job, device) for device in DEVICE_TYPES}, test_nll)
 
     def _origin(self, jobs: Sequence[Job]) -> Origin:
         runs = {}
@@ -92,36 +147,20 @@ class SweepRunner(Runner):
                 options.setdefault(method_of(job.slot(measure)), _options(measure))
         return Origin(self.name, self.digest, runs, options)
 
-    def _remainder(self, job: Job, stored: pd.DataFrame) -> Job:
-        """The measures that `stored` lacks, on the backbone of the rows that it has, so that all rows pair up."""
+    def _remainder(self, job: Job, stored: pd.DataFrame, recorded: Collection[str]) -> list[Job]:
+        """A job for the measures that `stored` lacks, if any. It asks for the backbone of the rows that are there."""
         slots, runs = set(stored["slot"]), set(stored["run"])
         job = replace(job, measures=[measure for measure in job.measures if job.slot(measure) not in slots])
-        if not job.measures or self.key(job) in runs:
-            return job
-        if self.key(job, "cpu") in runs:
-            return replace(job, device="cpu")
-        if self.key(job, "cuda") in runs and load_run(self.key(job, "cuda")):
-            return replace(job, device="cuda")
-        return job
-
-    def _check_same_model(self, job: Job, stored: pd.DataFrame) -> None:
-        """The job's run in the store must be the model of its `stored` rows, and the uncalibrated NLL tells.
-
-        CPUs round differently, and training magnifies the difference. So one seed can give two models on two machines.
-        """
-        rows = stored.reindex(columns=["run", "method", "nll"])
-        rows = rows[(rows["run"] == self.key(job)) & (rows["method"] == "uncalibrated")].dropna()
-        if rows.empty or (run := load_run(self.key(job))) is None:
-            return
-        here = nll(*run.predictions(self.graph, job.split).scored())
-        for there in rows["nll"]:
-            if abs(here - there) > TOLERANCE:
-                raise InputError(
-                    f"this machine's backbone is not the one of the stored rows (test NLL {here:.4f} here, {there:.4f} "
-                    "there), as can happen on another kind of CPU. New rows would not pair with them, so none is "
-                    "added. Set GNNCAL_CACHE to a copy of the first machine's, or delete this seed's rows to have all "
-                    "made again"
-                )
+        if not job.measures:
+            return []
+        on_cpu, on_gpu = (self.key(job, device) for device in DEVICE_TYPES)
+        if on_cpu in runs:  # the releases that recorded no model stacked none
+            return [replace(job, device="cpu", alone=on_cpu not in recorded)]
+        if on_gpu not in runs:
+            return [job]
+        if not load_run(on_gpu) and not self.workers.gpus():
+            raise OtherModel("a GPU trained the backbone of the stored rows, and this sweep has none", on_gpu)
+        return [replace(job, device="cuda")]
 
     def _untuned_jobs(self, kind: str, seed: int) -> list[Job]:
         protocol, backbone = kind.split("-")
