@@ -37,6 +37,8 @@ GRAPH_ROLES = ("edges", "adjacency")
 PER_EDGE_ROLES = ("weights", "attributes", "types")
 ADDED_BY_LOADERS = ("n_id", "e_id", "input_id", "batch", "ptr")
 NOT_FOUND = "none found in data"
+ONE_HOT = "one_hot_labels"
+IF_TASKS = "If each column is a yes/no task of its own, pass multilabel=True"
 
 Arrays = dict[str, Any]  # by where they are from, as in "data.edge_index"
 
@@ -88,18 +90,18 @@ def _edges_in(source: str, graph: Any, nodes: int) -> Tensor:
 
 
 def labels_of_matrix(labels: Tensor, source: str, notes: list[Note]) -> Tensor:
-    """One value a row, from a matrix with one column or with one-hot rows. A row without a 1 is unlabelled."""
+    """One value a row, from a matrix with one column or with one-hot rows.
+
+    A row without a 1 becomes unlabelled. Whether it can be is for `check_one_choice`, once the split is known.
+    """
     if labels.shape[1] == 1:
         return labels[:, 0]
     problem = f"{source} has shape {tuple(labels.shape)}; each node must have one class"
     if not torch.isin(labels.nan_to_num().float(), torch.tensor([UNLABELLED, 0.0, 1.0])).all():
         raise InputError(f"{problem}. These look like regression targets or soft labels, and only classes are scored")
     if not ((labels == 0) | (labels == 1)).all() or labels.sum(1).max() > 1:
-        raise InputError(
-            f"{problem}. Multi-label output is not supported: take one task at a time, as in "
-            "Predictions(logits=out[:, 0], labels=y[:, 0])"
-        )
-    notes.append(Note("one_hot_labels", f"{source} was read as one-hot rows."))
+        raise InputError(f"{problem}. {IF_TASKS}")
+    notes.append(Note(ONE_HOT, f"{source} was read as one-hot rows."))
     return torch.where(labels.sum(1) == 1, labels.int().argmax(1), UNLABELLED)
 
 
@@ -186,8 +188,8 @@ class UserData:
             return False
         return self.held["batch"][:seeds].tolist() == list(range(seeds))
 
-    def labels(self, notes: list[Note]) -> Tensor | None:
-        """One value a node. `Predictions` checks that these are classes."""
+    def labels(self, notes: list[Note], multilabel: bool = False) -> Tensor | None:
+        """One value a node, or with `multilabel` a row of them. Whether they are classes is checked later."""
         if not self.names("labels"):
             return None
         name = self.names("labels")[0]
@@ -196,6 +198,8 @@ class UserData:
         labels = as_tensor(name, self.get(name)).squeeze()
         if not labels.numel():
             raise InputError(f"{name} is empty; give one label a node, with -1 for unlabelled nodes, or none")
+        if multilabel:
+            return labels if labels.ndim > 1 else labels.reshape(-1, 1)
         return labels_of_matrix(labels, f"{self.title}.{name}", notes) if labels.ndim == 2 else labels.flatten()
 
     def split(self, nodes: int, notes: list[Note]) -> tuple[Split | None, str]:

@@ -22,6 +22,7 @@ from torch_geometric.nn import MessagePassing
 
 from ..core.arrays import UNLABELLED, ArrayLike, as_indices, as_tensor
 from ..core.errors import InputError, check_integer
+from ..core.multilabel import MultiLabel
 from ..core.named_split import split_from, split_names
 from ..core.notes import Note
 from ..core.predictions import Predictions
@@ -133,13 +134,7 @@ class UserBatch:
         labels = self.targets.first("labels")
         self.labels = None if labels is None else as_tensor("labels", labels)
 
-    def classes(self) -> Tensor | None:
-        """Labels that show how many classes there are. One-hot rows show it by their length."""
-        if self.labels is not None and self.labels.ndim == 2 and self.labels.shape[1] > 1:
-            return torch.arange(self.labels.shape[1])
-        return self.labels
-
-    def checked(self, scores: Tensor) -> Tensor:
+    def checked(self, scores: Tensor, multilabel: bool) -> Tensor:
         """The scores as a matrix, if they fit this batch."""
         labels_of_nodes = self.labels is not None and 1 < self.nodes == len(self.labels)
         one_graph = not self.sampled and self.size == 1 and not labels_of_nodes
@@ -156,13 +151,13 @@ class UserBatch:
             return scores
         are_nodes = len(scores) != self.size
         if self.labels is not None and len(self.labels) != len(scores):
-            # Graphs may each hold a one-hot vector, which PyG puts end to end.
-            one_hot = self.labels.shape == (scores.numel(),) and len(self.labels) != self.nodes
-            if are_nodes or not one_hot:
+            # Graphs may each hold a vector of labels, which PyG puts end to end.
+            vectors = self.labels.shape == (scores.numel(),) and (multilabel or len(self.labels) != self.nodes)
+            if are_nodes or not vectors:
                 raise InputError(
                     f"a batch of {self.size} graphs and {self.nodes} nodes has labels of shape "
                     f"{tuple(self.labels.shape)}, but the model gives {len(scores)} rows, not a row for each "
-                    "label. Multi-label output and regression are not supported"
+                    "label. Several yes/no labels need a score each, and multilabel=True; regression is not supported"
                 )
         if are_nodes and (names := split_names(self.targets.held)):
             raise InputError(
@@ -189,15 +184,15 @@ class WholeGraph:
             ids = torch.from_numpy(self.ids.get_indexer(ids.numpy()))
         return as_indices("n_id", ids, 0, self.nodes - 1, f"the whole graph has {self.nodes:,} nodes")
 
-    def disagrees(self, other: "WholeGraph", loader: NodeLoader) -> bool:
+    def disagrees(self, other: "WholeGraph", loader: NodeLoader, multilabel: bool) -> bool:
         """Whether the `other` graph gives some of the loader's seed nodes other classes than this one."""
-        ours, theirs = self.targets.labels([]), other.targets.labels([])
+        ours, theirs = self.targets.labels([], multilabel), other.targets.labels([], multilabel)
         if ours is None or theirs is None or self.ids is not None:
             return False
         return bool(((ours != theirs) & (ours >= 0) & (theirs >= 0))[loader.input_data.node].any())
 
 
-def _whole_graph(loaders: Mapping[str, Any], data: Any, node_type: str | None) -> WholeGraph | None:
+def _whole_graph(loaders: Mapping[str, Any], data: Any, node_type: str | None, multilabel: bool) -> WholeGraph | None:
     """The user's `data`, or else that of the last loader, if the loaders show theirs.
 
     Each loader may have its own edges, as in inductive training. But a node's number must mean the same in all.
@@ -214,7 +209,8 @@ def _whole_graph(loaders: Mapping[str, Any], data: Any, node_type: str | None) -
             "which it is. Give every loader the whole graph, with input_nodes="
         )
     for part in sizes:
-        if data is None and isinstance(loaders[part], NodeLoader) and whole.disagrees(graphs[part], loaders[part]):
+        loader = loaders[part]
+        if data is None and isinstance(loader, NodeLoader) and whole.disagrees(graphs[part], loader, multilabel):
             raise InputError(
                 f"the seed nodes of {part} have other labels in the last loader's graph. Join snapshots with "
                 "Batch.from_data_list and give that to every loader, or say with data= which graph counts"
@@ -253,7 +249,7 @@ class Collector:
             if batch.sampled != self.sampled:
                 raise InputError(f"the loaders must all yield {BATCH_KINDS}, not both")
             args = self.args(batch.data.original) if self.args else None
-            labels = batch.classes() if self.labels is None else self.labels
+            labels = batch.labels if self.labels is None else self.labels
             self._keep(part, batch, self.runner.run(batch.data, args, batch.row_counts, labels))
             if self.sampled and part != "rest":
                 self._check_hops(batch, part)
@@ -272,13 +268,13 @@ class Collector:
         self.sampled = batch.sampled
         self.node_type = batch.data.node_type
         if self.sampled:
-            self.whole = _whole_graph(self.loaders, self.data, self.node_type)
-            self.labels = self.whole.targets.labels(self.runner.notes) if self.whole else None
+            self.whole = _whole_graph(self.loaders, self.data, self.node_type, self.runner.multilabel)
+            self.labels = self.whole.targets.labels(self.runner.notes, self.runner.multilabel) if self.whole else None
         elif self.data is not None:
             raise InputError("data= is the graph that neighbour batches come from, but these are whole graphs")
 
     def _keep(self, part: str, batch: UserBatch, result: ForwardPass) -> None:
-        scores = batch.checked(result.scores)
+        scores = batch.checked(result.scores, self.runner.multilabel)
         hidden = result.hidden.get(len(scores))
         if self.sampled:
             count, hidden = batch.size, hidden or result.hidden.get(batch.nodes)
@@ -288,10 +284,7 @@ class Collector:
         else:
             count = len(scores)
             ids = len(self.parts) + torch.arange(count)
-        columns = {"ids": ids, "scores": scores, "labels": torch.full([count], UNLABELLED)}
-        if self.labels is None and batch.labels is not None:
-            labels = batch.labels[:count] if self.sampled else batch.labels
-            columns["labels"] = labels_of_matrix(labels.reshape(count, -1), "data.y", self.runner.notes)
+        columns = {"ids": ids, "scores": scores, "labels": self._labels_of(batch, scores[:count])}
         if hidden is not None:
             columns["hidden"] = hidden.values
             self.layers.add((hidden.source, hidden.values.shape[1]))
@@ -304,6 +297,14 @@ class Collector:
         for name, values in columns.items():
             kept = values[:count].detach().cpu().clone()  # a view would keep the whole batch in memory
             self.columns.setdefault(name, []).append(kept)
+
+    def _labels_of(self, batch: UserBatch, scores: Tensor) -> Tensor:
+        """The batch's labels for the rows that have these `scores`."""
+        count, multilabel = len(scores), self.runner.multilabel
+        if self.labels is not None or batch.labels is None:
+            return torch.full(scores.shape, torch.nan) if multilabel else torch.full([count], UNLABELLED)
+        labels = (batch.labels[:count] if self.sampled else batch.labels).reshape(count, -1)
+        return labels if multilabel else labels_of_matrix(labels, "data.y", self.runner.notes)
 
     def _keep_graph(self, batch: UserBatch, ids: Tensor, columns: dict[str, Tensor]) -> None:
         features = batch.targets.first("features")
@@ -385,7 +386,7 @@ class Collector:
             edges = torch.from_numpy(ends[:, (ends >= 0).all(0)])
         return {"edge_index": edges, "features": features, "node_ids": names}
 
-    def predictions(self, split: Any, node_ids: ArrayLike, name: str | None, groups: Any) -> Predictions:
+    def predictions(self, split: Any, node_ids: ArrayLike, name: str | None, groups: Any) -> Predictions | MultiLabel:
         """One row for each distinct id, in their order."""
         nodes, first = np.unique(torch.cat(self.columns["ids"]), return_index=True)
         reading = self.runner.reading
@@ -449,7 +450,9 @@ def from_loader(
     groups: Mapping[str, ArrayLike] | None = None,
     name: str | None = None,
     seed: int = 0,
-) -> Predictions:
+    positive: str | int | None = None,
+    multilabel: bool = False,
+) -> Predictions | MultiLabel:
     """Run a trained model on batches, as `from_model` runs it on one graph.
 
     Neighbour batches, such as a `NeighborLoader`'s, give a row for each seed node, in the order of the whole graph.
@@ -474,9 +477,12 @@ def from_loader(
         groups: for each name, one value a row, such as a country. An audit tests each group.
         name: what a report calls the model; by default its class.
         seed: of the neighbour sampling. PyTorch's own random state is left as it was.
+        positive: the class that the model is there to find, by name or number; by default as in `Predictions`.
+        multilabel: whether each column is the logit of a yes/no task. `y` then has a label for each, with NaN or -1
+            for an unknown one, and `class_names` names the tasks.
 
     Returns:
-        `Predictions` that are `about` nodes, with their graph, or about graphs.
+        `Predictions`, or a `MultiLabel`, that are `about` nodes, with their graph, or about graphs.
 
     Warns:
         CalibrationWarning: as `from_model` does; also for too few sampled hops, and for held-out seeds that the
@@ -492,7 +498,8 @@ def from_loader(
     >>> pred.about, pred.split
     ('graphs', Split(train=0, val=4, test=6))
     """
-    runner = ModelRunner(model, embedding, returns, {} if kwargs is None else kwargs, output, class_names)
+    kwargs = {} if kwargs is None else kwargs
+    runner = ModelRunner(model, embedding, returns, kwargs, output, class_names, positive, multilabel)
     if args is not None and not callable(args):
         raise InputError("args must be a function of the batch, as in args=lambda batch: (batch.x, batch.edge_index)")
     given = {"train": train, "val": val, "calib": calib, "test": test}

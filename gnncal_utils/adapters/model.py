@@ -11,14 +11,25 @@ from torch import Tensor, nn
 
 from ..core.arrays import UNLABELLED, ArrayLike
 from ..core.errors import InputError, check_choice
+from ..core.multilabel import MultiLabel
 from ..core.named_split import split_from
-from ..core.notes import Note, as_note, listed, warn
-from ..core.predictions import Predictions, changed
+from ..core.notes import Note, as_note, codes_of, listed, warn
+from ..core.predictions import Predictions
 from ..core.split import Split
+from ..files.predictions import with_fields
 from .calls import HINT, Call, CallPlanner, class_name, describe, given_call, passed_arrays, unwrapped
-from .data import PER_EDGE_ROLES, UserData, read_data, role_of, shape_of
+from .data import ONE_HOT, PER_EDGE_ROLES, UserData, read_data, role_of, shape_of
 from .forward import FEWEST_REPEATS, ForwardPass, Hidden, filled_caches, no_forward, run_once
-from .scores import MASKED, check_logits, check_no_regression, class_count, find_scores, spare_columns
+from .scores import (
+    MASKED,
+    check_logits,
+    check_no_regression,
+    check_one_choice,
+    check_task_logits,
+    class_count,
+    find_scores,
+    spare_columns,
+)
 
 OUT_OF_MEMORY = (MemoryError, torch.OutOfMemoryError)
 
@@ -59,6 +70,8 @@ class ModelRunner:
     kwargs: Mapping[str, Any]
     output: int | str | None
     class_names: Sequence[str] | None
+    positive: str | int | None
+    multilabel: bool
     call: Call = field(default_factory=list)
     description: str = ""  # of the call, once it is found
     reading: dict[str, str] = field(default_factory=dict)
@@ -73,13 +86,15 @@ class ModelRunner:
         if not isinstance(self.kwargs, Mapping):
             raise InputError(f"kwargs must map forward's parameters to their values; got {type(self.kwargs).__name__}")
         check_choice("returns", self.returns, (None, "logits", "probs"))
+        if self.multilabel and self.positive is not None:
+            raise InputError("positive= names a class, but with multilabel=True each task's positive class is yes")
         self.embedding = None if self.embedding is None else _embedding_module(self.model, self.embedding)
         self.model = unwrapped(self.model)
 
     def run(self, data: UserData, args: Any, rows: Container[int] | None, labels: Tensor | None) -> ForwardPass:
         """A pass on `data`. The possible numbers of `rows`, and the `labels`, tell the scores from other results."""
         self._data, self._rows = data, rows
-        self._labels = labels if self.class_names is None else torch.arange(len(self.class_names))
+        self._labels = self._classes(labels)
         if args is not None:
             self.call = given_call(self.model, data, args, self.kwargs)
         if self.description:  # a later batch
@@ -101,6 +116,14 @@ class ModelRunner:
         self.output = result.place
         self.description = describe(self.model, self.call) + place
         return result
+
+    def _classes(self, labels: Tensor | None) -> Tensor | None:
+        """Labels that show how many columns the scores have. A matrix of labels shows it by its width."""
+        if self.class_names is not None:
+            return torch.arange(len(self.class_names))
+        if labels is not None and labels.ndim == 2 and (self.multilabel or labels.shape[1] > 1):
+            return torch.arange(labels.shape[1])
+        return None if self.multilabel else labels
 
     def _run(self, call: Call, **options: bool) -> ForwardPass:
         output, result = run_once(self.model, call, self._data, self.embedding, **options)
@@ -225,8 +248,8 @@ class ModelRunner:
 
     def predictions(
         self, graph: UserData, scores: Tensor, hidden: Hidden | None, name: str | None, **fields: Any
-    ) -> Predictions:
-        """The `Predictions` of these scores and `fields`, with the names and notes that `graph` carries."""
+    ) -> Predictions | MultiLabel:
+        """The predictions of these scores and `fields`, with the names and notes that `graph` carries."""
         if not scores.is_floating_point():
             raise InputError(f"the model's output has the type {scores.dtype}; it must return scores, not classes")
         check_no_regression(scores, fields["labels"])
@@ -236,25 +259,33 @@ class ModelRunner:
             fields["split"] = split_from({"split": fields["split"]}, len(scores)) or fields["split"]
         if fields.get("node_ids") is None:
             fields["node_ids"] = self._names_in(graph, "node_ids", len(scores))
-        class_names = self.class_names
-        if class_names is None:
-            class_names = self._names_in(graph, "class_names", class_count(scores))
+        names = self.class_names
+        if names is None:
+            names = self._names_in(graph, "class_names", scores[0].numel() if self.multilabel else class_count(scores))
         if isinstance(carried := graph.held.get("notes"), list | tuple):
             self.notes += [as_note(note) for note in carried if isinstance(note, str)]
-        name = class_name(self.model) if name is None else name
-        reading = {"model": self.description, "embedding": source, **self.reading}
-        pred = Predictions(class_names=class_names, name=name, reading=reading, notes=self.notes, **fields)
+        fields["name"] = class_name(self.model) if name is None else name
+        fields["reading"] = {"model": self.description, "embedding": source, **self.reading}
+        pred: Predictions | MultiLabel
+        if self.multilabel:
+            pred = MultiLabel(task_names=names, notes=self.notes, **fields)
+        else:
+            pred = Predictions(class_names=names, positive=self.positive, notes=self.notes, **fields)
 
         notes = list(pred.notes)
         if (pred.labels == UNLABELLED).all():
             notes.append(Note("no_labels", "The data has no labels y, so every node is unlabelled."))
-        if self.returns is None:
+        if ONE_HOT in codes_of(notes):
+            check_one_choice(scores, pred.labels, pred.split)
+        if self.returns is None and self.multilabel:
+            check_task_logits(scores)
+        elif self.returns is None:
             check_logits(scores, notes)
-        if class_names is None and (spare := spare_columns(pred.probs, pred.labels)):
+        if names is None and not self.multilabel and (spare := spare_columns(pred.probs, pred.labels)):
             (notes if spare.code == "class_without_nodes" else self.warnings).append(spare)
         for warning in dict.fromkeys(self.warnings):
             warn(warning)
-        return changed(pred, notes=list(dict.fromkeys(self.warnings + notes)))
+        return with_fields(pred, notes=list(dict.fromkeys(self.warnings + notes)))
 
 
 def _check_rows_are_nodes(data: UserData, scores: Tensor) -> None:
@@ -290,7 +321,9 @@ def from_model(
     node_ids: ArrayLike = None,
     groups: Mapping[str, ArrayLike] | None = None,
     name: str | None = None,
-) -> Predictions:
+    positive: str | int | None = None,
+    multilabel: bool = False,
+) -> Predictions | MultiLabel:
     """Run a trained model on a graph of N nodes, in evaluation mode, and leave it and `data` as they were.
 
     Each parameter of `forward` gets what `data` holds under its name, optional ones such as `edge_weight` too.
@@ -313,9 +346,12 @@ def from_model(
         node_ids: a distinct text for each node; by default those of `data`, if it has them.
         groups: for each name, (N,) values such as a country. An audit tests each group.
         name: what a report calls the model; by default its class.
+        positive: the class that the model is there to find, by name or number; by default as in `Predictions`.
+        multilabel: whether each of the T columns is the logit of a yes/no task. `y` is then (N, T), with NaN or -1
+            for an unknown label, and `class_names` names the tasks.
 
     Returns:
-        `Predictions` for all N nodes, with the graph, the features and the embedding.
+        `Predictions`, or a `MultiLabel`, for all N nodes, with the graph, the features and the embedding.
 
     Raises:
         InputError: if the model cannot be called, or if two ways to call it give different scores.
@@ -332,11 +368,12 @@ def from_model(
     >>> pred.reading["embedding"]
     'the input of convs.1'
     """
-    runner = ModelRunner(model, embedding, returns, {} if kwargs is None else kwargs, output, class_names)
+    kwargs = {} if kwargs is None else kwargs
+    runner = ModelRunner(model, embedding, returns, kwargs, output, class_names, positive, multilabel)
     notes, reading = runner.notes, runner.reading
     graph = read_data(data, node_type)
     targets = graph.targets
-    labels = targets.labels(notes)
+    labels = targets.labels(notes, multilabel)
     known_nodes = graph.nodes()
     result = runner.run(graph, args, None if known_nodes is None else [known_nodes], labels)
     _check_rows_are_nodes(graph, result.scores)

@@ -7,13 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core.arrays import as_labels
+from ..core.arrays import UNLABELLED, as_labels
 from ..core.errors import InputError
 from ..core.notes import Note
-from .data import members_of
+from ..core.split import ALL_PARTS, Split
+from .data import IF_TASKS, members_of
 
 SCORE_NAMES = ("logits", "logit", "log_probs", "probs")
 MASKED = -1e4  # a logit at or below this rules its class out, as -inf and -1e9 do
+LIKE_PROBABILITIES = "the model's output looks like probabilities; say returns='probs', or returns='logits'"
 ROUNDING_STEPS = 4  # how far two passes in low precision may lie apart, in roundings of the largest score
 
 
@@ -43,7 +45,7 @@ def class_count(scores: Tensor) -> int:
 
 
 def _candidates(tensors: dict[Any, Tensor], labels: Tensor | None, epsilon: float) -> list[Any]:
-    """The places of those `tensors` that may be the scores: by their name, their columns, or their softmax."""
+    """The places of those `tensors` that may be the scores: by their name, their columns, or their probabilities."""
     if named := [name for name in SCORE_NAMES if name in tensors]:
         return named[:1]
     places = list(tensors)
@@ -54,7 +56,7 @@ def _candidates(tensors: dict[Any, Tensor], labels: Tensor | None, epsilon: floa
             as_labels(labels, len(labels), max(columns.values()))
     if len(places) == 2:
         for logits, other in permutations(places):
-            forms = (tensors[logits].softmax(-1), tensors[logits].log_softmax(-1))
+            forms = (tensors[logits].softmax(-1), tensors[logits].log_softmax(-1), tensors[logits].sigmoid())
             if any(same_scores(form, tensors[other], epsilon) for form in forms):
                 return [logits]
     return places
@@ -100,13 +102,42 @@ def check_no_regression(scores: Tensor, labels: Tensor | None) -> None:
         )
 
 
+def _sum_to_one(probs: Tensor) -> bool:
+    """Whether the columns share one probability, as after a softmax."""
+    return probs[0].numel() > 1 and bool((probs.float().sum(1) - 1).abs().max() < 0.01)
+
+
+def check_one_choice(scores: Tensor, labels: Tensor, split: Split | None) -> None:
+    """For `labels` from one-hot rows. A row without a 1 is unlabelled, or else says no to each of several tasks.
+
+    It is unlabelled if the scores are those of one choice, or if no part of the split has rows of both kinds.
+    """
+    if _sum_to_one(scores) or _sum_to_one(scores.exp()):
+        return
+    empty = labels == UNLABELLED
+    parts = [empty] if split is None else [empty[getattr(split, part)] for part in ALL_PARTS]
+    if any(part.any() and not part.all() for part in parts):
+        raise InputError(
+            f"the labels have a column for each score, and no 1 in {int(empty.sum()):,} of {len(empty):,} rows. "
+            f"{IF_TASKS}. If those rows are unlabelled, give y as class numbers, with -1 for them"
+        )
+
+
+def check_task_logits(scores: Tensor) -> None:
+    """Scores of an unstated kind are taken as the logits of tasks only if no sigmoid or softmax has made them."""
+    if 0 <= scores.min() <= scores.max() <= 1:
+        raise InputError(LIKE_PROBABILITIES)
+    if _sum_to_one(scores.exp()):
+        raise InputError("the model's output is a log-softmax, which makes one choice; multilabel=True needs logits")
+
+
 def check_logits(scores: Tensor, notes: list[Note]) -> None:
     """Scores of an unstated kind are taken as logits only if they cannot be probabilities."""
     if not 0 <= scores.min() <= scores.max() <= 1:
         return
-    if scores[0].numel() == 1 or (scores.float().sum(1) - 1).abs().max() < 0.01:
-        raise InputError("the model's output looks like probabilities; say returns='probs', or returns='logits'")
-    text = "All scores lie between 0 and 1, as after a sigmoid, yet were taken as logits."
+    if scores[0].numel() == 1 or _sum_to_one(scores):
+        raise InputError(LIKE_PROBABILITIES)
+    text = f"All scores lie between 0 and 1, as after a sigmoid, yet were taken as logits. {IF_TASKS}."
     notes.append(Note("logits_like_probabilities", text))
 
 

@@ -147,7 +147,7 @@ def test_refusals(hetero, data):
     with pytest.raises(gu.InputError, match="is for a HeteroData"):
         gu.from_model(model, data, node_type="paper")
     hetero["paper"].y = (torch.rand(900, 4) < 0.5).float()
-    with pytest.raises(gu.InputError, match="Multi-label"):
+    with pytest.raises(gu.InputError, match="multilabel=True"):
         gu.from_model(model, hetero, node_type="paper")
 
 

@@ -295,7 +295,7 @@ def test_warnings_and_refusals(data, warns):
         "use from_links": {"test": [data.clone().update({"edge_label_index": data.edge_index})]},
         "parts of one graph": {"test": [data]},
         "a function of the batch": {"train": train, "args": (data.x, data.edge_index)},
-        "Multi-label": {"test": by_hand(multilabel, data.test_mask)},
+        "multilabel=True": {"test": by_hand(multilabel, data.test_mask)},
     }.items():
         with pytest.raises(gu.InputError, match=message):
             gu.from_loader(model, **options)

@@ -142,7 +142,7 @@ def test_refusals(graphs):
         gu.from_loader(GIN(3, 8, 2, 2), test=DataLoader(graphs, 8))
     for size in (1, 8):
         tasks = [graph.clone().update({"y": torch.randint(2, (1, 3))}) for graph in graphs]
-        with pytest.raises(gu.InputError, match="Multi-label"):
+        with pytest.raises(gu.InputError, match="multilabel=True"):
             gu.from_loader(Pooled(outputs=3), test=DataLoader(tasks, size))
     pred = gu.from_loader(Pooled(), val=DataLoader(graphs[:30], 8), test=DataLoader(graphs[30:], 8))
     with pytest.raises(gu.InputError, match="these rows are graphs"):

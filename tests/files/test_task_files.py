@@ -131,7 +131,7 @@ NEVER_TOGETHER = {"toxic": [1, 0, 0, 0], "oily": [0, 1, 0, 0]}
 def test_tasks_in_a_table_are_never_one_choice(columns, options):
     with pytest.raises(gu.InputError, match="multilabel=True"):
         gu.load_predictions(table(columns), **options)
-    with command_line(), pytest.raises(gu.InputError, match="--multilabel(?! True)"):
+    with command_line(), pytest.raises(gu.InputError, match=r"--multilabel(?! True)"):
         gu.load_predictions("pred.csv", **options)
 
 
