@@ -134,9 +134,9 @@ class UserBatch:
         labels = self.targets.first("labels")
         self.labels = None if labels is None else as_tensor("labels", labels)
 
-    def checked(self, scores: Tensor, multilabel: bool) -> Tensor:
-        """The scores as a matrix, if they fit this batch."""
-        labels_of_nodes = self.labels is not None and 1 < self.nodes == len(self.labels)
+    def checked(self, scores: Tensor, multilabel: bool, columns: int) -> Tensor:
+        """The scores as a matrix, if they fit this batch. Earlier batches had so many `columns`, or else 1."""
+        labels_of_nodes = self.labels is not None and 1 < self.nodes == len(self.labels) and columns == 1
         one_graph = not self.sampled and self.size == 1 and not labels_of_nodes
         if scores.ndim == 0 or (scores.ndim == 1 and one_graph):  # the model has squeezed a batch of one
             scores = scores.reshape(1, -1)
@@ -274,7 +274,8 @@ class Collector:
             raise InputError("data= is the graph that neighbour batches come from, but these are whole graphs")
 
     def _keep(self, part: str, batch: UserBatch, result: ForwardPass) -> None:
-        scores = batch.checked(result.scores, self.runner.multilabel)
+        earlier = self.columns.get("scores")
+        scores = batch.checked(result.scores, self.runner.multilabel, earlier[0].shape[1] if earlier else 1)
         hidden = result.hidden.get(len(scores))
         if self.sampled:
             count, hidden = batch.size, hidden or result.hidden.get(batch.nodes)

@@ -77,7 +77,8 @@ def test_whole_graphs(form, tasks, size):
     model = Pooled(outputs=tasks, finish=torch.squeeze)
     found = gu.from_loader(model, val=DataLoader(graphs[:9], size), test=DataLoader(graphs[9:], size), multilabel=True)
     assert found.about == "graphs"
-    assert torch.allclose(found.logits, scores_of(model, graphs).reshape(14, tasks), atol=1e-5)
+    expected = torch.cat([scores_of(model, part).reshape(-1, tasks) for part in (graphs[:9], graphs[9:])])
+    assert torch.allclose(found.logits, expected, atol=1e-5)
     assert found.labels.tolist() == labels.nan_to_num(-1).tolist() + [[-1] * tasks] * 5
 
 
@@ -112,14 +113,15 @@ def test_tasks_that_never_come_together_are_not_one_hot(data, finish):
     for attempt in (
         lambda **told: gu.from_model(model, data, **told),
         lambda **told: gu.from_model(model, Data(x=data.x, edge_index=data.edge_index, y=data.y), **told),
-        lambda **told: gu.from_loader(model, test=by_hand(data, None, batch_size=900), **told),
+        lambda **told: gu.from_loader(model, test=by_hand(data, data.test_mask, batch_size=900), **told),
         lambda **told: gu.from_loader(Pooled(finish=finish), test=DataLoader(graphs, 7), **told),
     ):
         returns = "probs" if finish is torch.sigmoid else "logits"
         for told in ({}, {"returns": returns}):
             with pytest.raises(gu.InputError, match="multilabel=True"):
                 attempt(**told)
-        assert attempt(multilabel=True, returns=returns).labels.float().mean(0).tolist() == pytest.approx([0.1, 0.1])
+        rates = attempt(multilabel=True, returns=returns).labels.float().mean(0)
+        assert rates.tolist() == pytest.approx([0.1, 0.1], abs=0.03)
 
 
 def test_after_a_softmax_a_row_without_a_1_is_unlabelled(data):

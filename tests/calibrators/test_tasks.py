@@ -102,7 +102,8 @@ def test_an_update_corrects_every_task():
     assert after.mean() < before.mean() / 4
 
 
-def test_the_command_calibrates_a_table_of_tasks_and_applies_the_fit_again(tmp_path):
+def test_the_command_calibrates_a_table_of_tasks_and_applies_the_fit_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     tasks, _ = simulated(2)
     gu.write_csv(tasks, "tasks.csv")
     for flags in ("--multilabel --save fit.npz --out first.csv", "--load fit.npz --out second.csv"):
