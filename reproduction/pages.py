@@ -17,6 +17,7 @@ from . import (
     performance,
     serving_tables,
     shift,
+    tasks,
     validity,
 )
 from .sources import ROOT, summary
@@ -36,6 +37,7 @@ MODULES = (
     performance,
     serving_tables,
     shift,
+    tasks,
     validity,
 )
 BLOCKS = {block.__name__: block for module in MODULES for block in module.BLOCKS}
