@@ -15,11 +15,13 @@ from .decisions import decisions, serving
 from .metrics import ece, lce
 from .reading import reading
 from .scale import scale
-from .training import epochs, fits, output_heads
+from .training import epochs, fits, operators, output_heads, stacks
 
 IN_ORDER = (
     epochs,
     output_heads,
+    operators,
+    stacks,
     fits,
     lce,
     ece,

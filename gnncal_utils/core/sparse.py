@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 TILE_ROWS = 1024  # rows of a gradient that stay in a core's cache
@@ -48,9 +47,9 @@ def compact(matrix: Tensor) -> sp.csr_array | np.ndarray:
 
 
 def _bag(offsets: Tensor, columns: Tensor, values: Tensor, dense: Tensor) -> Tensor:
-    return F.embedding_bag(
-        columns, dense.detach().contiguous(), offsets, mode="sum", per_sample_weights=values, include_last_offset=True
-    )
+    """`F.embedding_bag` in the mode `sum`, without its checks, which take as long as a small product."""
+    table = dense.detach().contiguous()
+    return torch.embedding_bag(table, columns, offsets, per_sample_weights=values, include_last_offset=True)[0]
 
 
 class Operator:

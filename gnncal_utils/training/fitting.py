@@ -73,6 +73,7 @@ class EarlyStopping:
         weights: each run's best weights.
         running: whether it goes on.
         epochs: how many epochs it has run.
+        deadline: the number of epochs at which it stops, unless its patience is renewed.
         best: its lowest value of each criterion. They are infinite if its first step diverged.
     """
 
@@ -82,20 +83,20 @@ class EarlyStopping:
         first = weights["weight0"]
         self.running = first.new_ones(len(first), dtype=torch.bool)
         self.epochs = first.new_zeros(len(first), dtype=torch.int64)
-        self.last_progress = torch.zeros_like(self.epochs)
+        self.deadline = torch.zeros_like(self.epochs)
         self.best = first.new_full((1, len(first)), torch.inf)
 
     def update(self, epoch: int, criteria: Tensor, weights: Weights) -> None:
-        self.epochs += self.running
+        self.epochs.masked_fill_(self.running, epoch + 1)
         self.running &= criteria[0] < torch.inf
         at_best = (criteria <= self.best) & self.running
         self.best = torch.where(at_best, criteria, self.best)
         self._save(weights, improved=at_best.all(0))
-        self.last_progress.masked_fill_(at_best.any(0), epoch)
-        self.running &= self.last_progress > epoch - self.patience
+        self.deadline.masked_fill_(at_best.any(0), epoch + 1 + self.patience)
+        self.running &= self.epochs < self.deadline
 
     def _save(self, weights: Weights, improved: Tensor) -> None:
-        if improved.is_cpu and len(improved) == 1:  # a CPU can be asked for free, and `where` is slower than a copy
+        if improved.is_cpu and improved.numel() == 1:  # a CPU can be asked for free, and `where` is slower than a copy
             if improved:
                 self.weights = {name: weight.detach().clone() for name, weight in weights.items()}
             return
@@ -123,5 +124,5 @@ class EarlyStopping:
         self.weights = _of_runs(self.weights, index)
         self.running = self.running[index]
         self.epochs = self.epochs[index]
-        self.last_progress = self.last_progress[index]
+        self.deadline = self.deadline[index]
         self.best = self.best[:, index]

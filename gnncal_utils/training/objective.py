@@ -27,34 +27,31 @@ NO_LABEL = -100  # of padding; PyTorch's losses skip it
 class Objective:
     """For a stack of runs with these splits. Logits have the shape (runs, nodes, K)."""
 
-    def __init__(self, splits: Sequence[Supervision], config: TrainConfig, device: torch.device) -> None:
+    def __init__(self, splits: Sequence[Supervision], classes: int, config: TrainConfig, device: torch.device) -> None:
         self.config = config
         train, val = [split.train_labels for split in splits], [split.val_labels for split in splits]
-        labels = pad_sequence(train, batch_first=True, padding_value=NO_LABEL)
-        self.train_labels = labels.flatten().to(device)
+        labels = pad_sequence(train, batch_first=True, padding_value=NO_LABEL)[..., None]
         self.val_labels = pad_sequence(val, batch_first=True, padding_value=NO_LABEL).to(device)
-        # A node's term is divided by its run's number of training nodes, or by infinity if it is padding.
-        counts = torch.tensor([[float(len(own))] for own in train])
-        self.divisors = torch.where(labels == NO_LABEL, torch.inf, counts).flatten().to(device)
+        self.val_labels_by_run = self.val_labels.unbind()
+        # The loss is a sum of ln p_ik / divisor. A term that counts has -(its run's number of training nodes).
+        divisors = torch.tensor([-float(len(own)) for own in train]).view(-1, 1, 1)
+        self.for_labels = torch.where(labels == torch.arange(classes), divisors, torch.inf).to(device)
+        self.for_all_classes = torch.where(labels != NO_LABEL, divisors * classes, torch.inf).to(device)
 
     def loss(self, logits: Tensor, epoch: int) -> Tensor:
         """The sum of the runs' losses. A run's weights affect only its own, so each gets the gradient of that."""
-        logits = logits.flatten(0, 1)
         if not (self.config.smoothing or self.config.smoothing_boost):
-            return self._nll(logits.log_softmax(1))
+            return (logits.log_softmax(2) / self.for_labels).sum()
         # The smoothing of AU-LS may be negative, and then the 1e-9 is the loss's only lower bound.
         smoothing = self.config.smoothing + self.config.smoothing_boost / (1 + epoch)
-        log_probs = (logits.softmax(1) + 1e-9).log()
-        over_all_classes = (log_probs / (self.divisors[:, None] * logits.shape[1])).sum()
-        return (1 - smoothing) * self._nll(log_probs) - smoothing * over_all_classes
-
-    def _nll(self, log_probs: Tensor) -> Tensor:
-        return (F.nll_loss(log_probs, self.train_labels, reduction="none") / self.divisors).sum()
+        log_probs = (logits.softmax(2) + 1e-9).log()
+        nll = (log_probs / self.for_labels).sum()
+        return (1 - smoothing) * nll + smoothing * (log_probs / self.for_all_classes).sum()
 
     def criteria(self, logits: Tensor) -> Tensor:
         """A column for each run: its validation NLL, and for Hsu's rule its number of mistakes. Lower is better."""
         log_probs = logits.log_softmax(2)
-        nll = torch.stack(list(map(F.nll_loss, log_probs.unbind(), self.val_labels.unbind())))
+        nll = torch.stack(list(map(F.nll_loss, log_probs.unbind(), self.val_labels_by_run)))
         if self.config.stop == "nll":
             return nll[None]
         mistakes = (logits.argmax(2) != self.val_labels).sum(1)

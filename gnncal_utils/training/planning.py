@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import fields
 
 import scipy.sparse as sp
@@ -9,7 +10,7 @@ import torch
 
 from ..core.errors import check_integer
 from .config import FAST, TrainConfig, input_dropout
-from .inputs import Supervision, Task, TrainingGraph
+from .inputs import Task, TrainingGraph
 
 # The settings in which the runs of one stack may differ
 OWN_SETTINGS = (
@@ -27,19 +28,16 @@ GPU_SHARE = 0.5  # of the free memory, for one stack
 CPU_BYTES = 128 * 2**20  # for one stack
 CACHE_BYTES = 4 * 2**20  # for the vectors that a sparse product looks up
 FULL_WIDTH = 64  # from this width a product's time goes into arithmetic, and not into reading the matrix
-MOST_WIDTH = 256  # of all runs together
+LEAST_WIDTH, MOST_WIDTH = 96, 256  # of all runs together
+RUNS_OF_A_SPLIT = 3  # from so many, a CPU trains GCNs of one split faster by themselves than in a larger stack
 
 
 def plan(graph: TrainingGraph, tasks: dict[int, Task], device: torch.device, most: int | None) -> list[list[int]]:
     """The stacks, as lists of the keys of `tasks`. None has over `most` runs, or by default than suit the device."""
     if most is not None:
         most = check_integer("stack", most, 1)
-    alike: dict[object, dict[Supervision, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for number, task in tasks.items():
-        alike[_shared_settings(task.config)][task.supervision].append(number)
     stacks = []
-    for by_split in alike.values():
-        numbers = [number for of_split in by_split.values() for number in of_split]
+    for numbers in _alike(tasks, device):
         config = tasks[numbers[0]].config
         size = (most or stack_size(graph, config, device)) if config.backbone in FAST else 1
         count = math.ceil(len(numbers) / size)
@@ -48,6 +46,19 @@ def plan(graph: TrainingGraph, tasks: dict[int, Task], device: torch.device, mos
             # Neighbours with equal rates share operators.
             stacks.append(sorted(stack, key=lambda number: _rates(tasks[number].config)))
     return stacks
+
+
+def _alike(tasks: dict[int, Task], device: torch.device) -> Iterable[list[int]]:
+    """Groups of runs that may share a stack. Those of one split stand together."""
+    by_split = defaultdict(list)
+    for number, task in tasks.items():
+        by_split[_shared_settings(task.config), task.supervision].append(number)
+    groups = defaultdict(list)
+    for (settings, split), numbers in by_split.items():
+        is_gcn = tasks[numbers[0]].config.backbone == "gcn"
+        by_themselves = is_gcn and device.type == "cpu" and len(numbers) >= RUNS_OF_A_SPLIT
+        groups[settings, split if by_themselves else None].extend(numbers)
+    return groups.values()
 
 
 def _shared_settings(config: TrainConfig) -> tuple[object, ...]:
@@ -69,7 +80,7 @@ def stack_size(graph: TrainingGraph, config: TrainConfig, device: torch.device) 
     if width >= FULL_WIDTH:
         return 1
     cached_width = CACHE_BYTES // (4 * (graph.nodes + graph.features))
-    total_width = min(max(cached_width, FULL_WIDTH), MOST_WIDTH)
+    total_width = min(max(cached_width, LEAST_WIDTH), MOST_WIDTH)
     return max(1, min(total_width // width, CPU_BYTES // run_bytes(graph, config)))
 
 

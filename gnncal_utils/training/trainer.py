@@ -218,7 +218,7 @@ class Trainer:
         runs = list(range(len(self.tasks)))  # those still in the stack
         weights = self.first_weights()
         adam = Adam(weights, [self._rates(task.config, weights) for task in self.tasks])
-        stopping = EarlyStopping(weights, self.config.patience)
+        stopping = EarlyStopping(weights, min(self.config.patience, self.config.max_epochs))
         on_train, on_val, objective = self.assemble(runs)
         fitted = {}
         for epoch in range(self.config.max_epochs):
@@ -265,7 +265,7 @@ class Trainer:
         val = [self.val_subgraphs[split] for split in splits]
         dropout = Dropout(noises, [task.config.dropout for task in tasks])
         on_input = Dropout(noises, [input_dropout(task.config) for task in tasks])
-        objective = Objective(splits, config, device)
+        objective = Objective(splits, self.graph.classes, config, device)
         if self.network is GCN and sp.issparse(self.graph.raw_x) and not on_input.active:
             shared = SharedProduct(train, val, device)
             on_train = GCN(train, config, device, dropout, first_layer=shared.for_training)
@@ -309,7 +309,7 @@ class ModuleTrainer:
         self.edges = edge_list(graph.adjacency).to(device)
         self.train_nodes = torch.as_tensor(task.supervision.train_nodes, device=device)
         self.val_nodes = torch.as_tensor(task.supervision.val_nodes, device=device)
-        self.objective = Objective([task.supervision], task.config, device)
+        self.objective = Objective([task.supervision], graph.classes, task.config, device)
 
     def run(self) -> Run:
         from ..adapters.model import from_model  # it imports PyG's layers, which the fast backbones do without

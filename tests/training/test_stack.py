@@ -126,6 +126,14 @@ def test_a_stack_suits_its_device(small):
         assert 1 < largest("cuda") < 8
 
 
+def test_a_cpu_keeps_the_seeds_of_a_split_to_themselves(small):
+    first, second, third = splits(small, 3)
+    runs = [(split, SMALL, seed) for seed, split in enumerate([first, second, first, third, first, third])]
+    assert stacks(small, runs, "cpu") == [[0, 2, 4], [1, 3, 5]]
+    with PretendCuda():
+        assert stacks(small, runs, "cuda") == [[0, 2, 4, 1, 3, 5]]
+
+
 @pytest.mark.parametrize("backbone", ["gcn", "gat"])
 def test_a_planned_stack_fits_into_the_gpu(small, backbone):
     runs = [(split, gu.TrainConfig(backbone, max_epochs=2), 0) for split in splits(small, 8)]

@@ -127,7 +127,7 @@ def test_au_ls_is_cross_entropy_with_a_smoothed_target(graph):
     logits = torch.randn(len(split.train_nodes), 4, generator=torch.Generator().manual_seed(0))
     smoothing = -0.5 + 0.9 / 3
     target = (1 - smoothing) * torch.nn.functional.one_hot(split.train_labels) + smoothing / 4
-    loss = Objective([split], config, CPU).loss(logits[None], 2)
+    loss = Objective([split], 4, config, CPU).loss(logits[None], 2)
     torch.testing.assert_close(loss, -(target * logits.log_softmax(1)).sum(1).mean())
 
 
