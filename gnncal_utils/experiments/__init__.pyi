@@ -7,5 +7,6 @@ from .protocols.settings import scar_config as scar_config
 from .protocols.settings import search_options as search_options
 from .protocols.settings import tuned_options as tuned_options
 from .protocols.store import stored_train as stored_train
+from .protocols.store import stored_train_many as stored_train_many
 from .protocols.tables import paired_table as paired_table
 from .protocols.tables import to_latex as to_latex

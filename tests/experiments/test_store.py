@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 import torch
 
 import gnncal_utils as gu
+from gnncal_utils.experiments.protocols import store
 from gnncal_utils.training import trainer
 
 CONFIG = gu.TrainConfig(max_epochs=3)
@@ -41,3 +43,29 @@ def test_a_damaged_run_is_trained_again(graph, trainings, tmp_path, damage):
         gu.experiments.stored_train(graph, gu.public_split(graph), CONFIG, device="cpu").logits, first.logits
     )
     assert len(trainings) == 2
+
+
+def test_the_runs_that_the_store_lacks_share_a_stack(graph, trainings):
+    split, narrow = gu.public_split(graph), gu.TrainConfig(hidden=16, max_epochs=3)
+    alone = gu.experiments.stored_train(graph, split, narrow, seed=1, device="cpu")
+    runs = [(split, narrow, seed) for seed in (2, 1, 0, 2)]
+    first = gu.experiments.stored_train_many(graph, iter(runs), "cpu")
+    again = gu.experiments.stored_train_many(graph, runs, "cpu", stack=1)
+    assert len(trainings) == 2
+    assert torch.equal(first[1].logits, alone.logits)
+    for ours, stored, plain in zip(first, again, gu.train_many(graph, runs, "cpu", stack=1), strict=True):
+        assert torch.equal(ours.logits, stored.logits)
+        torch.testing.assert_close(ours.logits, plain.logits)
+
+
+def test_a_bad_request_is_refused_before_any_training(graph, trainings):
+    good = gu.public_split(graph), CONFIG, 0
+    with pytest.raises(gu.InputError, match="split, config, seed"):
+        gu.experiments.stored_train_many(graph, [good, good[:2]])
+    assert not trainings
+
+
+def test_a_stored_run_is_never_replaced():
+    first, second = (trainer.Run(np.full((2, 2), value), np.zeros((2, 2)), 1) for value in (1.0, 2.0))
+    store.keep_run("key", first)
+    assert store.keep_run("key", second).logits.max() == store.load_run("key").logits.max() == 1

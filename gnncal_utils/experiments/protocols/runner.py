@@ -18,7 +18,7 @@ from ...training.config import TrainConfig
 from ...training.trainer import Request, Run, stacks, trained, trained_many
 from .measures import Rows
 from .profiles import Profile
-from .store import graph_digest, load_run, own_model, run_key, save_run
+from .store import graph_digest, keep_run, load_run, own_model, run_key
 
 Call = Callable[..., Any]
 DEVICE_TYPES = ("cpu", "cuda")
@@ -171,9 +171,7 @@ class Runner:
                     bar.update()
                     if not self.succeeded(runs[number], f"training, {job.config.backbone}, seed {job.seed}"):
                         continue
-                    # Another process may have stored and measured this run meanwhile, from another stack.
-                    if load_run(self.key(job, device)) is None:
-                        save_run(self.key(job, device), runs[number])
+                    keep_run(self.key(job, device), runs[number])
                     devices[self.key(job)] = device
         return [replace(job, device=devices[self.key(job)]) for job in jobs if devices[self.key(job)]]
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,8 @@ from ...datasets.graph_file import MASKS, to_arrays
 from ...training import trainer
 from ...training.backbones import model_digest
 from ...training.config import TrainConfig
-from ...training.trainer import Run, class_count
+from ...training.inputs import Request, TrainingGraph, class_count
+from ...training.trainer import Run
 
 
 def digest(tensors: Iterable[Tensor | None], text: str = "") -> str:
@@ -70,9 +71,16 @@ def load_run(key: str) -> Run | None:
         return None
 
 
-def save_run(key: str, run: Run) -> None:
+def keep_run(key: str, run: Run) -> Run:
+    """Store the run and return it. If another process has stored one meanwhile, that one stays, and is returned.
+
+    It may come from another stack, and have been measured already.
+    """
+    if earlier := load_run(key):
+        return earlier
     arrays = {"logits": run.logits, "embedding": run.embedding}
     storage.save(run_path(key), "run", {"key": key, "epochs": run.epochs}, arrays)
+    return run
 
 
 def stored_train(
@@ -95,11 +103,49 @@ def stored_train(
     >>> torch.equal(gu.experiments.stored_train(*arguments).logits, gu.experiments.stored_train(*arguments).logits)
     True
     """
+    return stored_train_many(graph, [(split, config or TrainConfig(), seed)], device)[0]
+
+
+def stored_train_many(
+    graph: Any, runs: Iterable[Request], device: str = "auto", stack: int | None = None
+) -> list[Predictions]:
+    """Like `train_many`, but only the runs that the store lacks are trained. Each is stored as its stack ends.
+
+    A run is found as by `stored_train`, whichever stack it was trained in.
+
+    Args:
+        graph: a PyG `Data` with features `x` (N, F), `edge_index` (2, E) and labels `y` (N,).
+        runs: a `(split, config, seed)` for each run.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        stack: the most runs to train at a time; by default as many as suit the device.
+
+    >>> graph = gu.load_graph("synthetic")
+    >>> split, config = gu.public_split(graph), gu.TrainConfig(hidden=16, max_epochs=2)
+    >>> len(gu.experiments.stored_train_many(graph, [(split, config, seed) for seed in range(3)]))
+    3
+    """
+    runs = list(runs)
+    keys = _keys(graph, runs, device)
+    found = {key: run for key in set(keys) if (run := load_run(key))}
+    missing = [key for key in dict.fromkeys(keys) if key not in found]
+    requests = dict(zip(keys, runs, strict=True))
+    for number, run in trainer.trained_many(graph, [requests[key] for key in missing], device, stack):
+        key = missing[number]
+        if isinstance(run, Exception):
+            if len(runs) > 1:
+                run.add_note(f"This concerns runs[{keys.index(key)}].")
+            raise run
+        found[key] = keep_run(key, run)
+    return [found[key].predictions(graph, split) for key, (split, *_) in zip(keys, runs, strict=True)]
+
+
+def _keys(graph: Any, runs: Sequence[Request], device: str) -> list[str]:
+    """The key of each run. A bad request is refused here, before any run is trained."""
+    inputs = TrainingGraph(graph)
+    configs = {inputs.task(request).config for request in runs}
     arrays = to_arrays(graph, split=False)
-    config = config or TrainConfig()
-    split = sized(split, len(arrays["labels"]))
-    key = run_key(graph_digest(arrays), split, config, seed, pick_device(device).type, own_model(arrays, config))
-    if (run := load_run(key)) is None:
-        run = trainer.trained(graph, split, config, seed, device)
-        save_run(key, run)
-    return run.predictions(graph, split)
+    models = {config: own_model(arrays, config) for config in configs}
+    content, kind = graph_digest(arrays), pick_device(device).type
+    return [
+        run_key(content, sized(split, inputs.nodes), config, seed, kind, models[config]) for split, config, seed in runs
+    ]
