@@ -1,5 +1,10 @@
 # `make run`, `make test` and `make lab` create .venv themselves. ARGS goes to the command, DEVICE to `make bench`.
-PYTHON ?= $(shell command -v python3.11 >/dev/null 2>&1 && python3.11 -c '' 2>/dev/null && echo python3.11 || echo python3)
+# Arguments to Python that succeed if constraints.txt has wheels for its version. PYTHON is the first that passes.
+SUITS := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))' 2>/dev/null
+PYTHON ?= $(shell for name in python3.11 python3.12 python3.13 python3.14 python3 python; do \
+	$$name $(SUITS) && echo $$name && break; done)
+NEED_PYTHON = $(or $(PYTHON),false) $(SUITS) || { echo "make needs Python 3.11 to 3.14. Install one, or name it as in \
+	'make PYTHON=/path/to/python3.12'; docs/guide/installing.md has other ways." >&2; exit 1; }
 DEVICE ?= cpu
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
@@ -27,6 +32,7 @@ test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 test-lowest:
+	@$(NEED_PYTHON)
 	$(PYTHON) -m venv .venv/lowest
 	.venv/lowest/bin/python -m pip install --quiet --constraint constraints-lowest.txt --editable '.[test]'
 	OMP_NUM_THREADS=1 .venv/lowest/bin/pytest -n 2 --dist worksteal $(ARGS)
@@ -58,8 +64,9 @@ reproduce: .venv/base
 	$(FURTHER) appendix cora citeseer $(LARGER)
 	$(BIN)/python -m reproduction
 
+# An environment of another Python is replaced, and one that could not be finished is not kept.
 .venv/base: pyproject.toml constraints.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	@$(BIN)/python $(SUITS) || { $(NEED_PYTHON); $(PYTHON) -m venv --clear .venv || { rm -rf .venv; exit 1; }; }
 	$(INSTALL) .
 	touch $@
 

@@ -20,6 +20,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from gnncal_utils.core.numerics import check_gpu, gpu_or_cpu
+
 HOST, DEVICE = torch.device("cpu"), torch.device("cuda:0")
 EITHER = "either"  # the place of what autograd makes from nothing, such as the zeros of a gradient
 
@@ -97,7 +99,12 @@ class PretendCuda:
     def __enter__(self):
         import torch._dynamo  # on loading it notes PyTorch's functions, and must see the real ones
 
+        if isinstance(torch.Generator, _AnyGenerator):
+            raise RuntimeError("a pretend device is in use already")
         with ExitStack() as stack:
+            for remembered in (check_gpu, gpu_or_cpu):
+                remembered.cache_clear()
+                stack.callback(remembered.cache_clear)
             stack.enter_context(mock.patch.multiple(torch.cuda, **self._cuda_module()))
             stack.enter_context(mock.patch.object(torch, "Generator", _AnyGenerator("Generator", (), {})))
             backward = self._watched(torch.autograd._engine_run_backward)

@@ -5,30 +5,56 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 
 from .errors import InputError, check_choice, check_integer
+from .notes import Note, warn
 
 KMEANS_SAMPLE = 50_000
 _GLOBAL_GENERATORS = threading.RLock()  # the threads of a Dask worker share them
 
 
 def pick_device(device: str | torch.device) -> torch.device:
-    """`auto` is CUDA where there is one. A device that is absent is an error."""
+    """`auto` is CUDA where there is a GPU that PyTorch can drive. Asking for one that it cannot is an error."""
     if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return gpu_or_cpu() if torch.cuda.is_available() else torch.device("cpu")
     try:
         chosen = torch.device(device)
     except (RuntimeError, TypeError):
         chosen = None
     if chosen is None or chosen.type not in ("cpu", "cuda"):
         raise InputError(f"device must be auto, cpu, cuda or cuda:N; got {device!r}")
-    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"device {str(device)!r} is not available on this machine; use cpu or auto")
+    if chosen.type == "cuda":
+        if (chosen.index or 0) >= torch.cuda.device_count():
+            raise InputError(f"device {str(device)!r} is not available on this machine; use cpu or auto")
+        check_gpu(chosen)
     return chosen
+
+
+@cache
+def check_gpu(device: torch.device) -> None:
+    """Run one kernel. PyTorch calls a GPU available even if its build has no code for that model."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # PyTorch's own account of it fills a screen
+            torch.ones(1, device=device)
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"PyTorch {torch.__version__} cannot run on device {str(device)!r} ({cause})") from None
+
+
+@cache
+def gpu_or_cpu() -> torch.device:
+    """Settled once, so that a process warns once, and all its runs are made on one device."""
+    try:
+        check_gpu(torch.device("cuda"))
+    except InputError as error:
+        warn(Note("gpu_unusable", f"{error}, so the CPU is used"))
+        return torch.device("cpu")
+    return torch.device("cuda")
 
 
 def generator(seed: int, stream: int) -> np.random.Generator:
