@@ -1,10 +1,11 @@
 """The runs behind docs/results/decisions.md, into results/decisions/. Runs that are there already are skipped.
 
-Usage: python -m reproduction.decision_runs FOLDER. FOLDER holds NAME.npz for the held-out graphs.
+Usage: python -m reproduction.decision_runs FOLDER. FOLDER holds the graphs of docs/results/serving.md.
 A run's scores are computed once, as a rule's `fit` does. Only the division into calib and test nodes is drawn again.
 """
 
 import sys
+import warnings
 from collections.abc import Iterator
 from functools import cache
 from itertools import product
@@ -15,7 +16,9 @@ import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
+from mapie.risk_control import BinaryClassificationController
 from scipy.stats import binom
+from torch_geometric.data import Data
 from torch_geometric.nn.models import GCN
 
 import gnncal_utils as gu
@@ -24,8 +27,10 @@ from gnncal_utils.decisions import scores
 from gnncal_utils.decisions.acceptance import candidate_thresholds, loosest_passing
 from gnncal_utils.decisions.estimate import Estimate, Estimated
 from gnncal_utils.decisions.sets import conformal_threshold, coverage_range
+from gnncal_utils.decisions.threshold import precision_threshold, recall_threshold
 from gnncal_utils.experiments import hsu_config, stored_train
 
+from .serving_runs import _bitcoin
 from .sources import HELD_OUT, ROOT, SEVEN
 
 Rows = Iterator[dict[str, Any]]
@@ -35,6 +40,8 @@ MOST_CALIB = 1000
 MOST_POOL = 6000  # of the test nodes
 CONFIDENCE = 0.9
 LEFT_OUT = {"all": {}, "no embedding": {"embedding": None}, "edges": {"embedding": None, "features": None}}
+RARE_CLASS = ["bitcoin", "tolokers", "minesweeper"]
+AIMS = [("recall", 0.8), ("recall", 0.9), ("precision", 0.5), ("precision", 0.7)]
 
 
 def _estimated(pred: gu.Predictions, *, learns: bool = False) -> Estimated:
@@ -152,16 +159,83 @@ def stopping(graph: Any, seed: int, draws: int = 2000, error: float = 0.15) -> R
             yield {"size": size, "stop": stop, "nodes": name, "coverage": coverage, "over_in_pool": over}
 
 
+def _rare_class_model(graph: Any, seed: int) -> gu.Predictions:
+    """A GCN on 30 % of the nodes, stopped on 20 %. The other half are its test nodes."""
+    nodes = np.random.default_rng(seed).permutation(graph.num_nodes)
+    split = gu.Split(*np.split(nodes, [int(0.3 * len(nodes)), len(nodes) // 2]))
+    config = gu.TrainConfig(normalize=False, weight_decay=0, max_epochs=300)
+    return stored_train(graph, split, config, seed=seed, device="cpu")
+
+
+def _mapie_flags(aim: str, level: float, known: np.ndarray, positive: np.ndarray, probs: np.ndarray) -> np.ndarray:
+    """MAPIE's defaults, fitted on the `known` probabilities. Where it finds no threshold, it gets our way out."""
+    controller = BinaryClassificationController(lambda p: np.column_stack([1 - p, p]), aim, level, CONFIDENCE)
+    with warnings.catch_warnings(action="ignore"):
+        controller.calibrate(known, positive.astype(int))
+    if controller.best_predict_param is None:
+        return np.full(len(probs), aim == "recall")
+    return controller.predict(probs).astype(bool)
+
+
+def thresholds(graph: Any, seed: int) -> Rows:
+    """Half of the test nodes are calib nodes. MAPIE may also add the val nodes, from which our estimate learns."""
+    pred = _rare_class_model(graph, seed)
+    val, pool = (np.flatnonzero(pred.mask(part)) for part in ("val", "test"))
+    positive = pred.labels.numpy() == 1
+    estimate = Estimate.fit(pred, val, seed=0)
+    estimates = {"model": _estimated(pred), "auto": estimate.apply(pred)}
+    by_row = estimate.apply(pred.replace(edge_index=None))
+    rng = np.random.default_rng(seed)
+    divisions = [np.split(rng.permutation(pool), [len(pool) // 2]) for _ in range(DIVISIONS)]
+
+    def cut(estimated: Estimated, aim: str, level: float, calib: np.ndarray) -> float:
+        log_odds = estimated.positive_log_odds
+        if aim == "recall":
+            return recall_threshold(log_odds[calib[positive[calib]]], level, CONFIDENCE)
+        return precision_threshold(log_odds[pool], log_odds[calib], positive[calib], level, CONFIDENCE)
+
+    def flags(side: str, given: str, aim: str, level: float, calib: np.ndarray) -> np.ndarray:
+        estimated = estimates[given]
+        if side != "ours":
+            known = np.r_[calib, val] if side == "mapie with val" else calib
+            probs = estimated.probs[:, 1]
+            return _mapie_flags(aim, level, probs[known], positive[known], probs)
+        least = cut(estimated, aim, level, calib)
+        safer = min if aim == "recall" else max
+        of_row_part = safer(least, cut(by_row, aim, level, calib)) if estimated.without_graph.any() else least
+        return estimated.positive_log_odds >= np.where(estimated.without_graph, of_row_part, least)
+
+    sides = [("ours", "auto"), ("ours", "model"), ("mapie", "model"), ("mapie with val", "model"), ("mapie", "auto")]
+    for (aim, level), (side, given) in product(AIMS, sides):
+        found = []
+        for calib, test in divisions:
+            flagged = flags(side, given, aim, level, calib)
+            counted = positive if aim == "recall" else flagged
+            fails = [(flagged & positive)[rows].sum() < level * counted[rows].sum() - 1e-9 for rows in (pool, test)]
+            found.append([flagged[test].mean(), flagged[test][positive[test]].mean(), *fails])
+        means = dict(zip(("flagged", "recall", "fails_in_pool", "fails_in_test"), np.mean(found, 0), strict=True))
+        about = {"calib": len(calib), "positives": positive[pool].mean(), "aim": aim, "level": level}
+        yield about | {"side": side, "given": given} | means
+
+
+def _graph(folder: str, name: str) -> Any:
+    if name == "bitcoin":
+        pred, _, _ = _bitcoin(Path(folder))
+        return Data(pred.features.to_dense(), pred.edge_index, y=pred.labels, name=name)
+    file = Path(folder, f"{name}.npz")
+    return gu.load_graph(file if file.exists() else name)
+
+
 def main(folder: str) -> None:
     jobs = [(comparison, name, seed) for seed, name in product(range(3), RUNS) if seed < RUNS[name]]
-    for study, name, seed in [*jobs, (stopping, "cora", 0), (stopping, "citeseer", 0)]:
+    jobs += [(stopping, "cora", 0), (stopping, "citeseer", 0), *((thresholds, name, 0) for name in RARE_CLASS)]
+    for study, name, seed in jobs:
         path = ROOT / "results/decisions" / f"{study.__name__}.csv"
         rows = pd.read_csv(path).to_dict("records") if path.exists() else []
         job = {"dataset": name, "seed": seed}
         if any(job.items() <= row.items() for row in rows):
             continue
-        file = Path(folder, f"{name}.npz")
-        rows += [job | row for row in study(gu.load_graph(file if file.exists() else name), seed)]
+        rows += [job | row for row in study(_graph(folder, name), seed)]
         storage.write_text(path, pd.DataFrame(rows).to_csv(index=False, float_format="%.5g", lineterminator="\n"))
         print(study.__name__, name, seed, flush=True)
 
