@@ -22,12 +22,13 @@ from torch_geometric.data import Data
 from torch_geometric.nn.models import GCN
 
 import gnncal_utils as gu
+from gnncal_utils.calibrators.inputs import Labelled
 from gnncal_utils.core import storage
+from gnncal_utils.core.numerics import generator
 from gnncal_utils.decisions import scores
 from gnncal_utils.decisions.acceptance import candidate_thresholds, loosest_passing
-from gnncal_utils.decisions.estimate import Estimate, Estimated
+from gnncal_utils.decisions.estimate import Estimate, Estimated, Roles
 from gnncal_utils.decisions.sets import conformal_threshold, coverage_range
-from gnncal_utils.decisions.threshold import precision_threshold, recall_threshold
 from gnncal_utils.experiments import hsu_config, stored_train
 
 from .serving_runs import _bitcoin
@@ -40,8 +41,11 @@ MOST_CALIB = 1000
 MOST_POOL = 6000  # of the test nodes
 CONFIDENCE = 0.9
 LEFT_OUT = {"all": {}, "no embedding": {"embedding": None}, "edges": {"embedding": None, "features": None}}
+STREAM = 81  # the plain seed 0 gives an order that starts with all of minesweeper's mines
+DRAWS = 1000  # of calib nodes with replacement
 RARE_CLASS = ["bitcoin", "tolokers", "minesweeper"]
 AIMS = [("recall", 0.8), ("recall", 0.9), ("precision", 0.5), ("precision", 0.7)]
+SIDES = [*product(["ours", "mapie"], ["auto", "model"]), ("mapie with val", "model"), ("mapie in sequence", "model")]
 
 
 def _estimated(pred: gu.Predictions, *, learns: bool = False) -> Estimated:
@@ -161,15 +165,25 @@ def stopping(graph: Any, seed: int, draws: int = 2000, error: float = 0.15) -> R
 
 def _rare_class_model(graph: Any, seed: int) -> gu.Predictions:
     """A GCN on 30 % of the nodes, stopped on 20 %. The other half are its test nodes."""
-    nodes = np.random.default_rng(seed).permutation(graph.num_nodes)
+    nodes = generator(seed, STREAM).permutation(graph.num_nodes)
     split = gu.Split(*np.split(nodes, [int(0.3 * len(nodes)), len(nodes) // 2]))
     config = gu.TrainConfig(normalize=False, weight_decay=0, max_epochs=300)
     return stored_train(graph, split, config, seed=seed, device="cpu")
 
 
-def _mapie_flags(aim: str, level: float, known: np.ndarray, positive: np.ndarray, probs: np.ndarray) -> np.ndarray:
-    """MAPIE's defaults, fitted on the `known` probabilities. Where it finds no threshold, it gets our way out."""
-    controller = BinaryClassificationController(lambda p: np.column_stack([1 - p, p]), aim, level, CONFIDENCE)
+def _mapie_flags(
+    aim: str, level: float, known: np.ndarray, positive: np.ndarray, probs: np.ndarray, method: str
+) -> np.ndarray:
+    """Fitted on the `known` probabilities. Where MAPIE finds no threshold, it flags all rows or none, as we do."""
+    grid = np.linspace(0, 0.99, 100)  # its default. One that flags no row gets a p-value of NaN, and then none passes
+    controller = BinaryClassificationController(
+        lambda p: np.column_stack([1 - p, p]),
+        aim,
+        level,
+        CONFIDENCE,
+        list_predict_params=grid[grid <= known.max()],
+        fwer_method=method,
+    )
     with warnings.catch_warnings(action="ignore"):
         controller.calibrate(known, positive.astype(int))
     if controller.best_predict_param is None:
@@ -181,39 +195,40 @@ def thresholds(graph: Any, seed: int) -> Rows:
     """Half of the test nodes are calib nodes. MAPIE may also add the val nodes, from which our estimate learns."""
     pred = _rare_class_model(graph, seed)
     val, pool = (np.flatnonzero(pred.mask(part)) for part in ("val", "test"))
+    everyone = np.arange(len(pred.labels))
     positive = pred.labels.numpy() == 1
     estimate = Estimate.fit(pred, val, seed=0)
     estimates = {"model": _estimated(pred), "auto": estimate.apply(pred)}
-    by_row = estimate.apply(pred.replace(edge_index=None))
+    by_row = {"model": None, "auto": estimate.apply(pred.replace(edge_index=None)) if estimate.has_two_parts else None}
     rng = np.random.default_rng(seed)
     divisions = [np.split(rng.permutation(pool), [len(pool) // 2]) for _ in range(DIVISIONS)]
 
-    def cut(estimated: Estimated, aim: str, level: float, calib: np.ndarray) -> float:
-        log_odds = estimated.positive_log_odds
-        if aim == "recall":
-            return recall_threshold(log_odds[calib[positive[calib]]], level, CONFIDENCE)
-        return precision_threshold(log_odds[pool], log_odds[calib], positive[calib], level, CONFIDENCE)
-
     def flags(side: str, given: str, aim: str, level: float, calib: np.ndarray) -> np.ndarray:
-        estimated = estimates[given]
-        if side != "ours":
-            known = np.r_[calib, val] if side == "mapie with val" else calib
-            probs = estimated.probs[:, 1]
-            return _mapie_flags(aim, level, probs[known], positive[known], probs)
-        least = cut(estimated, aim, level, calib)
-        safer = min if aim == "recall" else max
-        of_row_part = safer(least, cut(by_row, aim, level, calib)) if estimated.without_graph.any() else least
-        return estimated.positive_log_odds >= np.where(estimated.without_graph, of_row_part, least)
+        if side == "ours":
+            options: dict[str, Any] = {aim: level, "confidence": CONFIDENCE}
+            rule = gu.Threshold(**options)
+            roles = Roles(val, Labelled(calib, pred.labels[calib]), pool, "calib", [])
+            rule._fit_parts(estimates[given], by_row[given], roles)
+            return rule._decide(estimates[given], everyone)
+        known = np.r_[calib, val] if side == "mapie with val" else calib
+        probs = estimates[given].probs[:, 1]
+        method = "fixed_sequence" if side == "mapie in sequence" else "bonferroni_holm"
+        return _mapie_flags(aim, level, probs[known], positive[known], probs, method)
 
-    sides = [("ours", "auto"), ("ours", "model"), ("mapie", "model"), ("mapie with val", "model"), ("mapie", "auto")]
-    for (aim, level), (side, given) in product(AIMS, sides):
+    def fails(flagged: np.ndarray, aim: str, level: float, rows: np.ndarray) -> bool:
+        counted = positive if aim == "recall" else flagged
+        return bool((flagged & positive)[rows].sum() < level * counted[rows].sum() - 1e-9)
+
+    for (aim, level), (side, given) in product(AIMS, SIDES):
         found = []
         for calib, test in divisions:
             flagged = flags(side, given, aim, level, calib)
-            counted = positive if aim == "recall" else flagged
-            fails = [(flagged & positive)[rows].sum() < level * counted[rows].sum() - 1e-9 for rows in (pool, test)]
-            found.append([flagged[test].mean(), flagged[test][positive[test]].mean(), *fails])
+            failures = [fails(flagged, aim, level, rows) for rows in (pool, test)]
+            found.append([flagged[test].mean(), flagged[test][positive[test]].mean(), *failures])
         means = dict(zip(("flagged", "recall", "fails_in_pool", "fails_in_test"), np.mean(found, 0), strict=True))
+        if (side, given) == ("ours", "auto"):  # drawn so, the pool is exactly the population of the guarantee
+            draws = (flags(side, given, aim, level, rng.choice(pool, len(calib))) for _ in range(DRAWS))
+            means["fails_in_draws"] = np.mean([fails(flagged, aim, level, pool) for flagged in draws])
         about = {"calib": len(calib), "positives": positive[pool].mean(), "aim": aim, "level": level}
         yield about | {"side": side, "given": given} | means
 

@@ -112,6 +112,20 @@ class Rule(ABC):
         """The thresholds for rows that may belong to either part."""
         return np.maximum(of_row_part, of_graph_part)
 
+    def _fit_parts(self, estimated: Estimated, by_row: Estimated | None, roles: Roles) -> list[Note]:
+        """Set the thresholds, and return what to warn of.
+
+        An estimate with two parts gets a second threshold, from the same labels, for the rows that its row part judges
+        (`by_row`). Such a row may be cut out of the graph, or may simply have few neighbours. So it gets the safer of
+        the two thresholds.
+        """
+        state, problems = self._fit(estimated, roles)
+        if by_row is not None:
+            state |= prefixed(self._fit(by_row, roles)[0], "row_")
+            state["row_thresholds"] = self._safer(state["row_thresholds"], state["thresholds"])
+        self._state = state
+        return problems
+
     def fit(self, pred: Predictions) -> Self:
         """Set the threshold on the labelled `calib` rows, and return the rule. Test labels are never seen.
 
@@ -133,6 +147,11 @@ class Rule(ABC):
     def positive(self) -> str | None:
         """The positive class of the fit, if it had one. New data cannot change it."""
         return self._fitted().positive
+
+    @property
+    def class_names(self) -> list[str]:
+        """The classes of the fit."""
+        return self._fitted().class_names
 
     def _fitted_for(self, pred: Predictions) -> Estimate:
         """The estimate, once `pred` is found to suit it."""
@@ -256,21 +275,12 @@ class Rule(ABC):
 
 
 def _set_thresholds(rules: Sequence[Rule], estimate: Estimate, pred: Predictions, roles: Roles) -> Estimated:
-    """Fit rules on the `estimate`, and return it for `pred`.
-
-    An estimate with two parts gets a second threshold, from the same labels, for the rows that its row part judges.
-    Such a row may be cut out of the graph, or may simply have few neighbours. So it gets the safer of the two
-    thresholds.
-    """
+    """Fit rules on the `estimate`, and return it for `pred`."""
     estimated = estimate.apply(pred)
     by_row = estimate.apply(changed(pred, edge_index=None)) if estimate.has_two_parts else None
     not_random = check_random_sample(pred, roles.threshold.nodes, roles.pool) if len(roles.threshold.nodes) else []
     for rule in rules:
-        state, problems = rule._fit(estimated, roles)
-        if by_row is not None:
-            state |= prefixed(rule._fit(by_row, roles)[0], "row_")
-            state["row_thresholds"] = rule._safer(state["row_thresholds"], state["thresholds"])
-        rule._state = state
+        problems = rule._fit_parts(estimated, by_row, roles)
         rule._estimate = estimate
         sentences = [Note(problem.code, f"{problem[0].upper()}{problem[1:]}.") for problem in problems]
         rule.notes = [*roles.notes, *not_random, *sentences]
@@ -303,10 +313,10 @@ class Decided(NamedTuple):
     notes: list[Note]  # each once, and none that has just been given as a warning
 
 
-def decide_together(rules: Sequence[Rule], pred: Predictions, *, fit: bool) -> Decided:
+def decide_together(rules: Sequence[Rule], pred: Predictions, *, fit: bool, needs_labels: bool = True) -> Decided:
     """Apply rules that share one estimate, which is worked out once. With `fit`, they are first fitted on `pred`."""
     if fit:
-        estimated, notes = fit_together(rules, pred)
+        estimated, notes = fit_together(rules, pred, needs_labels=needs_labels)
     else:
         estimated, _ = rules[0]._estimated(pred, None)
         notes = [Note(note.code, f"When the rule was fitted: {note}") for rule in rules for note in rule.notes]

@@ -31,8 +31,8 @@ from ..core.multilabel import MultiLabel, for_each_task, match_tasks
 from ..core.notes import Note, listed, option
 from ..core.predictions import Predictions, check_predictions, positive_column
 from .acceptance import GUESS_MARGIN, NEARLY, ROUNDING, at_or_above, chance_of_passing, loosest_passing
-from .estimate import NAME, Estimated, Roles, as_chance
-from .rule import Check, Rule, check_mistakes, fit_together, labels_for_bound, percent
+from .estimate import NAME, Estimate, Estimated, Roles, as_chance
+from .rule import Check, Decided, Rule, check_mistakes, decide_together, labels_for_bound, percent
 from .strata import check_by, strata_of, stratum_names, warn_of_new_groups
 
 AIMS = ("precision", "recall", "costs")
@@ -184,7 +184,7 @@ class Threshold(Rule):
     def aim(self) -> str:
         """What the rule is for, in words."""
         if self.costs:
-            return f"the least cost, at {self.costs[0]:g} for a false alarm and {self.costs[1]:g} for a miss"
+            return f"the least cost ({self.costs[0]:g} a false alarm, {self.costs[1]:g} a miss)"
         measure = "precision" if self.precision else "recall"
         return f"a {measure} of at least {percent(getattr(self, measure))} with {percent(self.confidence)} confidence"
 
@@ -197,12 +197,13 @@ class Threshold(Rule):
 
     @property
     def thresholds(self) -> pd.DataFrame:
-        """A row for `all` or for each group: its `threshold` on `chance`, and the `labels` and `positives` that set it.
+        """For `all`, or each task and group: its `threshold` on `chance`, and the `labels` and `positives` that set it.
 
         `on` says what that chance is: the `model`'s own probability, or the rule's `estimate`.
         """
         if self.tasks:
-            return pd.concat({name: rule.thresholds for name, rule in self.tasks.items()}, names=["task", self.by])
+            table = pd.concat({name: rule.thresholds for name, rule in self.tasks.items()}, names=["task", self.by])
+            return table if self.by else table.droplevel(1)
         on = "model" if self._fitted().consensus is None else "estimate"
         counts = {name: self._state[name] for name in ("labels", "positives")}
         columns = {"threshold": as_chance(self._state["thresholds"]), "on": on} | counts
@@ -212,12 +213,23 @@ class Threshold(Rule):
         if self._estimate is None and not self.tasks:
             return repr(self)
         if self.by or self.tasks:
-            return f"Thresholds for {self.aim}, each on its own:\n{self.thresholds.to_string()}"
-        whose = "model's" if self._fitted().consensus is None else "estimated"
-        which = f"rows whose {whose} probability of {self.positive!r} is at least {self.threshold:.6g}"
+            sought = "" if self.tasks else f" to find {self.positive!r}"
+            return f"Thresholds{sought}, each on its own for {self.aim}:\n{self.thresholds.to_string()}"
+        source = "the model" if self._fitted().consensus is None else "the rule's estimate"
+        digits = 6 if self.threshold < 0.99 else 15
+        which = f"rows where {source} gives {self.positive!r} a probability of at least {self.threshold:.{digits}g}"
         return f"Flag {({0: 'every row', math.inf: 'no row'}).get(self.threshold, which)}, for {self.aim}."
 
     # One task
+
+    def _fitted(self) -> Estimate:
+        if self.tasks:
+            raise InputError("this rule was fitted on several tasks; the rule of each is in .tasks[name]")
+        return super()._fitted()
+
+    def positive_in(self, pred: Predictions) -> int:
+        """For the package: where the positive class of the fit stands among the classes of `pred`."""
+        return self._fitted().positive_in(pred)
 
     def _learns(self, pred: Predictions) -> bool:
         """With only two classes' scores to read, no estimate ranks better. All labels then go to the threshold."""
@@ -260,9 +272,12 @@ class Threshold(Rule):
                 )
             for_new_group = math.inf
         state |= {"thresholds": thresholds, "for_new_group": np.array(for_new_group)}
-        return state, [*self._problems(state, roles), *_tied_by_calibrator(estimated)]
+        all_flagged = np.array([(log_odds[own] >= least).all() for own, least in zip(members, thresholds, strict=True)])
+        return state, [*self._problems(state, roles, all_flagged), *_tied_by_calibrator(estimated)]
 
-    def _problems(self, state: storage.Arrays, roles: Roles) -> list[Note]:
+    def _problems(self, state: storage.Arrays, roles: Roles, all_flagged: np.ndarray) -> list[Note]:
+        """`all_flagged` marks the strata in which each labelled row reaches the threshold."""
+
         def where(strata: np.ndarray) -> str:
             return f" where {self.by} is {listed(state['strata'][strata].tolist(), 5)}" if self.by else ""
 
@@ -273,8 +288,8 @@ class Threshold(Rule):
             outcome = "the threshold is little more than a guess" if self.costs else outcome
             positives, labels = (int(state[name][short][0]) for name in ("positives", "labels"))
             text = (
-                f"{outcome}{where(short)}: {self.aim} needs at least {self.labels_needed:,} positives to set its "
-                f"threshold, and {'the first ' if short.sum() > 1 else ''}has {positives:,} among {labels:,} labels "
+                f"{outcome}{where(short)}. For {self.aim}, a threshold needs at least {self.labels_needed:,} "
+                f"positives, and {'the first' if short.sum() > 1 else 'it'} has {positives:,} among {labels:,} labels "
                 f"(from {roles.source}). "
             )
             if positives:
@@ -286,6 +301,12 @@ class Threshold(Rule):
                 f"too many negatives, to show {self.aim}. Ask for less, or label more rows at random"
             )
             problems.append(Note("nothing_flagged", text))
+        if self.recall and (useless := all_flagged & ~short).any():
+            text = (
+                f"every labelled row is flagged{where(useless)}: too many positives have the lowest score for "
+                f"{self.aim}. If the scores were rounded, save more digits; or else ask for less"
+            )
+            problems.append(Note("everything_flagged", text))
         return problems
 
     def _decide(self, estimated: Estimated, rows: np.ndarray) -> np.ndarray:
@@ -323,15 +344,37 @@ class Threshold(Rule):
         return for_each_task(fitted, lambda name: work(self.tasks[fitted[name]], given[name]))
 
     def _with_tasks(self, tasks: dict[str, Self]) -> Self:
-        """Take over these rules. A note that not every task has is given the task's name."""
         self.__post_init__()
         self.tasks = tasks
-        for name, rule in tasks.items():
-            for note in rule.notes:
-                shared = all(note in other.notes for other in tasks.values())
-                self.notes.append(note if shared else Note(note.code, f"Task {name!r}: {note}"))
-        self.notes = list(dict.fromkeys(self.notes))
+        self.notes = _notes_of_tasks({name: rule.notes for name, rule in tasks.items()})
         return self
+
+    def decide(self, pred: Predictions | MultiLabel, *, fit: bool) -> Decided:
+        """For the package: `decide_together` for this rule alone. Several tasks give a column each."""
+        if not (isinstance(pred, MultiLabel) or (self.tasks and not fit)):
+            if fit:
+                check_predictions(pred)
+                positive_column(pred)  # refuses several classes, of which none is named
+                self.tasks = {}
+            return decide_together([self], pred, fit=fit)
+        if fit:
+            decided = self._fit_tasks(pred)
+        else:
+            decided = self._for_tasks(pred, lambda rule, task: decide_together([rule], task, fit=False))
+        flags = np.column_stack([each.by_kind[self.kind] for each in decided.values()])
+        chance = np.column_stack([each.chance for each in decided.values()])
+        notes = _notes_of_tasks({name: each.notes for name, each in decided.items()})
+        return Decided({self.kind: flags}, chance, notes)
+
+    def _fit_tasks(self, tasks: Any) -> dict[str, Decided]:
+        """A task without labels gets the rule for too few positives, unless no task has any."""
+        unlabelled = not any((task.mask("val") | task.mask("calib")).any() for _, task in tasks.items())
+        rules = {name: replace(self) for name in tasks}
+        decided = for_each_task(
+            tasks, lambda name: decide_together([rules[name]], tasks[name], fit=True, needs_labels=unlabelled)
+        )
+        self._with_tasks(rules)
+        return decided
 
     def fit(self, pred: Predictions | MultiLabel) -> Self:
         """Set the threshold on the labelled `calib` rows, and return the rule. Test labels are never seen.
@@ -342,16 +385,8 @@ class Threshold(Rule):
         Args:
             pred: predictions for one task or several, with labelled `calib` or `val` rows.
         """
-        if not isinstance(pred, MultiLabel):
-            check_predictions(pred)
-            positive_column(pred)  # refuses several classes, of which none is named
-            super().fit(pred)
-            self.tasks = {}
-            return self
-        labelled = any((task.mask("val") | task.mask("calib")).any() for _, task in pred.items())
-        rules = {name: replace(self) for name in pred}
-        for_each_task(pred, lambda name: fit_together([rules[name]], pred[name], needs_labels=not labelled))
-        return self._with_tasks(rules)
+        self.decide(pred, fit=True)
+        return self
 
     def predict(self, pred: Predictions | MultiLabel, rows: ArrayLike = None) -> Tensor:
         """(N,) booleans that flag a row, or (N, T) for the tasks of `pred`. It needs no labels and no split.
@@ -428,7 +463,7 @@ class Threshold(Rule):
         flagged = np.zeros(len(pred.labels), dtype=bool)
         if len(test):
             flagged[test] = self.predict(pred, test).numpy()
-        positive = pred.labels.numpy() == self._fitted().positive_in(pred)
+        positive = pred.labels.numpy() == self.positive_in(pred)
 
         def measure(rows: np.ndarray) -> dict[str, float]:
             found = outcome_of(flagged[rows], positive[rows])
@@ -457,6 +492,21 @@ def outcome_of(flagged: np.ndarray, positive: np.ndarray) -> dict[str, float]:
     """For labelled rows. A share of no rows is NaN."""
     shares = {"flagged": _mean(flagged), "precision": _mean(positive[flagged]), "recall": _mean(flagged[positive])}
     return {"positives": int(positive.sum())} | shares
+
+
+def _notes_of_tasks(notes: dict[str, list[Note]]) -> list[Note]:
+    """One note of each kind. Unless all tasks have the same one, it is the first task's, and names the others."""
+    by_code: dict[str, dict[str, Note]] = {}
+    for name, own in notes.items():
+        for note in own:
+            by_code.setdefault(note.code, {})[name] = note
+    merged = []
+    for code, by_task in by_code.items():
+        first, *others = by_task
+        shared = len(by_task) == len(notes) and len(set(by_task.values())) == 1
+        likewise = f" (and likewise {listed(others, 5)})" if others else ""
+        merged.append(by_task[first] if shared else Note(code, f"Task {first!r}{likewise}: {by_task[first]}"))
+    return merged
 
 
 def _left_out(task: Predictions, tasks: MultiLabel) -> bool:

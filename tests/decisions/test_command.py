@@ -81,7 +81,12 @@ def test_a_blank_cell_in_a_column_of_years_leaves_the_other_rows_in_their_groups
     [
         ("--coverage 90 --out out.csv", "fraction"),
         ("--error 0 --out out.csv", "fraction"),
-        ("--error 0.1 --by site --out out.csv", "--by belongs"),
+        ("--recall 0.9 --out out.csv", "--positive"),
+        ("--recall 0.9 --error 0.1 --out out.csv", "once for each"),
+        ("--recall 0.9 --precision 0.9 --out out.csv", "exactly one"),
+        ("--costs 10 --out out.csv", "two numbers"),
+        ("--costs 1,10 --confidence 0.9 --out out.csv", "no guarantee"),
+        ("--multilabel --out out.csv", "--recall"),
         ("--coverage 0.9 --confidence 0.9 --out out.csv", "--confidence belongs"),
         ("--by country --out out.csv", "country"),
         ("--load rule.npz --error 0.1 --out out.csv", "--error cannot"),
@@ -131,3 +136,62 @@ def test_fail_on_shift_writes_nothing_for_data_that_has_moved(command, table, tm
     assert not (tmp_path / "out.csv").exists()
     assert run("moved.csv --load fit.npz --out out.csv").exit_code == 0
     assert run("moved.csv --load fit.npz --out out.csv --fail-on drift").exit_code == 2
+
+
+def test_by_goes_to_acceptance_unless_sets_are_asked_for_too(table):
+    assert decide("in.csv --error 0.3 --by site --out out.csv --save rule.npz").exit_code == 0
+    assert gu.load_rule("rule.npz").by == "site"
+    assert decide("in.csv --load rule.npz --out out.csv").exit_code == 0
+    result = decide("in.csv --error 0.3 --coverage 0.9 --by site --out out.csv --save rule.npz")
+    assert gu.load_rule("rule.npz", "acceptance").by is None
+    assert "--by applies to the sets" in result.stderr
+
+
+@pytest.fixture
+def frauds(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    fraud = rng.beta(0.5, 3, 800)
+    is_fraud = rng.random(800) < fraud
+    scores = {"prob_fraud": fraud, "prob_sound": 1 - fraud, "sound_score": 1 - fraud, "score": fraud}
+    labels = {"word": np.where(is_fraud, "fraud", "sound"), "is_fraud": 1 * is_fraud, "is_sound": 1 - is_fraud}
+    return pd.DataFrame(scores | labels | {"split": "calib", "id": range(800)})
+
+
+@pytest.mark.parametrize(
+    ("old", "told", "new", "told_again"),
+    [
+        ("prob_fraud prob_sound word", "", "prob_sound prob_fraud", ""),
+        ("prob_sound prob_fraud word", "", "prob_sound", "--prob prob_sound"),
+        ("sound_score word", "--prob sound_score", "sound_score", "--prob sound_score"),
+        (
+            "sound_score word",
+            "--prob sound_score --positive fraud",
+            "sound_score",
+            "--prob sound_score --positive fraud",
+        ),
+        ("score word", "--prob score --positive fraud", "score", "--prob score"),
+        ("score is_fraud", "--prob score", "score", "--prob score"),
+        ("score is_sound", "--prob score --positive 0", "score", "--prob score"),
+    ],
+)
+def test_a_saved_threshold_finds_the_same_rows_in_a_file_without_labels(old, told, new, told_again, frauds):
+    frauds[["id", "split", *old.split()]].to_csv("old.csv", index=False)
+    frauds[["id", *new.split()]].to_csv("new.csv", index=False)
+    assert decide(f"old.csv --label {old.split()[-1]} {told} --recall 0.9 --out out.csv --save r.npz").exit_code == 0
+    assert decide(f"new.csv {told_again} --load r.npz --out new_out.csv").exit_code == 0
+    pred = gu.Predictions(probs=frauds["score"], labels=frauds["is_fraud"], split=gu.Split(calib=range(800)))
+    expected = gu.Threshold(recall=0.9).fit(pred).predict(pred).tolist()
+    assert pd.read_csv("out.csv")["flag"].tolist() == pd.read_csv("new_out.csv")["flag"].tolist() == expected
+
+
+def test_each_task_gets_its_columns_and_a_saved_rule_knows_that_there_are_tasks(frauds):
+    table = frauds[["prob_fraud", "prob_sound", "split"]].assign(fraud=frauds["is_fraud"], sound=frauds["is_sound"])
+    table.to_csv("old.csv", index=False)
+    table[["prob_sound", "prob_fraud"]].to_csv("new.csv", index=False)
+    assert decide("old.csv --multilabel --costs 1,4 --out out.csv --save rule.npz").exit_code == 0
+    assert decide("new.csv --load rule.npz --out new_out.csv").exit_code == 0
+    tasks = gu.load_predictions("old.csv", multilabel=True)
+    expected = gu.Threshold(costs=(1, 4)).fit(tasks).predict(tasks).tolist()
+    for name in ("out.csv", "new_out.csv"):
+        assert pd.read_csv(name)[["flag_fraud", "flag_sound"]].to_numpy().tolist() == expected
