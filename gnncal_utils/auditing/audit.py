@@ -5,6 +5,7 @@ import math
 import re
 import textwrap
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +13,27 @@ import numpy as np
 import pandas as pd
 
 from .. import __version__
+from ..calibrators.base import Calibrator
+from ..calibrators.registry import make_calibrator
 from ..core import storage
 from ..core.errors import InputError, check_integer, check_number
+from ..core.multilabel import MultiLabel, of_tasks
 from ..core.notes import Note, caught_notes, codes_of
 from ..core.numerics import pick_device
 from ..core.predictions import Predictions, check_predictions
+from .advice import MOST_STEPS, steps
 from .measuring import measure
-from .page import render
+from .page import Code, Section, render
 from .results import NodeTable, Options, Results
-from .sections import SECTIONS
-from .verdict import advice
+from .sections import SECTIONS, TASK_SECTIONS
+from .tasks import TaskTable, measure_tasks
 
 MOST_QUERIES = 5000  # nodes whose neighbourhoods are computed
 JSON_VERSION = 1  # new keys leave it as it is
 IN_JSON = (
     *("name", "seed", "version", "reading", "tests", "edge_correlation", "reliability", "by_class", "binary"),
     *("local", "regions", "groups", "recommendation", "comparison", "acceptance", "left_out"),
+    *("steps", "distrusted", "tasks"),
 )
 TEXT_WIDTH = 100
 # Control characters, and those that reverse the direction of text: a user's names must not steer a terminal.
@@ -47,9 +53,11 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _wrapped(line: str) -> str:
-    """A line that starts with spaces is a list's item, and its further lines are indented more."""
-    indent = "    " if line.startswith(" ") else ""
+def _wrapped(line: str | Code) -> str:
+    """A line that starts with spaces is a list's item, and its further lines are indented more. Code stays whole."""
+    if isinstance(line, Code):
+        return f"       {UNPRINTABLE.sub(' ', line.text)}"
+    indent = "     " if line.startswith(" ") else ""
     line = UNPRINTABLE.sub(" ", line).replace(" %", "\0%")  # a figure stays on one line with its percent sign
     return textwrap.fill(line, TEXT_WIDTH, subsequent_indent=indent, break_on_hyphens=False).replace("\0", " ")
 
@@ -63,19 +71,22 @@ class Report(Results):
         findings: the verdict as keywords: `calibrated`, `too_few_nodes`, `over_confident`, `under_confident`
             or `miscalibrated`, and `locally_miscalibrated`, which may follow one of the last three. `suspect_labels`
             stands alone: the labels do not seem to fit the classes, as when the accuracy is clearly below chance.
-        advice: what to do, in plain words.
+        steps, advice: the first three steps to take, and all steps as one text.
         calibrator: the recommended calibrator, fitted; None without validation nodes, or with suspect labels.
         recommendation: its `method`, whether it `changes_predictions`, the scores `after` it, their `gain`
-            with intervals, and the errors that it `mends`, `leaves` and `adds`.
+            with intervals, and the errors that it `mends`, `leaves` and `adds`, or `cannot_tell` about.
         metrics: accuracy, NLL, Brier score and ECE, beside what a calibrated model would score.
         tests: for each test behind the verdict, its `p_value`, its `level`, and whether it `rejected`.
         edge_correlation: how far the errors of neighbours go together; None without edges.
         reliability, by_class, factors: the tables behind the figures.
-        binary: for two classes, the base rate, the mean prediction, AUROC, recall and a reliability table.
+        binary: for two classes, the `positive` one's base rate, mean probability, AUROC, recall, ECE and reliability.
         local: the local bias with its interval, and the LCE; None without an embedding.
         map, map_nodes: the map's (M, 2) points and (M,) local errors, and the (M,) rows that they stand for.
         regions: the table of `worst_regions`, with some ids of each region as `examples`.
-        groups: the same for every group of `Predictions.groups`, with or without an error.
+        groups: the same for every group of `Predictions.groups`, with or without an error. For two classes it
+            has each group's mean `probability` and true `rate`.
+        distrusted: how many nodes the column `distrust` of `node_table` marks.
+        tasks: for a `MultiLabel`, a row for each task, worst first. The `metrics` are then means over the tasks.
         comparison: with `against`, the other model's `name` and the table of `compare` as `metrics`.
         acceptance: the share of predictions that can be accepted at 1, 5 and 10 % error; None without val or calib.
         name, seed, version, reading: what was audited, by which gnncal, and how much was read.
@@ -90,12 +101,17 @@ class Report(Results):
     >>> report.save("audit.html")
     """
 
-    _nodes: NodeTable | None = field(default=None, kw_only=True)
+    _nodes: NodeTable | TaskTable | None = field(default=None, kw_only=True)
 
     @property
     def advice(self) -> str:
         """What to do, in plain words."""
-        return " ".join(advice(self))
+        return " ".join(step.text for step in steps(self))
+
+    @property
+    def steps(self) -> list[str]:
+        """The first steps to take, at most three."""
+        return [step.text for step in steps(self)[:MOST_STEPS]]
 
     def node_table(self) -> pd.DataFrame:
         """A row for every node, in the order of the input. It is computed when asked for.
@@ -106,6 +122,10 @@ class Report(Results):
 
         `regions` names those of `Report.regions` that the node lies in, joined by "; ". Regions need no label,
         so nodes that were not scored lie in them too. With an embedding, `cluster` numbers its cluster.
+
+        `distrust` is true for the nodes that have an error of their own, beyond the overall one. For two classes,
+        `probability` is that of the positive one. For a `MultiLabel`, the first three columns and `distrust` are
+        followed by each task's `prob_NAME` and `label_NAME`.
 
         >>> ids = [f"paper {number}" for number in range(100)]
         >>> table = gu.audit(gu.Predictions(probs=[0.9] * 100, labels=[0, 1] * 50, node_ids=ids)).node_table()
@@ -137,19 +157,38 @@ class Report(Results):
             raise InputError(f"{path}: a report is saved as .html or .json")
         storage.write_text(path, self.to_json() if suffix == ".json" else self._html(whole=True))
 
+    def _sections(self) -> list[Section]:
+        return [section(self) for section in (SECTIONS if self.tasks is None else TASK_SECTIONS)]
+
     def _html(self, *, whole: bool) -> str:
-        return render(self, [section(self) for section in SECTIONS], whole=whole)
+        return render(self, self._sections(), whole=whole)
 
     def _repr_html_(self) -> str:
         return self._html(whole=False)
 
     def __repr__(self) -> str:
-        paragraphs = ("\n".join(map(_wrapped, section(self).text)) for section in SECTIONS)
+        paragraphs = ("\n".join(map(_wrapped, section.text)) for section in self._sections())
         return "\n\n".join(filter(None, paragraphs))
 
 
+class TasksReport(Report):
+    """The report on a `MultiLabel`. Its calibrator costs more than all of its tests, so it is fitted when asked for."""
+
+    def __init__(self, given: MultiLabel, options: Options) -> None:
+        super().__init__(name=given.name, seed=options.seed, version=__version__)
+        del self.calibrator
+        self._given = of_tasks(dict(given.items()))  # later assignments to the caller's object do not reach it
+        self._device = options.device
+
+    @cached_property
+    def calibrator(self) -> Calibrator | None:  # type: ignore[override]
+        if self.recommendation is None:
+            return None
+        return make_calibrator("auto", seed=self.seed, device=self._device).fit(self._given)
+
+
 def audit(
-    pred: Predictions,
+    pred: Predictions | MultiLabel,
     *,
     against: Predictions | None = None,
     bins: int = 15,
@@ -161,7 +200,8 @@ def audit(
 
     The labelled test nodes are scored, or every labelled node if there is no split. The recommended
     calibrator is chosen on the validation nodes. The same input and `seed` give the same report.
-    Rows that are pairs or whole graphs get the sections that apply to them.
+    Rows that are pairs or whole graphs get the sections that apply to them. A `MultiLabel` gets one verdict for
+    all its tasks, and a table of them.
 
     Args:
         pred: the predictions, with labels. Edges let the tests allow for neighbours that err together.
@@ -179,7 +219,10 @@ def audit(
     >>> gu.audit(pred).verdict
     'Over-confident by 40.0 points: mean confidence is 90.0 % and accuracy 50.0 %.'
     """
-    check_predictions(pred)
+    if not isinstance(pred, MultiLabel):
+        check_predictions(pred)
+    elif against is not None:
+        raise InputError("a comparison takes one task at a time; in Python, pass tasks[name] and against=other[name]")
     if against is not None:
         check_predictions(against)
     pick_device(device)
@@ -190,9 +233,13 @@ def audit(
         device=device,
         queries=MOST_QUERIES,
     )
-    report = Report(name=pred.name, seed=options.seed, version=__version__)
     with caught_notes() as warned:
-        report._nodes = measure(report, pred, against, options)
+        if isinstance(pred, MultiLabel):
+            report: Report = TasksReport(pred, options)
+            report._nodes = measure_tasks(report, pred, options)
+        else:
+            report = Report(name=pred.name, seed=options.seed, version=__version__)
+            report._nodes = measure(report, pred, against, options)
     sentences = [Note(note.code, f"{note.rstrip('.')}.") for note in warned]
     report.notes += [note for note in sentences if note not in report.notes]
     return report

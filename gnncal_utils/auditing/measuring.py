@@ -7,28 +7,33 @@ import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
 
+from ..calibrators.base import Calibrator
 from ..core.arrays import UNLABELLED
 from ..core.errors import InputError
 from ..core.notes import Note, codes_of, option
-from ..core.predictions import NOUNS, Predictions, changed, indices, other_rate
+from ..core.predictions import NOUNS, Predictions, changed, indices, other_rate, positive_column
 from ..core.split import Split, parts_of
 from ..decisions.acceptance import acceptance_levels
-from ..metrics.classes import binary_scores, positive_reliability
+from ..metrics.classes import binary_scores
 from ..metrics.comparison import compare
-from ..metrics.ece import ece, reliability
+from ..metrics.ece import ece, reliability, reliability_table
 from ..metrics.factors import factor_curve
 from ..metrics.fields import MOST_PAIRS
 from ..metrics.scores import accuracy, brier, expected_scores, nll
-from ..metrics.verdict import BUDGET, LEAST_FOR_LOCAL, Checker, Checks
+from ..metrics.significance import NullTest
+from ..metrics.verdict import LEAST_FOR_LOCAL, Checks
+from .checks import Tested, claims, ece_beside_floor, run_tests, top_claims
 from .recommendation import CHECK_LABELS, add_calibrator
 from .results import NodeTable, Options, Results
 from .sanity import notes_on_copies, suspect_labels
-from .verdict import errors_found, verdict
-from .wording import counted
+from .verdict import COARSEST, errors_found, verdict
+from .wording import counted, roundest_between
 
 ALLOWED_ERRORS = (0.01, 0.05, 0.1)
 CONFIDENCE = 0.9  # with which the bound on each of those holds
 EXAMPLES = 5  # ids for each region
+ROWS_A_POINT = 100  # of the overview, at least
+WORST_SHARE = 0.1  # of the map's nodes, which are distrusted where no named region holds the local error
 FACTOR_DRAWS = {"distance": 39, "relative_confidence": 39, "homophily": 5}  # homophily has no band, only a mean
 
 # What a report says where the null could not be fitted, by what the rows are about.
@@ -45,7 +50,7 @@ INDEPENDENT = {
 }
 
 
-def _with_test_nodes(pred: Predictions) -> Predictions:
+def with_test_nodes(pred: Predictions) -> Predictions:
     """Predictions whose test nodes are the ones to score, with a note if those were not marked as such."""
     labelled = pred.labels != UNLABELLED
     row = NOUNS[pred.about]
@@ -77,7 +82,7 @@ def _with_test_nodes(pred: Predictions) -> Predictions:
     return changed(pred, split=split, notes=[*pred.notes, note])
 
 
-def _reading(given: Predictions, pred: Predictions) -> dict[str, Any]:
+def reading_of(given: Predictions, pred: Predictions) -> dict[str, Any]:
     """How much the caller gave, and under `source` how it was read."""
     adjacency = given.adjacency
     if given.links is not None and given.links.seen is not None:
@@ -110,7 +115,7 @@ def _scored_alike(other: Predictions, pred: Predictions, notes: list[Note]) -> P
     """The other model with test nodes. If it comes without a split or labels, it borrows those of `pred`."""
     labelled = bool((other.labels != UNLABELLED).any())
     if labelled and (other.split is not None or pred.split is None):
-        return _with_test_nodes(other)
+        return with_test_nodes(other)
     rows = np.arange(len(pred.labels))  # for each of the other's rows, that of `pred`
     if other.node_ids is not None and pred.node_ids is not None:
         rows = pd.Index(pred.node_ids).get_indexer(other.node_ids)
@@ -130,7 +135,7 @@ def _comparison(pred: Predictions, against: Predictions, options: Options, notes
     return {"name": against.name, "metrics": table.to_dict("index")}
 
 
-def _scores(pred: Predictions, bins: int) -> dict[str, float]:
+def scores_of(pred: Predictions, bins: int) -> dict[str, float]:
     scored = pred.scored()
     return {
         "accuracy": accuracy(*scored),
@@ -140,31 +145,51 @@ def _scores(pred: Predictions, bins: int) -> dict[str, float]:
     }
 
 
-def _tests(checks: Checks) -> dict[str, dict[str, Any]]:
-    """For each test that was made: its p-value, its level and its result. Regions are judged by intervals alone."""
-    p_values: dict[str, Any] = {"overall": checks.overall.p_value, "classes": float(checks.classes["p_value"].min())}
-    if checks.local is not None:
-        p_values["local"] = checks.local.test.p_value
-    if len(checks.all_regions):
-        p_values["regions"] = None
-    return {
-        test: {"p_value": p_value, "level": BUDGET[test], "rejected": bool(checks.rejected[test])}
-        for test, p_value in p_values.items()
-    }
+def _beside_floor(test: NullTest) -> dict[str, float]:
+    return {"ece": test.observed} | {f"ece_{name}": getattr(test, name) for name in ("floor", "low", "high", "p_value")}
 
 
-def _add_overall(results: Results, pred: Predictions, checks: Checks, bins: int) -> None:
+def overview(pred: Predictions) -> pd.DataFrame:
+    """A coarse reliability table. Its bins hold equally many nodes, so that it also suits a rare class."""
+    chance, happened = claims(pred)
+    return reliability_table(chance, happened, int(np.clip(len(chance) // ROWS_A_POINT, 3, 10)), "mass")
+
+
+def _binary(pred: Predictions, checks: Checks) -> dict[str, Any]:
+    return binary_scores(*pred.scored(), positive_column(pred)) | _beside_floor(checks.overall)
+
+
+def _above_average(chance: np.ndarray, is_positive: np.ndarray) -> dict[str, float]:
+    """What the mean probability would do as a threshold. No label has a part in choosing it."""
+    threshold = float(f"{chance.mean():.2g}")
+    flagged = chance > threshold
+    return {"threshold": threshold, "flagged": int(flagged.sum()), "found": int(is_positive[flagged].sum())}
+
+
+def positives_for_threshold(pred: Predictions) -> int:
+    """How many positives a rule could set its threshold on."""
+    part = "calib" if pred.mask("calib").any() else "val"
+    return int((pred.labels[pred.mask(part)] == positive_column(pred)).sum())
+
+
+def _add_overall(results: Results, pred: Predictions, tested: Tested, options: Options) -> None:
     """The model as a whole: its scores beside their noise floors, its classes, and the tests behind the verdict."""
+    checks = tested.checks
+    bins = options.bins
     probs, labels = pred.scored()
-    results.metrics = {"nodes": len(labels), "classes": probs.shape[1], "bins": bins, **_scores(pred, bins)}
-    results.metrics |= {f"ece_{name}": getattr(checks.overall, name) for name in ("floor", "low", "high", "p_value")}
-    results.metrics |= expected_scores(probs)
-    results.reliability = reliability(probs, labels, bins)
+    top_label = checks.overall
     if len(pred.class_names) == 2:
-        results.binary = {"positive": pred.class_names[1], **binary_scores(probs, labels)}
-        results.binary["reliability"] = positive_reliability(probs, labels, bins)
+        top_label = ece_beside_floor(*top_claims(pred), checks.redraws, options)
+        results.binary = {"positive": pred.positive, **_binary(pred, checks)}
+        results.binary["above_average"] = _above_average(*claims(pred))
+        results.binary["positives_for_threshold"] = positives_for_threshold(pred)
+        results.binary["reliability"] = reliability_table(*claims(pred), bins, "width")
+    results.metrics = {"nodes": len(labels), "classes": probs.shape[1], "bins": bins, **_beside_floor(top_label)}
+    results.metrics |= scores_of(pred, bins) | expected_scores(probs)
+    results.reliability = reliability(probs, labels, bins)
+    results.overview["now"] = overview(pred)
     results.by_class = checks.classes
-    results.tests = _tests(checks)
+    results.tests = tested.tests
     results.edge_correlation = checks.edge_correlation
     if checks.redraws is None:
         results.notes.append(Note("independence_assumed", INDEPENDENT[pred.about]))
@@ -194,8 +219,9 @@ def _add_local(results: Results, pred: Predictions, checks: Checks, options: Opt
         results.left_out["local error"] = remedy
         return
     scored = indices(pred.mask())
-    sizes = ("rms", "low", "high", "mean_square", "gamma", "sampling_error")
+    sizes = ("rms", "low", "high", "mean_square", "sampling_error")
     results.local = {name: getattr(bias, name) for name in sizes} | {
+        "gamma": checks.checker.gamma,
         "p_value": bias.test.p_value,
         "ess": options.ess,
         "queries": min(len(scored), options.queries),
@@ -234,16 +260,43 @@ def _with_examples(pred: Predictions, regions: pd.DataFrame) -> pd.DataFrame:
     return regions.reset_index(drop=True).assign(examples=pd.Series(examples, dtype=object))
 
 
-def _add_regions(results: Results, pred: Predictions, checks: Checks) -> None:
+def small_groups(name: str, count: int, rows: str) -> Note:
+    return Note("groups_too_small", f"{counted(count, 'value')} of {name} had too few scored {rows} to be tested.")
+
+
+def _add_regions(results: Results, pred: Predictions, tested: Tested) -> None:
     """The user's groups are tested with the other regions, but are all listed, whether or not they have an error."""
+    checks = tested.checks
     results.regions = _with_examples(pred, checks.regions)
     if pred.groups:
-        groups = checks.all_regions.query("factor == 'group'").drop(columns=["factor", "column"])
-        results.groups = _with_examples(pred, groups.sort_values("beyond_global", ascending=False, kind="stable"))
+        results.groups = _with_examples(pred, tested.groups.drop(columns=["factor", "column"]))
     for name in pred.groups:
         if count := checks.checker.regions.too_small.get(f"group: {name}"):
-            text = f"{counted(count, 'value')} of {name} had too few scored {pred.about} to be tested."
-            results.notes.append(Note("groups_too_small", text))
+            results.notes.append(small_groups(name, count, pred.about))
+
+
+def _distrust(results: Results, tested: Tested) -> np.ndarray:
+    """(N,) booleans: the nodes whose error recalibrating by their confidence alone would not remove."""
+    of_nodes = tested.checks.checker.regions.of_nodes
+
+    def members(regions: pd.DataFrame) -> np.ndarray:
+        inside = np.zeros(len(of_nodes), dtype=bool)
+        for column, names in regions.groupby("column")["region"]:
+            inside |= of_nodes[column].isin(names).to_numpy()
+        return inside
+
+    # One bad region pulls the global curve, so the good ones differ from that curve too. Their error is the smaller.
+    own = tested.checks.all_regions.query("beyond_global")
+    gap = own["confidence"] - own["accuracy"]
+    odd_rate = own.index.isin(tested.groups.index) & ("groups" in tested.tests)
+    worse = (gap.abs() > results.metrics["ece"]) | odd_rate
+    distrust = members(own[worse if worse.any() else gap.notna()])
+    if distrust.mean() > 0.5 and (worse & (gap > 0)).any():  # that would single out nothing
+        distrust = members(own[worse & (gap > 0)])
+    if not distrust.any() and tested.rejected("local") and results.map is not None:
+        errors = np.abs(results.map[1])
+        distrust[results.map_nodes[errors >= np.quantile(errors, 1 - WORST_SHARE)]] = True
+    return distrust
 
 
 def _add_factors(results: Results, pred: Predictions, checks: Checks, options: Options) -> None:
@@ -259,43 +312,66 @@ def _add_factors(results: Results, pred: Predictions, checks: Checks, options: O
         results.factors[factor] = curve
 
 
-def _add_effect(results: Results, pred: Predictions, before: Checks, options: Options) -> None:
+def _same_count_threshold(calibrated: Predictions, count: int) -> float:
+    """The threshold above which `count` of the scored nodes lie."""
+    chances = np.r_[1, np.sort(claims(calibrated)[0])[::-1], 0]
+    return roundest_between(chances[count + 1], chances[count])
+
+
+def _clearly_fixed(before: Checks, after: Checks, gain: dict[str, Any], binary: bool) -> dict[str, bool]:
+    """A test may miss an error that is still there. So the error must also be larger than what it could miss."""
+    sharp = after.overall.high <= COARSEST
+    smaller = after.overall.high < before.overall.observed and (binary or gain["ece"]["high"] < 0)
+    local = sharp
+    if before.rejected["local"] and before.local and after.local:
+        local = sharp and after.local.high < min(before.local.rms, COARSEST)
+    return {"overall": sharp and smaller, "classes": sharp, "local": local}
+
+
+def _add_effect(results: Results, pred: Predictions, before: Tested, options: Options) -> None:
     """What the calibrator does to the scored nodes. They are tested again, so that no gain is taken on trust."""
     if results.calibrator is None or results.recommendation is None:
         return
     calibrated = pred
     after = before
     gain = None
+    fixed = {}
     if results.recommendation["method"] != "none":
         calibrated = results.calibrator.transform(pred)
         gain = compare(pred, calibrated, bins=options.bins, seed=options.seed).to_dict("index")
-        after = Checker(calibrated, like=before.checker, **asdict(options)).run()
-    errors_before = errors_found(before, results.row)
-    errors_after = errors_found(after, results.row)
+        after = run_tests(calibrated, options, like=before)
+        fixed = _clearly_fixed(before.checks, after.checks, gain, results.binary is not None)
+        results.overview["recalibrated"] = overview(calibrated)
+    errors_before = errors_found(before, results)
+    errors_after = errors_found(after, results)
     gone = [kind for kind in errors_before if kind not in errors_after]
-    # A local error that the test misses afterwards counts as gone only if its old size is above the new interval.
-    may_remain = before.rejected["local"] and before.local and after.local and after.local.high >= before.local.rms
     changes = calibrated.scored()[0].argmax(1) != pred.scored()[0].argmax(1)
+    local = after.checks.local
+    binary_after = None
+    if results.binary:
+        binary_after = _binary(calibrated, after.checks)
+        binary_after["same_count_threshold"] = _same_count_threshold(calibrated, results.binary["flagged"])
     results.recommendation |= {
-        "after": _scores(calibrated, options.bins),
+        "after": scores_of(calibrated, options.bins),
         "changed_predictions": int(changes.sum()),
         "gain": gain,
-        "mends": [kind for kind in gone if kind != "local" or not may_remain],
+        "mends": [kind for kind in gone if fixed[kind]],
+        "cannot_tell": [kind for kind in gone if not fixed[kind]],
         "leaves": {kind: size for kind, size in errors_after.items() if kind in errors_before},
         "adds": {kind: size for kind, size in errors_after.items() if kind not in errors_before},
-        "tests_after": _tests(after),
-        "local_after": after.local and {name: getattr(after.local, name) for name in ("rms", "low", "high")},
-        "binary_after": binary_scores(*calibrated.scored()) if len(pred.class_names) == 2 else None,
+        "tests_after": after.tests,
+        "local_after": local and {name: getattr(local, name) for name in ("rms", "low", "high")},
+        "binary_after": binary_after,
     }
 
 
-def _add_acceptance(results: Results, pred: Predictions, seed: int) -> None:
+def _add_acceptance(results: Results, pred: Predictions, auto: Calibrator | None, seed: int) -> None:
     """The share that can be accepted. Its thresholds need labels that no calibrator has seen."""
     has_val = pred.mask("val").any()
     if "suspect_labels" in results.more:
         results.left_out["what can be accepted"] = CHECK_LABELS
     elif pred.mask("calib").any() or (has_val and not pred.calibrated_by):
-        results.acceptance = acceptance_levels(pred, results.calibrator, ALLOWED_ERRORS, CONFIDENCE, seed)
+        results.acceptance = acceptance_levels(pred, auto, ALLOWED_ERRORS, CONFIDENCE, seed)
     elif "calib_rows_scored" in codes_of(results.notes):
         remedy = f"Mark other {pred.about} as test, so that these can set the thresholds."
         results.left_out["what can be accepted"] = f"The calib {pred.about} were scored. {remedy}"
@@ -305,8 +381,8 @@ def _add_acceptance(results: Results, pred: Predictions, seed: int) -> None:
 
 def measure(results: Results, given: Predictions, against: Predictions | None, options: Options) -> NodeTable:
     """Fill in `results`, step by step. A step that the input does not allow is listed in `left_out`, with a remedy."""
-    pred = _with_test_nodes(given)
-    results.reading = _reading(given, pred)
+    pred = with_test_nodes(given)
+    results.reading = reading_of(given, pred)
     results.notes = list(pred.notes)
     if against is not None:
         results.comparison = _comparison(pred, against, options, results.notes)
@@ -314,15 +390,17 @@ def measure(results: Results, given: Predictions, against: Predictions | None, o
     if doubt := suspect_labels(pred, options.seed):
         results.more["suspect_labels"] = doubt
         results.notes.append(Note("suspect_labels", "The labels do not seem to fit the classes of the scores."))
-    add_calibrator(results, pred, options)  # before the tests take up memory
+    auto = add_calibrator(results, pred, options)  # before the tests take up memory
 
-    checks = Checker(pred, **asdict(options)).run()
-    _add_effect(results, pred, checks, options)
-    _add_overall(results, pred, checks, options.bins)
-    _add_local(results, pred, checks, options)
-    _add_regions(results, pred, checks)
+    tested = run_tests(pred, options)
+    _add_overall(results, pred, tested, options)
+    _add_effect(results, pred, tested, options)
+    _add_local(results, pred, tested.checks, options)
+    _add_regions(results, pred, tested)
     if pred.about == "nodes":
-        _add_factors(results, pred, checks, options)
-    _add_acceptance(results, pred, options.seed)
-    results.findings, results.verdict = verdict(results, checks)
-    return NodeTable(pred, given.split, checks, options)
+        _add_factors(results, pred, tested.checks, options)
+    _add_acceptance(results, pred, auto, options.seed)
+    results.findings, results.verdict = verdict(results, tested)
+    distrust = _distrust(results, tested) & ("locally_miscalibrated" in results.findings)
+    results.distrusted = int(distrust.sum())
+    return NodeTable(pred, given.split, tested.checks, distrust, options)

@@ -12,8 +12,10 @@ import numpy as np
 import pandas as pd
 
 from .. import plots
-from ..plots.figures import BAND, BLUE, RED
+from ..plots.figures import BAND, BLUE, GREEN, GREY, ORANGE, RED
+from .advice import Step
 from .results import Results
+from .verdict import finds_few
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,6 +32,7 @@ PAGE_STYLE = plots.STYLE | {
 COMPACT = 0.75  # a region is numbered on the map if its spread is under this share of all nodes'
 LEAST_AT_LEVEL = 10  # nodes; a factor's level with fewer is too noisy to draw
 MAPS_IN_ROW = 4
+LONGEST_LABEL = 24  # characters of a user's name in a figure
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,14 @@ class Aside:
 
 @dataclass(frozen=True)
 class Code:
-    lines: Sequence[str]
+    """A line of `print` that is never wrapped, so that it can be copied."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Steps:
+    steps: Sequence[Step]
 
 
 @dataclass(frozen=True)
@@ -83,7 +93,7 @@ class SideBySide:
     blocks: Sequence[Block]
 
 
-Block = str | Aside | Code | Items | PageTable | Picture | SideBySide  # a str is a paragraph
+Block = str | Aside | Steps | Items | PageTable | Picture | SideBySide  # a str is a paragraph
 
 
 @dataclass(frozen=True)
@@ -92,7 +102,22 @@ class Section:
 
     heading: str = ""
     blocks: Sequence[Block] = ()
-    text: Sequence[str] = ()
+    text: Sequence[str | Code] = ()
+
+
+def draw_overview(curves: dict[str, pd.DataFrame], xlabel: str, ylabel: str, figure: Figure) -> None:
+    """What the model says against what happens. The axes end where the points do, so that a rare class shows too."""
+    ax = figure.subplots()
+    for (name, table), colour, marker in zip(curves.items(), (ORANGE, BLUE, GREEN), "os^", strict=False):
+        bins = 100 * table[table["count"] > 0]
+        label = name if len(name) <= LONGEST_LABEL else f"{name[:LONGEST_LABEL]}…"
+        ax.plot(bins["confidence"], bins["accuracy"], color=colour, marker=marker, markersize=4, label=f" {label}")
+    values = 100 * pd.concat(curves.values())[["confidence", "accuracy"]].to_numpy()
+    high = 1.05 * np.nanmax(values) or 1
+    low = max(0, np.nanmin(values) - 0.1 * high) - 0.02 * high
+    ax.axline((low, low), slope=1, color=GREY, linewidth=0.8, linestyle="--", label=" perfect", zorder=1)
+    ax.set(xlim=(low, high), ylim=(low, high), xlabel=xlabel, ylabel=ylabel, aspect="equal")
+    ax.legend(handletextpad=0.3)
 
 
 def draw_positives(table: pd.DataFrame, rows: str, figure: Figure) -> None:
@@ -165,4 +190,8 @@ def render(results: Results, sections: Sequence[Section], *, whole: bool) -> str
     environment.filters["kind"] = lambda block: type(block).__name__
     environment.filters["encoded"] = _encoded
     environment.filters["pixels"] = lambda inches: round(inches * PIXELS_PER_INCH)
-    return environment.get_template("report.html").render(results=results, sections=sections, whole=whole)
+    colour = {"calibrated": BLUE, "too_few_nodes": "#999999"}.get(results.findings[0], RED)
+    colour = RED if finds_few(results) else colour
+    return environment.get_template("report.html").render(
+        results=results, sections=sections, colour=colour, whole=whole
+    )

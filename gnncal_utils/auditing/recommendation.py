@@ -1,8 +1,12 @@
 """Which calibrator to recommend. Only validation labels are used.
 
-`auto` keeps every predicted class, so it cannot correct a model that makes a class too likely everywhere, as
-training with class weights does. That takes a shift of the class's logit, its intercept, which `vs` can make.
-With two classes such a shift only moves the threshold, and so it may be recommended. With more it is only named.
+`auto` keeps every predicted class. With two classes a changed prediction only means a moved threshold, and keeping
+them all has two costs, so there a calibrator that changes them may be recommended:
+
+- A model can make a class too likely everywhere, as training with class weights does. That takes a shift of the class's
+  logit, its intercept, which `vs` can make.
+- `consensus` gives exactly 50 % to every row whose class it would change. Those are the rows that people need to rank,
+  such as the likeliest frauds, so `consensus_free` takes its place.
 """
 
 import numpy as np
@@ -47,12 +51,13 @@ def _needs_intercept(pred: Predictions, auto: Auto, seed: int) -> bool:
     gains = scaled - shifted
     if gains.mean() <= CLEAR_GAIN * gains.std() / len(gains) ** 0.5:
         return False
-    if shifted.mean() < auto.scores.get(auto.chosen, np.inf):
+    only_scores = pred.edge_index is None and pred.features is None and pred.embedding is None
+    if only_scores or shifted.mean() < auto.scores.get(auto.chosen, np.inf):
         return True
     return class_test(auto.transform(pred), part="val", seed=seed)["p_value"].min() <= LEVEL
 
 
-def _why_none(results: Results, pred: Predictions) -> str | None:
+def why_none(results: Results, pred: Predictions) -> str | None:
     rows = pred.about
     if "suspect_labels" in results.more:
         return CHECK_LABELS
@@ -64,25 +69,33 @@ def _why_none(results: Results, pred: Predictions) -> str | None:
     return None
 
 
-def add_calibrator(results: Results, pred: Predictions, options: Options) -> None:
-    """Fit the calibrator, which is `auto` unless the intercept must move. Or say why there is none."""
-    if reason := _why_none(results, pred):
+def _method(pred: Predictions, auto: Auto, seed: int) -> str:
+    if len(pred.class_names) > 2:
+        return auto.chosen
+    if _needs_intercept(pred, auto, seed):
+        return "vs"
+    return "consensus_free" if auto.chosen == "consensus" else auto.chosen
+
+
+def add_calibrator(results: Results, pred: Predictions, options: Options) -> Auto | None:
+    """Fit the calibrator to recommend, or say why there is none. The result is the fit of `auto`."""
+    if reason := why_none(results, pred):
         results.left_out["recommended calibrator"] = reason
-        return
+        return None
     with caught_notes() as caught:
         auto = Auto(seed=options.seed, device=options.device).fit(pred)
     if "validation_unlike_rest" in codes_of(caught):
         reason = f"The validation {pred.about} are unlike the rest: their classes are in other proportions."
         results.left_out["recommended calibrator"] = f"{reason} Choose them at random."
-        return
+        return None
     with caught_notes() as caught_later:
+        method = _method(pred, auto, options.seed)
         results.calibrator = auto
-        if len(pred.class_names) == 2 and _needs_intercept(pred, auto, options.seed):
-            results.calibrator = make_calibrator("vs", seed=options.seed, device=options.device).fit(pred)
+        if method != auto.chosen:
+            results.calibrator = make_calibrator(method, seed=options.seed, device=options.device).fit(pred)
     for note in dict.fromkeys(caught + caught_later):
         if note.code != "already_calibrated":  # this is only a trial
             warn(note)
-    method = auto.chosen if results.calibrator is auto else "vs"
     results.recommendation = {
         "method": method,
         "summary": CALIBRATORS[method].summary if method in CALIBRATORS else None,
@@ -90,3 +103,4 @@ def add_calibrator(results: Results, pred: Predictions, options: Options) -> Non
         "validation_nodes": int(pred.mask("val").sum()),
         "cross_validated_nll": auto.scores,
     }
+    return auto

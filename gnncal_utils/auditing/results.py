@@ -1,7 +1,9 @@
 """What an audit finds, for the model and for each node. `measuring` fills it in; `sections` puts it into words."""
 
 import math
+import shlex
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ import pandas as pd
 from ..calibrators.base import Calibrator
 from ..core.notes import Note
 from ..core.numerics import generator
-from ..core.predictions import NOUNS, Predictions, indices
+from ..core.predictions import NOUNS, Predictions, indices, positive_column
 from ..core.split import ALL_PARTS, Split
 from ..files.prediction_tables import ENDS
 from ..metrics.local_bias import local_bias
@@ -28,6 +30,27 @@ class Options:
     seed: int
     device: str
     queries: int
+
+
+@dataclass(frozen=True)
+class CommandLine:
+    """How the user called `gnncal audit`, so that the advice can give commands that run as they are printed."""
+
+    file: Path
+    reading: list[str]  # the flags that say how to read the file, which every command takes
+    flags: dict[str, list[str]]  # further flags, by command
+    wrote_nodes: bool
+
+    def line(self, command: str, *flags: str, output: str) -> str:
+        """The last of the `flags` takes the name of a new file, made from `output`: no file is overwritten."""
+        path = Path(output)
+        number = 1
+        while path.exists():
+            number += 1
+            path = Path(output).with_stem(f"{Path(output).stem}_{number}")
+        file = self.file.as_posix()
+        file = f"./{file}" if file.startswith("-") else file
+        return shlex.join(["gnncal", command, file, *self.reading, *self.flags.get(command, []), *flags, path.name])
 
 
 @dataclass(repr=False, eq=False)
@@ -61,6 +84,16 @@ class Results:
     acceptance: dict[str, Any] | None = None
     more: dict[str, Any] = field(default_factory=dict)
 
+    tasks: pd.DataFrame | None = None
+    distrusted: int = 0
+    overview: dict[str, pd.DataFrame] = field(default_factory=dict)
+    command_line: CommandLine | None = None
+
+    @property
+    def errors(self) -> dict[str, Any]:
+        """Where the verdict's `ece` stands, with its floor. For two classes it is that of the positive class."""
+        return self.binary or self.metrics
+
     @property
     def about(self) -> str:
         """What the rows are: nodes, pairs or graphs."""
@@ -76,18 +109,33 @@ class Results:
         return test in self.tests and self.tests[test]["rejected"]
 
 
+def row_columns(pred: Predictions, given_split: Split | None) -> dict[str, np.ndarray]:
+    """The first columns of a table of nodes: which row it is, and whether it was scored."""
+    rows = len(pred.labels)
+    parts = [getattr(given_split, part).numpy() for part in ALL_PARTS] if given_split else None
+    return {
+        "node": np.arange(rows) if pred.node_ids is None else pred.node_ids.astype(object),
+        **({} if pred.pairs is None else dict(zip(ENDS, pred.pairs.numpy(), strict=True))),
+        "part": np.select(parts, ALL_PARTS, "") if parts else np.full(rows, ""),
+        "scored": pred.mask().numpy(),
+    }
+
+
 class NodeTable:
     """What the table of nodes needs, so that it can be built later. Changes to the predictions do not reach it."""
 
-    def __init__(self, pred: Predictions, given_split: Split | None, checks: Checks, options: Options) -> None:
+    def __init__(
+        self, pred: Predictions, given_split: Split | None, checks: Checks, distrust: np.ndarray, options: Options
+    ) -> None:
+        self.rows = row_columns(pred, given_split)
+        self.last = {"distrust": distrust}
+        if len(pred.class_names) == 2:
+            self.last["probability"] = pred.probs[:, positive_column(pred)].numpy().astype(np.float64)
         confidence, predicted = pred.probs.max(1)
         self.confidence = confidence.double().numpy()
         self.predicted = predicted.numpy()
         self.labels = pred.labels.numpy().copy()
         self.class_names = list(pred.class_names)
-        self.ids = pred.node_ids
-        self.ends = {} if pred.pairs is None else dict(zip(ENDS, pred.pairs.numpy(), strict=True))
-        self.parts = [getattr(given_split, part).numpy() for part in ALL_PARTS] if given_split else None
         self.scored = indices(pred.mask())
         self.regions = checks.checker.regions.of_nodes
         self.found = checks.all_regions.query("found")[["column", "region"]]
@@ -104,14 +152,13 @@ class NodeTable:
         if self.inputs is None:
             errors[results.map_nodes] = results.map[1]
             return errors
-        # Too many nodes are divided at random into shares. Each share finds its own bandwidth for the same ess.
+        # Too many nodes are divided at random into shares.
         count = math.ceil(len(self.scored) / MOST_TOGETHER)
-        width = {"gamma": results.local["gamma"]} if count == 1 else {"ess": results.local["ess"]}
         share_of_node = generator(results.seed, 31).permutation(len(self.scored)) % count
         for share in range(count):
             inside = share_of_node == share
             probs, labels, embedding = (values[inside] for values in self.inputs)
-            bias = local_bias(probs, labels, embedding, draws=2, **width, **self.options)
+            bias = local_bias(probs, labels, embedding, draws=2, ess=results.local["ess"], **self.options)
             errors[self.scored[inside]] = bias.per_node
         return errors
 
@@ -125,15 +172,11 @@ class NodeTable:
         return names
 
     def build(self, results: Results) -> pd.DataFrame:
-        rows = np.arange(len(self.labels))
         class_names = np.array([*self.class_names, None], dtype=object)  # label -1 picks the last
         correct = pd.array(self.predicted == self.labels, dtype="boolean")
         correct[self.labels < 0] = pd.NA
         columns = {
-            "node": rows if self.ids is None else self.ids.astype(object),
-            **self.ends,
-            "part": np.select(self.parts, ALL_PARTS, "") if self.parts else "",
-            "scored": np.isin(rows, self.scored),
+            **self.rows,
             "label": class_names[self.labels],
             "predicted": class_names[self.predicted],
             "confidence": self.confidence,
@@ -143,4 +186,4 @@ class NodeTable:
         }
         if "cluster" in self.regions:
             columns["cluster"] = self.regions["cluster"].cat.codes.astype(np.int64)
-        return pd.DataFrame(columns)
+        return pd.DataFrame(columns | self.last)

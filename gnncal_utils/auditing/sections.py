@@ -8,24 +8,41 @@ import pandas as pd
 from .. import plots
 from ..metrics.verdict import BUDGET
 from . import page
-from .page import Aside, Block, Cell, Code, Items, PageTable, Picture, Section, SideBySide
+from .advice import MOST_STEPS, Step, steps
+from .page import Aside, Block, Cell, Code, Items, PageTable, Picture, Section, SideBySide, Steps
 from .results import Results
-from .verdict import LEAST_NODES, advice, commands, rate_is_off
-from .wording import METRICS, change, counted, in_a_list, interval, p_value, percent, points, score, short, span
+from .verdict import COARSEST, LEAST_NODES, rate_is_off, too_rare
+from .wording import (
+    METHODS,
+    METRICS,
+    change,
+    counted,
+    in_a_list,
+    interval,
+    p_value,
+    percent,
+    points,
+    score,
+    short,
+    span,
+)
 
 CLASSES_ON_PAGE = 8
 REGIONS_ON_PAGE = 8
 REGIONS_IN_TEXT = 3
 GROUPS_ON_PAGE = 20
 GROUPS_IN_TEXT = 5
+TASKS_ON_PAGE = 50
+TASKS_IN_TEXT = 15
 
 ABSENT = Section()
-# For each metric, the key of what a calibrated model would score.
-FLOORS = {"accuracy": "confidence", "ece": "ece_floor", "nll": "nll_floor", "brier": "brier_floor"}
+ERRORS = {"overall": "the overall error", "classes": "the error in the classes", "local": "the local error"}
+FLOOR = "what chance alone gives a calibrated model"
 PAIRED = "The ranges are 95 % intervals for the paired difference. For accuracy and ECE it is in points."
 QUESTIONS = {
-    "overall": "Does accuracy match confidence?",
+    "overall": "Do the probabilities come true as often as they say?",
     "classes": "Does each class occur as often as its probabilities say?",
+    "groups": "Is the positive class as common as predicted in each of your groups?",
     "local": "Is the error the same all over the embedding?",
     "regions": "Does accuracy match confidence in every named region?",
 }
@@ -44,11 +61,36 @@ def _indented(lines: list[str]) -> list[str]:
     return [f"  {line}" for line in lines]
 
 
+def _numbered(some: list[Step]) -> list[str | Code]:
+    lines: list[str | Code] = []
+    for number, step in enumerate(some, 1):
+        lines += [f"  {number}. {step.text}", Code(step.code)] if step.code else [f"  {number}. {step.text}"]
+    return lines
+
+
+def _overview(results: Results) -> Picture:
+    axes = ("how sure the model is (%)", "how often it is right (%)")
+    subject = ""
+    if results.binary or results.tasks is not None:
+        axes = ("probability that the model gives (%)", "how often it comes true (%)")
+        subject = f"For class {short(results.binary['positive'])}. " if results.binary else "The worst tasks. "
+    size = results.metrics["nodes"] // len(next(iter(results.overview.values())))
+    caption = f"{subject}Below the dashed line the model claims too much, and above it too little."
+    if size < 100 or "too_few_nodes" in results.findings:
+        caption += " Chance alone can move these points far."
+    draw = partial(page.draw_overview, results.overview, *axes)
+    return Picture(draw, "What the model says against what happens", caption, (3.5, 3.3))
+
+
 def _what_to_do(results: Results) -> Section:
-    paragraphs = advice(results)
-    code = commands(results)
-    text = [results.verdict, "", "What to do:", *paragraphs, *_indented(code)]
-    return Section("What to do", [*paragraphs, Code(code)], text)
+    first = steps(results)[:MOST_STEPS]
+    text = [results.verdict, "", "What to do:", *_numbered(first)]
+    return Section("What to do", [SideBySide([Steps(first), _overview(results)])], text)
+
+
+def _further_steps(results: Results) -> Section:
+    rest = steps(results)[MOST_STEPS:]
+    return Section("After that", [Steps(rest)], ["After that:", *_numbered(rest)]) if rest else ABSENT
 
 
 def _counts(results: Results) -> dict[str, str]:
@@ -59,6 +101,8 @@ def _counts(results: Results) -> dict[str, str]:
         "parts": ", ".join(parts) or "no split",
         "scored": f"{counted(reading['scored'], results.row)}, with {reading['classes']:,} classes",
     }
+    if results.tasks is not None:
+        counts["scored"] = f"{counted(reading['scored'], results.row)}, in {counted(reading['tasks'], 'yes/no task')}"
     if results.about != "graphs":
         counts["edges"] = "none" if reading["edges"] is None else f"{reading['edges']:,} distinct and undirected"
     for topic in ("embedding", "features"):
@@ -90,36 +134,67 @@ def _what_was_read(results: Results) -> Section:
     return Section("What was read", [Items(lines + notes)], ["What was read:", *_indented(lines), *notes])
 
 
-def _scores(results: Results) -> Section:
-    metrics = results.metrics
-    heading = f"Scores on {counted(metrics['nodes'], results.row)}"
-    text = [f"{heading} (in brackets, if it were calibrated):"]
-    rows = []
-    for metric, (name, meaning) in METRICS.items():
-        observed = score(metric, metrics[metric])
-        floor = score(metric, metrics[FLOORS[metric]])
-        band = span(metrics["ece_low"], metrics["ece_high"]) if metric == "ece" else ""
-        rows.append([Cell(name, meaning), Cell(observed), Cell(floor, band)])
-        text.append(f"  {name} {observed} ({floor}): {meaning}")
-    how = "The last column is what the same probabilities score if they are true; the range holds 95 % of cases."
-    table = PageTable(["Metric", "Observed", "If calibrated"], rows, how)
-    caption = (
-        f"{results.about.capitalize()} in {metrics['bins']} bins of confidence, with 95 % intervals. Above the "
-        f"diagonal is under-confident, and below it over-confident. Grey bars count the {results.about}."
-    )
+def _of_positive_class(binary: dict[str, Any], rows: str) -> list[tuple[str, str, str]]:
+    """Each score's name, value and meaning."""
+    scores = [
+        ("True rate", percent(binary["base_rate"]), f"the share of {rows} that are positive"),
+        ("Predicted rate", percent(binary["mean_probability"]), "the mean P(positive), which should match it"),
+    ]
+    if binary["recall"] is not None:
+        meaning = f"at a threshold of 50 %, it finds {binary['found']:,} of {counted(binary['positives'], 'positive')}"
+        scores.append(("Recall", percent(binary["recall"]), meaning))
+    if binary["precision"] is not None:
+        meaning = f"{binary['found']:,} of the {binary['flagged']:,} {rows} that it calls positive are so"
+        scores.append(("Precision", percent(binary["precision"]), meaning))
+    if binary["auroc"] is not None:
+        meaning = "the chance that a positive ranks above a negative; 0.5 is guessing"
+        scores.append(("AUROC", f"{binary['auroc']:.3f}", meaning))
+    return scores
+
+
+def _diagram(results: Results) -> Picture:
+    rows = results.about
+    how = f"{results.metrics['bins']} bins of equal width, with 95 % intervals. Grey bars count the {rows}."
+    if results.binary:
+        draw = partial(page.draw_positives, results.binary["reliability"], rows)
+        return Picture(draw, "The rate of positives against P(positive), bin by bin", how, (3.7, 4.3))
     description = "Accuracy against confidence, bin by bin"
-    picture = Picture(lambda figure: plots.reliability(results.reliability, figure.subplots()), description, caption)
-    return Section(heading, [SideBySide([table, picture])], text)
+    return Picture(lambda figure: plots.reliability(results.reliability, figure.subplots()), description, how)
 
 
-def _differences_table(differences: dict[str, Any], first: str, second: str, how: str) -> PageTable:
-    """`differences` is the table of `compare`, by metric and then by column."""
-    rows = []
+def _scores(results: Results) -> Section:
+    """Only ECE stands beside a floor. Calibrating changes the probabilities, so no other score has one."""
+    errors = results.errors
+    heading = f"Scores on {counted(results.metrics['nodes'], results.row)}"
+    name, meaning = METRICS["ece"]
+    scores = []
+    if results.binary:
+        heading += f", where {short(results.binary['positive'])} is the positive class"
+        meaning = "the average error of the probabilities: how far P(positive) lies from the true rate"
+        scores = _of_positive_class(results.binary, results.about)
+    scores += [
+        (name, percent(errors["ece"]), meaning),
+        (
+            "Its floor",
+            percent(errors["ece_floor"]),
+            f"{FLOOR}; 19 times in 20 it is under {percent(errors['ece_high'])}",
+        ),
+    ]
+    for metric in ("accuracy", "nll", "brier"):
+        scores.append((METRICS[metric][0], score(metric, results.metrics[metric]), METRICS[metric][1]))
+    table = PageTable(["Metric", "Observed"], [[Cell(name, meaning), Cell(value)] for name, value, meaning in scores])
+    text = [f"{heading}:", *(f"  {name} {value}: {meaning}" for name, value, meaning in scores)]
+    return Section(heading, [SideBySide([table, _diagram(results)])], text)
+
+
+def _differences(differences: dict[str, Any]) -> dict[str, list[Cell]]:
+    """A table's row for each metric. `differences` is the table of `compare`, by metric and then by column."""
+    rows = {}
     for metric, (name, _) in METRICS.items():
         row = differences[metric]
         difference = Cell(change(metric, row["difference"]), interval(metric, row))
-        rows.append([Cell(name), Cell(score(metric, row["a"])), Cell(score(metric, row["b"])), difference])
-    return PageTable(["Metric", first, second, "Change"], rows, how)
+        rows[metric] = [Cell(name), Cell(score(metric, row["a"])), Cell(score(metric, row["b"])), difference]
+    return rows
 
 
 def _comparison(results: Results) -> Section:
@@ -140,34 +215,12 @@ def _comparison(results: Results) -> Section:
     if finding:
         summary = f"Compared with {other}, this one is {finding}."
     how = f"{PAIRED} Each is a test on its own, and none covers what another training seed would give."
-    table = _differences_table(results.comparison["metrics"], "Other", "This", how)
+    if results.binary:
+        lines.append(top_label := "Here ECE is that of the predicted class, and not of the positive one.")
+        how += f" {top_label}"
+    rows = list(_differences(results.comparison["metrics"]).values())
+    table = PageTable(["Metric", "Other", "This", "Change"], rows, how)
     return Section("Against the other model", [summary, table], [summary, *lines])
-
-
-def _positive_class(results: Results) -> Section:
-    binary = results.binary
-    if binary is None:
-        return ABSENT
-    metrics = [
-        ("Base rate", percent(binary["base_rate"]), f"the share of {results.about} that are positive"),
-        ("Mean prediction", percent(binary["mean_probability"]), "the mean P(positive), which should match it"),
-    ]
-    if binary["auroc"] is not None:
-        meaning = "the chance that a positive ranks above a negative; 0.5 is guessing"
-        metrics.append(("AUROC", f"{binary['auroc']:.3f}", meaning))
-    if binary["recall"] is not None:
-        meaning = f"it finds {binary['found']:,} of {binary['positives']:,} positives"
-        metrics.append(("Recall", percent(binary["recall"]), meaning))
-    if binary["precision"] is not None:
-        meaning = f"{binary['found']:,} of the {binary['flagged']:,} {results.about} that it calls positive are so"
-        metrics.append(("Precision", percent(binary["precision"]), meaning))
-    table = PageTable(["Metric", "Observed"], [[Cell(name, meaning), Cell(value)] for name, value, meaning in metrics])
-    caption = f"Below the diagonal, the model overstates the chance of a positive. Grey bars count the {results.about}."
-    draw = partial(page.draw_positives, binary["reliability"], results.about)
-    picture = Picture(draw, "The rate of positives against P(positive), bin by bin", caption, (3.7, 4.3))
-    positive = short(binary["positive"])
-    text = [f"The positive class is {positive}:", *(f"  {name} {value}: {meaning}" for name, value, meaning in metrics)]
-    return Section(f"The positive class: {positive}", [SideBySide([table, picture])], text)
 
 
 def _class_fault(row: pd.Series) -> str:
@@ -191,13 +244,21 @@ def _classes(results: Results) -> Section:
     return Section("Classes", [PageTable(["Class", "Mean probability", "True rate"], rows, how)])
 
 
+def _passed(results: Results, test: str) -> str:
+    """The answer of a test that found nothing. That means little if it could have missed a large error."""
+    coarse = "too_few_nodes" in results.findings or results.errors["ece_high"] > COARSEST
+    if test == "local" and results.local is not None:
+        coarse = coarse or results.local["high"] > COARSEST
+    return "cannot tell" if coarse else "no fault found"
+
+
 def _tests(results: Results) -> Section:
     if results.metrics["nodes"] < LEAST_NODES:
         return ABSENT
     rows = []
     for name, test in results.tests.items():
         evidence = "by intervals" if test["p_value"] is None else p_value(test["p_value"])
-        answer = "no" if test["rejected"] else "no fault found"
+        answer = "no" if test["rejected"] else _passed(results, name)
         rows.append([Cell(QUESTIONS[name]), Cell(evidence, f"level {test['level']:g}"), Cell(answer)])
     how = (
         "A p-value is the chance that a calibrated model looks this bad, and counts as a fault at or under its level. "
@@ -233,6 +294,10 @@ def _local_error(results: Results) -> Section:
         finding = (
             f"Some named regions have an error of their own, though similar {rows} in general share none that shows."
         )
+    elif _passed(results, "local") == "cannot tell":
+        finding = (
+            f"The tests cannot tell whether there is a local error: one of {points(local['high'])} could be missed."
+        )
     else:
         finding = f"No local error was found, though one of up to {points(local['high'])} could be missed."
     lce = local["lce"]
@@ -243,7 +308,7 @@ def _local_error(results: Results) -> Section:
     floor = Cell(percent(lce["floor"]), span(lce["low"], lce["high"]))
     cells = [Cell("LCE", meaning), Cell(percent(lce["observed"])), floor]
     how = f"LCE adds up the overall error, the local error and the noise of so few {rows}, so the verdict ignores it."
-    table = PageTable(["Metric", "Observed", "If calibrated"], [cells], how)
+    table = PageTable(["Metric", "Observed", "Floor"], [cells], f"The floor is {FLOOR}. {how}")
     caption = (
         f"Each dot is a {results.row}, placed by its embedding and coloured by the error around it, less the overall "
         "error. Single dots are noisy: look for patches. Far outliers are pulled in."
@@ -274,6 +339,8 @@ def _region_maps(results: Results, shown: pd.DataFrame) -> list[Block]:
 
 def _worst_regions(results: Results) -> Section:
     if results.regions.empty:
+        if "regions" not in results.tests or _passed(results, "regions") == "cannot tell":
+            return Section("Worst regions", ["The tests cannot tell whether some region is off."])
         return Section("Worst regions", ["No region's accuracy differs from its confidence by more than chance."])
     shown = _shown_regions(results)
     rows = []
@@ -295,25 +362,82 @@ def _worst_regions(results: Results) -> Section:
     return Section("Worst regions", [table, *_region_maps(results, shown)], [title, *lines[:REGIONS_IN_TEXT]])
 
 
+def _group_by_confidence(group: Any) -> tuple[str, list[Cell]]:
+    """What the tests say of a group, and its two figures."""
+    side = "over-confident" if group.confidence > group.accuracy else "under-confident"
+    state = f"{side}, {'an error of its own' if group.beyond_global else 'which the overall error could explain'}"
+    if not group.found:
+        state = "cannot tell" if group.high - group.low > 2 * COARSEST else "no fault found"
+    return state, _region_row("", "", group)[1:]
+
+
+def _group_by_rate(group: Any) -> tuple[str, list[Cell]]:
+    off = not group.rate_low <= group.probability <= group.rate_high
+    state = f"predicted too {'high' if group.probability > group.rate else 'low'}"
+    if group.beyond_global and not group.rate_low <= group.usual_rate <= group.rate_high:
+        state = f"STANDS OUT: at such probabilities, the usual group has a true rate of {percent(group.usual_rate)}"
+    elif group.found and not off:
+        state = "its rate holds, but its confidence does not match its accuracy"
+    elif group.found:
+        state += ", an error of its own" if group.beyond_global else ", which the overall error could explain"
+    elif off or group.rate_high - group.rate_low > 2 * COARSEST or too_rare(group.size, group.probability, group.rate):
+        state = "cannot tell"
+    else:
+        state = "no fault found"
+    return state, [Cell(percent(group.probability)), Cell(percent(group.rate), span(group.rate_low, group.rate_high))]
+
+
 def _groups(results: Results) -> Section:
     groups = results.groups
     if groups.empty:
         return ABSENT
+    by_rate = "rate" in groups
+    titles = ["Predicted rate", "True rate"] if by_rate else ["Confidence", "Accuracy"]
     rows = []
     lines = []
     for group in groups.head(GROUPS_ON_PAGE).itertuples():
-        side = "over-confident" if group.confidence > group.accuracy else "under-confident"
-        cause = "an error of its own" if group.beyond_global else "which the overall error could explain"
-        state = f"{side}, {cause}" if group.found else "no fault found"
-        rows.append(_region_row(group.region, f"{counted(group.size, results.row)}: {state}", group))
-        if group.beyond_global:
-            lines.append(f"  {group.region}: {state}")
+        state, figures = _group_by_rate(group) if by_rate else _group_by_confidence(group)
+        name = f"{group.region}, in {group.task}" if "task" in groups else group.region
+        rows.append([Cell(name, f"{counted(group.size, results.row)}: {state}"), *figures])
+        lines.append(f"  {name}: {titles[0].lower()} {figures[0].text}, {titles[1].lower()} {figures[1].text}; {state}")
     summary = f"Your groups: {len(groups):,} tested, {groups['beyond_global'].sum():,} with an error of their own."
-    how = f"{summary} A group is off if its confidence lies outside the interval of its accuracy."
+    how = "A group is off if its confidence lies outside the interval of its accuracy."
+    if by_rate:
+        how = "The grey range is a 95 % interval. The tests ask for more, since there are several groups."
     if len(groups) > GROUPS_ON_PAGE:
         how += f" These are the {GROUPS_ON_PAGE} that fit worst; report.groups and the JSON have all."
-    table = PageTable(["Group", "Confidence", "Accuracy"], rows, how)
+    table = PageTable(["Group", *titles], rows, f"{summary} {how}")
     return Section("Your groups", [table], [summary, *lines[:GROUPS_IN_TEXT]])
+
+
+def _task_state(task: Any) -> str:
+    if not task.nodes:
+        return "Cannot tell: it has no test label."
+    states = {"calibrated": "No fault found.", "too_few_nodes": "Cannot tell."}
+    state = states.get(task.finding, f"Miscalibrated: {task.error}.")
+    return f"{state} It finds {task.found:,} of {counted(task.positives, 'positive')}." if task.positives else state
+
+
+def _tasks(results: Results) -> Section:
+    assert results.tasks is not None
+    rows = []
+    lines = []
+    for task in results.tasks.head(TASKS_ON_PAGE).itertuples():
+        figures = [percent(share) if task.nodes else "" for share in (task.mean_probability, task.base_rate, task.ece)]
+        rows.append([Cell(task.task, _task_state(task)), *map(Cell, figures)])
+        lines.append(f"  {task.task}{f' (ECE {figures[2]})' if task.nodes else ''}. {_task_state(task)}")
+    how = (
+        "ECE is the average error of a task's probabilities, and chance alone gives some. A positive counts as found "
+        "above 50 %. The tests share one budget: they fault a model whose tasks are all calibrated at most "
+        f"{percent(results.tests['tasks']['level'], 0)} of the time."
+    )
+
+    def with_rest(shown: int, count: int = len(results.tasks)) -> str:
+        return f"{how} These are {shown} of {count:,}; report.tasks and the JSON have all." if count > shown else how
+
+    table = PageTable(["Task", "Predicted rate", "True rate", "ECE"], rows, with_rest(TASKS_ON_PAGE))
+    heading = "The tasks, worst first"
+    return Section(heading, [table], [f"{heading}:", *lines[:TASKS_IN_TEXT], with_rest(TASKS_IN_TEXT)])
 
 
 def _graph_factors(results: Results) -> Section:
@@ -328,11 +452,35 @@ def _graph_factors(results: Results) -> Section:
     return Section("Along the graph", [Aside(f"{how} These curves are no part of the verdict."), SideBySide(pictures)])
 
 
+def _outcome(recommendation: dict[str, Any]) -> list[str]:
+    """What the calibrator fixes and what it leaves, by the tests that were made after it."""
+    sentences = []
+    if fixed := [ERRORS[kind] for kind in recommendation["mends"]]:
+        sentences.append(f"It fixes {in_a_list(fixed)}.")
+    if unclear := [ERRORS[kind] for kind in recommendation["cannot_tell"]]:
+        sentences.append(f"The tests cannot tell whether it fixes {in_a_list(unclear)}: they could miss what is left.")
+    for verb in ("leaves", "adds"):
+        if recommendation[verb]:
+            sentences.append(f"It {verb} {in_a_list(list(recommendation[verb].values()))}.")
+    return sentences
+
+
 def _recalibrated(results: Results) -> Section:
-    if results.recommendation is None or results.recommendation["gain"] is None:
+    recommendation = results.recommendation
+    if recommendation is None or recommendation["gain"] is None:
         return ABSENT
-    table = _differences_table(results.recommendation["gain"], "Before", "After", PAIRED)
-    return Section("Before and after recalibrating", [table])
+    method = recommendation["method"]
+    chosen = f"{METHODS[method].capitalize()} ({method}) {recommendation['summary']}."
+    chosen += f" It was chosen on {counted(recommendation['validation_nodes'], 'validation ' + results.row)}."
+    paragraph = " ".join([chosen, *_outcome(recommendation)])
+    rows = _differences(recommendation["gain"])
+    if results.binary:  # the positive class's ECE, for which `compare` has no interval
+        before, after = results.binary["ece"], recommendation["binary_after"]["ece"]
+        rows["ece"][1:] = [Cell(percent(before)), Cell(percent(after)), Cell(change("ece", after - before))]
+    table = PageTable(["Metric", "Before", "After", "Change"], list(rows.values()), PAIRED)
+    nll = recommendation["gain"]["nll"]
+    figures = f"NLL goes from {nll['a']:.3f} to {nll['b']:.3f} ({interval('nll', nll, 'a change of ')}, at 95 %)."
+    return Section("What recalibrating does", [paragraph, table], [f"{paragraph} {figures}"])
 
 
 def _acceptance(results: Results) -> Section:
@@ -340,17 +488,18 @@ def _acceptance(results: Results) -> Section:
     if found is None:
         return ABSENT
     rows = []
-    shares = []
+    lines = []
     for level in found["levels"]:
+        error = percent(level["error"], 0)
         if level["accepted"]:
-            share = Cell(percent(level["accepted"], 0))
-            wrong = Cell(percent(level["wrong"]))
-        else:
-            needed = level["labels_needed"]
-            share = Cell("none", f"needs {needed} labels" if found["labels"] < needed else "")
-            wrong = Cell("")
-        rows.append([Cell(percent(level["error"], 0)), share, wrong])
-        shares.append(f"{share.text} ({share.detail})" if share.detail else share.text)
+            rows.append([Cell(error), Cell(percent(level["accepted"], 0)), Cell(percent(level["wrong"]))])
+            lines.append(f"  {error}: {percent(level['accepted'], 0)} of the {results.about}")
+            continue
+        reason = f"the labels cannot prove so few errors even among the surest {results.about}"
+        if found["labels"] < level["labels_needed"]:
+            reason = f"proving that takes at least {level['labels_needed']:,} labels, and there are {found['labels']:,}"
+        rows.append([Cell(error, f"None, because {reason}."), Cell("none"), Cell("")])
+        lines.append(f"  {error}: none, because {reason}")
     labels = f"{found['labels']:,} {found['part']} labels"
     how = "Each bound is for all such rows together, and not for one batch. "
     how += f"It holds with {percent(found['confidence'], 0)} confidence, from {labels}"
@@ -360,8 +509,8 @@ def _acceptance(results: Results) -> Section:
     else:
         how += " This ranks by the model's confidence. gu.Acceptance and gnncal decide use more evidence."
     table = PageTable(["Allowed error", "Accepted", "Wrong among those"], rows, how)
-    text = f"At 1, 5 and 10 % error, this share can be accepted: {in_a_list(shares)}. {how}"
-    return Section("What can be accepted", [table], [text])
+    title = "At 1, 5 and 10 % error, this share can be accepted without a check:"
+    return Section("What can be accepted without a check", [table], [title, *lines, how])
 
 
 def _closing(results: Results) -> Section:
@@ -375,6 +524,7 @@ def _closing(results: Results) -> Section:
 
 # In the order in which they are shown.
 SECTIONS = (
-    *(_what_to_do, _what_was_read, _scores, _comparison, _positive_class, _classes, _tests),
-    *(_local_error, _worst_regions, _groups, _graph_factors, _recalibrated, _acceptance, _closing),
+    *(_what_to_do, _further_steps, _comparison, _groups, _scores, _classes, _recalibrated, _local_error),
+    *(_worst_regions, _acceptance, _tests, _graph_factors, _what_was_read, _closing),
 )
+TASK_SECTIONS = (_what_to_do, _further_steps, _tasks, _groups, _what_was_read, _closing)

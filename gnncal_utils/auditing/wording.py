@@ -9,9 +9,15 @@ MOST_CHARACTERS = 60
 # What each metric is called and what it means, for a reader who has not met it.
 METRICS = {
     "accuracy": ("Accuracy", "the share of right predictions"),
-    "ece": ("ECE", "the average gap between confidence and accuracy"),
+    "ece": ("ECE", "the average error of the probabilities: how far confidence lies from accuracy"),
     "nll": ("NLL", "the log loss, which punishes giving the true class little probability"),
     "brier": ("Brier score", "the squared error of the probabilities"),
+}
+METHODS = {
+    "ts": "temperature scaling",
+    "vs": "vector scaling",
+    "consensus": "the consensus method",
+    "consensus_free": "the free consensus method",
 }
 
 
@@ -24,6 +30,18 @@ def _hundredths(share: float, digits: int = 1) -> str:
 
 def percent(share: float, digits: int = 1) -> str:
     return f"{_hundredths(share, digits)} %"
+
+
+def roundest_between(low: float, high: float) -> float:
+    """The number with the fewest digits that lies strictly between the two, or else their middle."""
+    middle = (low + high) / 2
+    rounded = (float(f"{middle:.{digits}g}") for digits in range(1, 10))
+    return next((value for value in rounded if low < value < high), middle)
+
+
+def exact_percent(share: float) -> str:
+    """For a threshold, which must not be rounded again."""
+    return f"{100 * share:.9g} %"
 
 
 def points(share: float) -> str:

@@ -7,16 +7,19 @@ and a set of nodes, a calibrated model has
 
 where p_ik is node i's probability of that class. For independent nodes the count's variance is Σ_i p_ik (1 - p_ik),
 and on a graph it is larger. `class_test` compares the two sides among all nodes, and in each band of p_ik.
+`group_rates` compares them in each of the user's groups.
 """
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
+from scipy.special import betaincinv, expit, logit
 from scipy.stats import rankdata
+from sklearn.isotonic import IsotonicRegression
 
 from ..core.arrays import ArrayLike
 from ..core.graph import degrees
 from ..core.predictions import Predictions
-from .ece import reliability_table
 from .fields import fields_of
 from .graph_null import GraphNull, fit_graph_null
 from .outcomes import Outcomes, scored_nodes
@@ -50,13 +53,14 @@ def class_test(pred: Predictions, *, part: str = "test", seed: int = 0) -> pd.Da
 
 def class_table(outcomes: Outcomes, names: list[str], null: GraphNull | None) -> pd.DataFrame:
     """`class_test` for a null that is fitted already."""
-    table = pd.DataFrame({"class": name} | _test_one_class(outcomes, label, null) for label, name in enumerate(names))
-    if len(names) == 2:  # one test, seen from both sides
-        return table.assign(p_value=table["p_value"].iloc[1])
+    table = pd.DataFrame({"class": name} | class_row(outcomes, label, null) for label, name in enumerate(names))
+    if len(names) == 2:  # one test, seen from both sides; the less likely class gives it, wherever that stands
+        return table.assign(p_value=table["p_value"][table["probability"].idxmin()])
     return table.assign(p_value=np.minimum(1, len(names) * table["p_value"]))
 
 
-def _test_one_class(outcomes: Outcomes, label: int, null: GraphNull | None) -> dict[str, float]:
+def class_row(outcomes: Outcomes, label: int, null: GraphNull | None) -> dict[str, float]:
+    """One class's row of `class_test`, whose p-value allows for its bands but for no other class."""
     chance = outcomes.probs[:, label].double().numpy().clip(0, 1)
     band = np.searchsorted(BAND_EDGES[1:-1], chance, side="right")
     cells = cells_of(np.zeros_like(band), band)  # cell 0 holds all nodes, and cell 1 + b those of band b
@@ -92,14 +96,60 @@ def _test_one_class(outcomes: Outcomes, label: int, null: GraphNull | None) -> d
     }
 
 
-def binary_scores(probs: ArrayLike, labels: ArrayLike) -> dict[str, float | None]:
-    """What matters for two classes, with class 1 as the positive one. A value that is undefined is None."""
+def group_rates(
+    cells: sp.csr_array, columns: np.ndarray, chance: np.ndarray, happened: np.ndarray, null: GraphNull | None
+) -> pd.DataFrame:
+    """A class's mean `probability` beside its true `rate`, in each of the `cells` (groups, nodes).
+
+    `rate_low` to `rate_high` is the rate's 95 % interval, and `p_value` tests the probability. Where the model is off
+    everywhere, that says little about one group. So `p_unusual` tests the `usual_rate`: what the group would have if
+    it were like the median group of its column. Both p-values allow for the number of groups.
+    """
+    size = degrees(cells)
+    count = cells @ happened.astype(np.float64)
+
+    def inflation(chances: np.ndarray) -> np.ndarray:
+        return np.ones(len(size)) if null is None else null.inflation(cells, chances)
+
+    def p_values(chances: np.ndarray) -> np.ndarray:
+        variance = cells @ (chances * (1 - chances)) * inflation(chances)
+        return np.minimum(1, len(size) * count_p_values(cells, chances, count - cells @ chances, variance))
+
+    curve = IsotonicRegression().fit_transform(chance, happened.astype(np.float64))  # the true rate at each chance
+    # One odd group pulls the overall curve toward itself, and would make all others look odd. It cannot pull a median.
+    shifts = logit((count + 0.5) / (size + 1)) - logit((cells @ curve + 0.5) / (size + 1))
+    usual_rate = np.empty(len(size))
+    p_unusual = p_values(curve)
+    for column in np.unique(columns):
+        own = columns == column
+        usual = expit(logit(curve) + np.quantile(shifts[own], 0.5, weights=size[own], method="inverted_cdf"))
+        usual_rate[own] = (cells @ usual / size)[own]
+        p_unusual[own] = np.maximum(p_unusual, p_values(usual))[own]
+
+    # Clopper and Pearson's interval, as if there were `inflation` times fewer nodes
+    yes, no = np.array([count, size - count]) / inflation(curve)
+    table = {
+        "size": size.astype(int),
+        "probability": cells @ chance / size,
+        "rate": count / size,
+        "rate_low": np.where(yes > 0, betaincinv(yes, no + 1, 0.025), 0.0),
+        "rate_high": np.where(no > 0, betaincinv(yes + 1, no, 0.975), 1.0),
+        "p_value": p_values(chance),
+        "usual_rate": usual_rate,
+        "p_unusual": p_unusual,
+    }
+    return pd.DataFrame(table)
+
+
+def binary_scores(probs: ArrayLike, labels: ArrayLike, positive: int = 1) -> dict[str, float | None]:
+    """What matters for two classes, of which column `positive` is the one to find. An undefined value is None."""
     outcomes = Outcomes(probs, labels)
-    chance = outcomes.probs[:, 1].double().numpy()
-    is_positive = outcomes.labels == 1
+    chance = outcomes.probs[:, positive].double().numpy()
+    is_positive = outcomes.labels == positive
+    is_flagged = (outcomes.probs[:, positive] > outcomes.probs[:, 1 - positive]).numpy()
     positives = int(is_positive.sum())
-    flagged = int((outcomes.predicted == 1).sum())
-    found = int((is_positive & outcomes.correct).sum())
+    flagged = int(is_flagged.sum())
+    found = int((is_positive & is_flagged).sum())
     pairs = positives * (len(chance) - positives)  # of a positive and a negative
     pairs_in_order = float(rankdata(chance)[is_positive].sum()) - positives * (positives + 1) / 2  # Mann-Whitney's U
     return {
@@ -112,9 +162,3 @@ def binary_scores(probs: ArrayLike, labels: ArrayLike) -> dict[str, float | None
         "precision": found / flagged if flagged else None,
         "auroc": pairs_in_order / pairs if pairs else None,
     }
-
-
-def positive_reliability(probs: ArrayLike, labels: ArrayLike, bins: int) -> pd.DataFrame:
-    """The table of `reliability` for two classes, where `confidence` is P(class 1) and `accuracy` that class's rate."""
-    outcomes = Outcomes(probs, labels)
-    return reliability_table(outcomes.probs[:, 1].double().numpy(), outcomes.labels == 1, bins, "width")
