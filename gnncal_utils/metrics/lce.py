@@ -16,15 +16,17 @@ large even in a calibrated model. `lce_test` gives that floor.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from ..core.arrays import ArrayLike
 from ..core.errors import check_choice, check_integer, check_positive
 from .graph_null import GraphNull
-from .local_bias import estimate_bias
+from .local_bias import METHODS, local_bias
 from .neighbourhoods import Neighbourhoods, Null, effective_size, kernel_weights
 from .outcomes import Outcomes
 from .significance import NullTest, adjust_p_values
@@ -104,7 +106,7 @@ def lce(
 
 def _local_gaps(near: Neighbourhoods, gammas: list[float], null: Null | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Σ_j k_ij (c_j - a_j) / Σ_j k_ij as observed and in each draw (γ, query i, 1 + draws), and the ESS (γ, query)."""
-    gaps = near.gaps(near.outcomes, null)
+    gaps = torch.from_numpy(near.gaps(near.outcomes, null)).to(near.device)
     means = gaps.new_empty(len(gammas), len(near.queries), gaps.shape[1])
     sizes = gaps.new_empty(means.shape[:2])
     for block in near.blocks(near.queries):
@@ -131,6 +133,7 @@ def lce_test(
     device: str = "auto",
     edge_index: ArrayLike = None,
     nodes: ArrayLike = None,
+    method: str = "fixed",
 ) -> NullTest:
     """Is the local error larger than chance would make it?
 
@@ -149,6 +152,7 @@ def lce_test(
         device: `cpu`, `cuda` or `cuda:N`. The default, `auto`, takes a GPU if there is one.
         edge_index: (2, E) edges of the whole graph. By default nodes count as independent, and p may be too small.
         nodes: the rows' nodes in that graph, as numbers or a mask such as `pred.mask()`. By default row i is node i.
+        method: that of `local_bias`, for `null="global"`: `fixed` (the default) or `binned`. The LCE is always binned.
 
     Below, every node is 20 points too sure, which is an error but no local one.
 
@@ -157,13 +161,14 @@ def lce_test(
     (0.005, 1.0)
     """
     check_choice("null", null, ("calibrated", "global"))
-    check_integer("draws", draws, 2 if null == "global" else 1)
-    near = Neighbourhoods(Outcomes(probs, labels), embedding, bins, kernel, queries, seed, device)
-    gamma = near.bandwidth(gamma, ess)
-    simulations = near.null(draws, edge_index, nodes)
+    check_choice("method", method, METHODS)
     if null == "global":
-        return estimate_bias(near, gamma, near.outcomes, simulations).test
-    return lce_against_floor(near, gamma, simulations)
+        options: dict[str, Any] = {"ess": ess, "kernel": kernel, "queries": queries, "draws": draws, "seed": seed}
+        options |= {"device": device, "edge_index": edge_index, "nodes": nodes, "method": method}
+        return local_bias(probs, labels, embedding, gamma, bins, **options).test
+    check_integer("draws", draws, 1)
+    near = Neighbourhoods(Outcomes(probs, labels), embedding, bins, kernel, queries, seed, device)
+    return lce_against_floor(near, near.bandwidth(gamma, ess), near.null(draws, edge_index, nodes))
 
 
 def lce_against_floor(near: Neighbourhoods, gamma: float, null: Null) -> NullTest:

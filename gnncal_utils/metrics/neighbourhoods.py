@@ -1,14 +1,17 @@
 """Which nodes are near each other? The kernel behind lce.py and local_bias.py.
 
-In the neighbourhood of node i, a node j of the same confidence bin has the weight
+In the neighbourhood of node i, another node j has the weight
 
     k_ij = exp(-d_ij / γ),
 
-and all other nodes have none. Here
+where
 
     d_ij   is ‖h_i - h_j‖² for the embedding h, or else a Laplacian kernel's or a `GraphLocality`'s distance;
-    γ      is the bandwidth. It does not transfer between models, so it can be chosen for a mean ESS;
+    γ      is the bandwidth. It does not transfer between models, so it is usually chosen from the data;
     ESS_i  = (Σ_j k_ij)² / Σ_j k_ij² is the effective sample size: how many nodes the neighbourhood is worth.
+
+Only some nodes j count. In `Neighbourhoods`, which the LCE uses, they are those of i's confidence bin. In
+`NearestNeighbours`, which the local bias uses, they are the nearest to i, whatever their confidence.
 
 The queries are the nodes whose neighbourhoods are computed: all, or a sample. The work goes a few queries at a time,
 and never holds an n × n matrix.
@@ -38,6 +41,8 @@ FAR = 1e30  # the distance between nodes that no path joins
 DIFFUSION_WIDTH = 128  # a fixed random projection to so many numbers estimates the diffusion distance
 BLOCK_PAIRS = {"cpu": 2**18, "cuda": 2**25}
 PROBE_PAIRS = 2**22  # distances kept while a bandwidth is searched for
+DEFAULT_ESS = 30
+NEAREST_PER_ESS = 1.5  # the local bias weights the nearest nodes unequally, so three of them are worth about two
 MIN_EXPONENT = -40  # smaller weights change nothing, and their squares would be slow denormals
 
 Null = GraphNull | IndependentNull
@@ -104,6 +109,13 @@ def kernel_weights(distance: Tensor, gamma: float) -> Tensor:
     return distance.mul(-min(1 / gamma, FAR)).clamp_(min=MIN_EXPONENT).exp_()
 
 
+def weights_summing_to_one(distance: Tensor, gamma: float) -> Tensor:
+    """Each row's kernel weights over their sum. An infinite distance gets no weight."""
+    beyond_nearest = distance - distance.amin(1, keepdim=True)  # so that the nearest node's weight cannot underflow
+    weights = kernel_weights(beyond_nearest, gamma).masked_fill_(distance.isinf(), 0)
+    return weights.div_(weights.sum(1, keepdim=True))
+
+
 def effective_size(weights: Tensor) -> Tensor:
     return (weights.sum(1) / torch.linalg.vector_norm(weights, dim=1)).square_()
 
@@ -119,7 +131,7 @@ class PairBlock(NamedTuple):
     queries: slice  # among the queries
     members: slice  # among all nodes, sorted by bin
     own: Tensor  # where each query stands among the members
-    values: Tensor  # (queries, members) distances or weights
+    values: Tensor  # (queries, members) distances
 
 
 class Neighbourhoods:
@@ -185,7 +197,7 @@ class Neighbourhoods:
             partitions.append(cluster(points, 12, self.seed % 2**32).predict(points))
         return fit_graph_null(fields, self.outcomes, *partitions) or IndependentNull(draws, self.seed)
 
-    def gaps(self, outcomes: Outcomes, null: Null | None = None, curve: GlobalCurve | None = None) -> Tensor:
+    def gaps(self, outcomes: Outcomes, null: Null | None = None, curve: GlobalCurve | None = None) -> np.ndarray:
         """(nodes in `order`, 1 + draws): confidence minus correctness, as observed and then in each draw of `null`.
 
         The draws are of a calibrated model. With `curve` they have its global error, and all columns are residuals.
@@ -201,7 +213,7 @@ class Neighbourhoods:
                 gaps = curve.remove(gaps)
             columns[:, filled : filled + gaps.shape[1]] = gaps[self.order]
             filled += gaps.shape[1]
-        return torch.from_numpy(columns).to(self.device)
+        return columns
 
     def per_row(self, values: np.ndarray) -> Tensor:
         """The queries' values in the caller's order; NaN for the other rows."""
@@ -216,15 +228,22 @@ class Neighbourhoods:
             return 0.0
         return float(values.std(ddof=1, dtype=np.float64) * (left_out / len(values)) ** 0.5)
 
-    def bandwidth(self, gamma: float | None, ess: float | None) -> float:
-        """`gamma` if given, else the one at which the queries' mean ESS is `ess` (by default 30)."""
-        if gamma is not None and ess is not None:
-            raise InputError("pass gamma or ess, not both")
+    def wanted_ess(self, gamma: float | None, ess: float | None) -> float:
+        """`ess` or its default, after a check of both arguments."""
         if gamma is not None:
-            return check_positive("gamma", gamma)
-        target = 30.0 if ess is None else check_number("ess", ess, 1)
-        if target > len(self.order):
+            if ess is not None:
+                raise InputError("pass gamma or ess, not both")
+            check_positive("gamma", gamma)
+        target = DEFAULT_ESS if ess is None else check_number("ess", ess, 1)
+        if gamma is None and target > len(self.order):
             raise InputError(f"ess is {target:g}, but there are only {len(self.order)} nodes; lower ess, or pass gamma")
+        return target
+
+    def bandwidth(self, gamma: float | None, ess: float | None) -> float:
+        """`gamma` if given, else the one at which the queries' mean ESS is `ess`."""
+        target = self.wanted_ess(gamma, ess)
+        if gamma is not None:
+            return float(gamma)
 
         # The mean ESS grows with γ, so this is a root search. It runs on probes: queries whose distances we keep.
         stride = min(int(len(self.queries) * self.largest_ess / PROBE_PAIRS), len(self.queries) // 64)
@@ -249,3 +268,41 @@ class Neighbourhoods:
             reached = _mean_ess((block.values for block in self.blocks(self.queries)), log_gamma)
             log_gamma = solve(target * _mean_ess(kept, log_gamma) / reached)
         return math.exp(log_gamma)
+
+
+class NearestNeighbours:
+    """Each query's nearest other nodes. `near` must have a single bin, so that no confidence enters.
+
+    Attributes:
+        nodes: (queries, neighbours) their numbers among the scored nodes.
+        weights: their kernel weights, which sum to 1 for each query.
+        gamma: the bandwidth. By default it is the mean distance to the last of the neighbours, so that all count.
+    """
+
+    def __init__(self, near: Neighbourhoods, gamma: float | None, ess: float | None) -> None:
+        count = min(round(NEAREST_PER_ESS * near.wanted_ess(gamma, ess)), len(near.order) - 1)
+        if count < 1:
+            raise InputError("the local bias compares nodes with each other, but labels has only one labelled node")
+        rng = generator(near.seed, 5)
+        found = [_nearest_others(block, count, rng) for block in near.blocks(near.queries)]
+        distance, nodes = (torch.cat(parts).cpu() for parts in zip(*found, strict=True))
+        if gamma is None:
+            furthest = distance.masked_fill(distance >= FAR, 0).amax(1)
+            gamma = float(furthest.double().mean()) or 1
+        self.gamma = float(gamma)
+        self.nodes: np.ndarray = nodes.numpy()
+        self.weights: np.ndarray = weights_summing_to_one(distance, self.gamma).numpy()
+
+
+def _nearest_others(block: PairBlock, count: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """The distances and positions of each query's `count` nearest other nodes."""
+    distance = block.values.scatter_(1, block.own[:, None], torch.inf)
+    least, nodes = distance.topk(count + 1, largest=False)
+    nodes = nodes[:, :count]
+    # Hops and repeated vectors give ties for the last places. Each query draws lots, or all would pick the same nodes.
+    tied = least[:, count - 1] == least[:, count]
+    if tied.any():
+        side = (distance[tied] - least[tied, count, None]).sign()  # -1 if nearer than the tie, and 1 if further
+        lots = torch.as_tensor(rng.random(side.shape, dtype=np.float32), device=side.device)
+        nodes[tied] = (2 * side + lots).topk(count, largest=False).indices
+    return distance.gather(1, nodes), nodes

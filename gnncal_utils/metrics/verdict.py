@@ -10,6 +10,7 @@ often (Bonferroni).
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -21,8 +22,8 @@ from .ece import binned_test, independent_eces
 from .fields import RandomFields, fields_of
 from .graph_null import GraphNull, IndependentNull, Trend, correlation_of
 from .lce import lce_against_floor
-from .local_bias import LocalBias, estimate_bias, weights_of_others
-from .neighbourhoods import Neighbourhoods
+from .local_bias import LocalBias, estimate_bias, line_weights
+from .neighbourhoods import NearestNeighbours, Neighbourhoods
 from .outcomes import Outcomes, scored_nodes
 from .regions import REGION_COLUMNS, Regions, region_table
 from .significance import NullTest
@@ -30,7 +31,6 @@ from .significance import NullTest
 BUDGET = {"overall": 0.015, "classes": 0.005, "local": 0.015, "regions": 0.015}  # each test's level
 BEYOND_GLOBAL = 0.05 - BUDGET["local"]  # so that a global error is wrongly called local at most 5 % of the time
 LEAST_FOR_LOCAL = 200  # scored nodes
-KEPT_PAIRS = 2**25  # kernel weights that a `Checker` keeps between runs
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Checker:
     """All that the tests need before they see the test labels. `run` takes those, as often as a simulation likes.
 
     `ess` and `queries` are those of `local_bias`. `like` is the checker of predictions that differ from `pred` only
-    in their scores, whose clusters and random fields are used again.
+    in their scores, whose clusters, random fields and nearest neighbours are used again.
     """
 
     def __init__(
@@ -91,6 +91,7 @@ class Checker:
     ) -> None:
         self.pred = pred
         self.seed = seed
+        self.ess = ess
         rows, self.outcomes = scored_nodes(pred)
         confidence = self.outcomes.confidence
         self.node_bins = bin_of(confidence, bins)
@@ -99,12 +100,13 @@ class Checker:
         self.fields: RandomFields | None = like.fields if like else fields_of(pred, rows, seed)
         if self.fields is not None:
             self.trend = Trend(self.outcomes, self.regions.cells)
-        self.near = None
+        self.nearest: NearestNeighbours | None = None
         if pred.embedding is not None and len(confidence) >= max(LEAST_FOR_LOCAL, ess):
-            self.near = Neighbourhoods(self.outcomes, pred.embedding[rows], bins, "gaussian", queries, seed, device)
-            self.gamma = self.near.bandwidth(None, ess)
-            pairs = len(self.near.queries) * self.near.largest_ess
-            self.weights = list(weights_of_others(self.near, self.gamma)) if pairs <= KEPT_PAIRS else None
+            embedding = pred.embedding[rows]
+            self.in_bins = Neighbourhoods(self.outcomes, embedding, bins, "gaussian", queries, seed, device)  # for LCE
+            self.near = Neighbourhoods(self.outcomes, embedding, 1, "gaussian", queries, seed, device)
+            self.nearest = like.nearest if like and like.nearest else NearestNeighbours(self.near, None, ess)
+            self.weights = line_weights(self.nearest, confidence, self.near.queries, bins)
 
     def run(self, labels: np.ndarray | None = None) -> Checks:
         """The tests, for these labels of the scored nodes; by default for their own."""
@@ -119,9 +121,9 @@ class Checker:
         classes = class_table(outcomes, self.pred.class_names, null)
         classes["rejected"] = classes["p_value"] <= BUDGET["classes"]
 
-        if self.near is not None:
+        if self.nearest is not None:
             simulations = null or IndependentNull(199, self.seed)
-            local = estimate_bias(self.near, self.gamma, outcomes, simulations, self.weights)
+            local = estimate_bias(self.near, self.nearest.gamma, [self.weights], outcomes, simulations)
 
         regions = region_table(self.regions, outcomes, null, BUDGET["regions"], BEYOND_GLOBAL)
         if overall.p_value > BUDGET["overall"]:  # no global error was found that could explain a region
@@ -132,8 +134,13 @@ class Checker:
         regions.loc[of_rejected_class, "beyond_global"] = False
         return Checks(overall, classes, local, regions, correlation, null, self)
 
+    @cached_property
+    def gamma(self) -> float:
+        """The LCE's bandwidth, at which its neighbourhoods are worth `ess` nodes."""
+        return self.in_bins.bandwidth(None, self.ess)
+
     def lce(self, null: GraphNull | None) -> NullTest | None:
-        """The mean LCE beside its floor, at the local test's bandwidth. It is no part of the verdict."""
-        if self.near is None:
+        """The mean LCE beside its floor. It is no part of the verdict."""
+        if self.nearest is None:
             return None
-        return lce_against_floor(self.near, self.gamma, null or IndependentNull(79, self.seed))
+        return lce_against_floor(self.in_bins, self.gamma, null or IndependentNull(79, self.seed))

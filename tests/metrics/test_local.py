@@ -1,14 +1,17 @@
-"""LCE and its kernels, against the dense formula."""
+"""LCE, the local bias and their kernels, against the dense formulas."""
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.linear_model import Ridge
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import gnncal_utils as gu
 from benchmarks.baselines import dense_lce
+from gnncal_utils.metrics.outcomes import Outcomes
+from gnncal_utils.metrics.verdict import Checker
 
 
 def case(seed, nodes=300, width=5):
@@ -144,3 +147,58 @@ def test_piece_sees_an_error_that_follows_proximity():
 def test_a_table_of_tests_is_corrected(pred):
     table = gu.lce_table(*pred.scored(), pred.embedding[pred.mask()], bins=[10], draws=19)
     assert table["p_adjusted"].tolist() == gu.adjust_p_values(table["p_value"]).tolist()
+
+
+@given(st.integers(0, 10**6), st.integers(2, 40), st.integers(1, 30))
+def test_local_bias_reads_a_ridge_regression_through_the_nearest_neighbours(seed, ess, bins):
+    probs, labels, h = case(seed, 100)
+    bias = gu.local_bias(probs, labels, h, bins=bins, ess=ess, draws=2)
+    outcomes = Outcomes(probs, labels)
+    confidence, residual = outcomes.confidence, outcomes.curve.residual
+    distance, nearest = (part[:, 1:].numpy() for part in torch.cdist(h, h).square().sort())
+    count = round(1.5 * ess)
+    assert bias.gamma == pytest.approx(distance[:, count - 1].mean(), rel=1e-4)
+    for node in range(3):
+        others, kernel = nearest[node, :count], np.exp(-distance[node, :count] / bias.gamma)
+        line = Ridge(1 / bins**2).fit(confidence[others, None], residual[others], kernel / kernel.sum())
+        assert bias.per_node[node] == pytest.approx(line.predict([[confidence[node]]])[0], abs=1e-4)
+    assert bias.test.observed == pytest.approx(np.mean(residual * bias.per_node.numpy()), abs=1e-6)
+
+
+def test_the_neighbours_do_not_depend_on_the_confidences(pred):
+    other = pred.replace(logits=pred.logits.roll(1, 0))
+    first, second = (Checker(each, queries=100).nearest for each in (pred, other))
+    assert np.array_equal(first.nodes, second.nodes)
+    assert np.array_equal(first.weights, second.weights)
+
+
+def test_the_bandwidth_of_a_local_bias_gives_it_again():
+    bias = gu.local_bias(*case(0), draws=9)
+    assert gu.lce_test(*case(0), bias.gamma, null="global", draws=9) == bias.test
+    assert gu.local_bias(*case(0), bias.gamma / 10, draws=9).mean_square != bias.mean_square
+
+
+def test_the_binned_local_bias_has_the_neighbourhoods_of_the_lce():
+    probs, labels, h = case(0)
+    bias = gu.local_bias(probs, labels, h, bins=3, draws=9, method="binned")
+    assert bias.gamma == gu.lce(probs, labels, h, bins=3, ess=30).gamma
+    assert bias.test == gu.lce_test(probs, labels, h, bins=3, null="global", draws=9, method="binned")
+    node_bins = (3 * probs.amax(1)).long()
+    kernel = (-torch.cdist(h, h).square() / bias.gamma).exp().fill_diagonal_(0) * (node_bins == node_bins[:, None])
+    around = kernel @ torch.tensor(Outcomes(probs, labels).curve.residual) / kernel.sum(1)
+    torch.testing.assert_close(bias.per_node, around, atol=1e-5, rtol=0)
+
+
+def test_tied_neighbours_are_drawn_by_lot():
+    right = np.arange(1000) >= 250  # the first rows are all wrong, and must not stand for the rest
+    bias = gu.local_bias([0.75] * 1000, right, np.zeros(1000), draws=19)
+    assert bias.per_node.mean().abs() < 0.01
+    assert bias.per_node.std() == pytest.approx((0.75 * 0.25 / 45) ** 0.5, rel=0.15)
+
+
+def test_the_local_bias_refuses_what_it_cannot_measure():
+    for options in [{"method": "nearest"}, {"bins": 0}, {"ess": 301}, {"gamma": -1}, {"gamma": 1, "ess": 5}]:
+        with pytest.raises(gu.InputError, match=next(iter(options))):
+            gu.local_bias(*case(0), **options)
+    with pytest.raises(gu.InputError, match="labels"):
+        gu.local_bias([0.7], [1], [0], gamma=1)
