@@ -1,4 +1,4 @@
-"""The runs behind docs/results/backbones.md, into results/backbones/runs.csv. Runs that are there already are skipped.
+"""The runs behind docs/results/backbones.md, into results/backbones/runs.csv. Splits that are there are skipped.
 
 Usage: python -m reproduction.backbone_runs FOLDER. FOLDER holds NAME.npz for the graphs that are neither in the
 catalogue nor in GNNCAL_DATA.
@@ -6,63 +6,97 @@ catalogue nor in GNNCAL_DATA.
 
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 
 import gnncal_utils as gu
 from gnncal_utils.core import storage
-from gnncal_utils.experiments import hsu_config, stored_train, tuned_options
-from gnncal_utils.experiments.protocols.hsu import SPLITS
+from gnncal_utils.experiments import tuned_options
+from gnncal_utils.metrics.verdict import Checker
 
+from .backbone_training import RECIPES, score, split_of, stored_run
 from .rivals import calibrated
 from .sources import ROOT
 
+Rows = Iterator[dict[str, Any]]
 PATH = ROOT / "results/backbones/runs.csv"
-DATASETS = ["cora", "citeseer", "chameleon_filtered", "twitch_engb"]
-MODELS = ["gcn", "sage", "modern_gcn", "modern_gcn, raw"]  # raw: the features are not normalised
+RUNS = {  # splits, and seeds on each
+    **dict.fromkeys(["cora", "citeseer", "pubmed"], (1, 5)),
+    "chameleon_filtered": (5, 3),
+    **dict.fromkeys(["photo", "minesweeper"], (1, 3)),
+}
+WITHHELD = {
+    "auto": {},
+    "auto, no features": {"features": None},
+    "auto, neither": {"features": None, "embedding": None},
+}
 
 
 def _scores(pred: gu.Predictions) -> dict[str, float]:
     probs, labels = pred.scored()
-    row = {metric.__name__: metric(probs, labels) for metric in (gu.accuracy, gu.nll, gu.brier, gu.ece)}
-    return row | {"confidence": float(probs.amax(1).mean())}
+    row = {metric.__name__: metric(probs, labels) for metric in (gu.accuracy, gu.brier, gu.ece)}
+    return row | {"confidence": float(probs.amax(1).mean())} | gu.nll_parts(probs, labels).to_dict()
 
 
-def _local_error(pred: gu.Predictions) -> dict[str, float]:
-    """Beyond the global error, and beyond what nodes share because they are linked."""
+def _verdict(pred: gu.Predictions) -> dict[str, float]:
+    """What an audit finds. "Local" refers to the model's last hidden layer."""
+    checks = Checker(pred, device="cpu").run()
+    assert checks.local is not None
+    return {
+        "miscalibrated": int(checks.miscalibrated),
+        "local": int(checks.locally_miscalibrated),
+        "local_mean_square": checks.local.mean_square,
+    }
+
+
+def _interval(ts: gu.Predictions, other: gu.Predictions) -> dict[str, float]:
+    """The 95 % interval for the NLL of `other` minus that of `ts`."""
+    low, high = gu.compare(ts, other).loc["nll", ["low", "high"]]
+    return {"low": low, "high": high}
+
+
+def model_rows(pred: gu.Predictions, dataset: str, seed: int) -> Rows:
     test = pred.mask()
-    graph = {"edge_index": pred.edge_index, "nodes": test}
-    bias = gu.local_bias(*pred.scored(), pred.embedding[test], ess=30, queries=3000, device="cpu", **graph)
-    return {"local_mean_square": bias.mean_square, "local_p": bias.test.p_value}
+    tested = {"score": score(RECIPES[dataset], pred.logits[test], pred.labels[test])}
+    yield {"method": "uncalibrated"} | _scores(pred) | _verdict(pred) | tested
+    ts = calibrated(pred, "ts")
+    yield {"method": "ts"} | _scores(ts) | _verdict(ts)
+    yield {"method": "gats"} | _scores(calibrated(pred, "gats", seed=seed))
+    as_published = calibrated(pred, "gats", recipe="hsu", seed=seed, **tuned_options("gats", dataset))
+    yield {"method": "gats, hsu"} | _scores(as_published)
+    for method, withheld in WITHHELD.items():
+        auto = pred.replace(logits=calibrated(pred.replace(**withheld), "auto").logits)
+        checked = {} if withheld else _verdict(auto) | _interval(ts, auto)
+        yield {"method": method} | _scores(auto) | checked
 
 
-def rows_of(graph: Any, backbone: str, seed: int) -> Iterator[dict[str, Any]]:
-    """Run `seed` of Hsu's protocol. GATS has its authors' recipe, and their settings for a GCN."""
-    name, _, raw = backbone.partition(", ")
-    config = replace(hsu_config(graph.name, name), normalize=not raw)
-    pred = stored_train(graph, gu.kfold_split(graph, seed), config, seed=seed, device="cpu")
-    gats = calibrated(pred, "gats", recipe="hsu", seed=seed, **tuned_options("gats", graph.name))
-    yield {"method": "uncalibrated"} | _scores(pred) | _local_error(pred)
-    yield {"method": "ts"} | _scores(calibrated(pred, "ts"))
-    yield {"method": "gats"} | _scores(gats)
-    yield {"method": "auto"} | _scores(calibrated(pred, "auto"))
-    yield {"method": "auto, no features"} | _scores(calibrated(pred.replace(features=None), "auto"))
+def split_rows(graph: Any, index: int, seeds: int) -> Rows:
+    """The rows of each seed's model, and then those of their ensemble, which have no seed."""
+    split = split_of(graph, index)
+    members = []
+    for seed in range(10 * index, 10 * index + seeds):
+        run = stored_run(graph, split, seed)
+        members.append(run.predictions(graph, split))
+        for row in model_rows(members[-1], graph.name, seed):
+            yield {"seed": seed, "epoch": run.epochs} | row
+    for method in ("ts", "auto"):
+        yield {"method": f"ensemble, {method}"} | _scores(calibrated(gu.ensemble(members), method))
 
 
 def main(folder: str) -> None:
+    torch.set_flush_denormal(True)  # weight decay drives unused weights to where arithmetic is slow
     rows = pd.read_csv(PATH).to_dict("records") if PATH.exists() else []
-    for dataset in DATASETS:
+    for dataset, (splits, seeds) in RUNS.items():
         path = Path(folder, f"{dataset}.npz")
         graph = gu.load_graph(path if path.exists() else dataset)
-        for seed, backbone in product(range(SPLITS), MODELS):
-            job = {"dataset": dataset, "backbone": backbone, "seed": seed}
+        for split in range(splits):
+            job = {"dataset": dataset, "split": split}
             if any(job.items() <= row.items() for row in rows):
                 continue
-            rows += [job | row for row in rows_of(graph, backbone, seed)]
+            rows += [job | row for row in split_rows(graph, split, seeds)]
             storage.write_text(PATH, pd.DataFrame(rows).to_csv(index=False, float_format="%.6g", lineterminator="\n"))
             print(*job.values(), flush=True)
 
