@@ -49,7 +49,7 @@ RECIPES = {
     "citeseer": Recipe(2, 512, 0.5, 1e-3, 1e-2, 500),
     "pubmed": Recipe(2, 256, 0.7, 5e-3, 5e-4, 500),
     "chameleon_filtered": Recipe(5, 512, 0.2, 5e-3, 1e-3, 200),
-    "photo": Recipe(6, 256, 0.5, 1e-3, 5e-5, 500, nn.LayerNorm, normalize=True, check_every=5),
+    "photo": Recipe(6, 256, 0.5, 1e-3, 5e-5, 300, nn.LayerNorm, normalize=True, check_every=5),
     "minesweeper": Recipe(12, 64, 0.2, 1e-2, 0, 1000, nn.BatchNorm1d, score="auc", check_every=5),
 }
 SHARES = {"photo": (0.6, 0.2), "minesweeper": (0.5, 0.25)}  # of training and validation nodes
@@ -112,23 +112,15 @@ class TunedGCN(nn.Module):
             self.norms = nn.ModuleList(recipe.norm(recipe.width) for _ in shapes)
         self.head = nn.Linear(recipe.width, classes)
 
-    def forward(
-        self, subgraph: Subgraph, noise: Noise | None = None, *, bfloat16: bool = False
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, subgraph: Subgraph, noise: Noise | None = None) -> tuple[Tensor, Tensor]:
         """Logits, and the last hidden layer."""
-
-        def times(h: Any, linear: Any) -> Tensor:
-            if bfloat16 and isinstance(h, Tensor):
-                return (h.bfloat16() @ linear.weight.bfloat16()).float()
-            return h @ linear.weight
-
         h: Any = subgraph.x
         for layer, (conv, matrix) in enumerate(zip(self.convs, subgraph.matrices, strict=True)):
             # Â (H W) keeps the features sparse, and (Â H) W has fewer rows to multiply.
-            output = matrix @ times(h, conv) if layer == 0 else times(matrix @ h, conv)
+            output = matrix @ (h @ conv.weight) if layer == 0 else (matrix @ h) @ conv.weight
             if self.recipe.norm:
                 skip = self.skips[layer]
-                output = self.norms[layer](output + times(h, skip)[subgraph.own[layer]] + (conv.bias + skip.bias))
+                output = self.norms[layer](output + (h @ skip.weight)[subgraph.own[layer]] + (conv.bias + skip.bias))
             else:
                 output = output + conv.bias
             h = dropout(output.relu_(), self.recipe.dropout, noise)
@@ -152,13 +144,13 @@ def train(graph: Any, split: gu.Split, recipe: Recipe, seed: int) -> Run:
     best, best_epoch, kept = -1.0, 0, model
     for epoch in range(1, recipe.epochs + 1):
         adam.zero_grad()
-        logits, _ = model.train()(on_train, noise, bfloat16=True)
+        logits, _ = model.train()(on_train, noise)
         F.cross_entropy(logits, graph.y[split.train]).backward()
         adam.step()
         if epoch % recipe.check_every:
             continue
         with torch.no_grad():
-            logits, _ = model.eval()(on_val, bfloat16=True)
+            logits, _ = model.eval()(on_val)
         if (current := score(recipe, logits, graph.y[split.val])) > best:
             best, best_epoch, kept = current, epoch, copy.deepcopy(model)
     with torch.no_grad():
@@ -173,5 +165,5 @@ def stored_run(graph: Any, split: gu.Split, seed: int) -> Run:
     key = store.digest([split.train, split.val], settings)[:16]
     if (run := store.load_run(key)) is None:
         run = train(graph, split, recipe, seed)
-        store.save_run(key, run)
+        store.keep_run(key, run)
     return run
