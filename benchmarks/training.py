@@ -54,7 +54,7 @@ def _plain_fitter(graph: Any, split: gu.Split, config: gu.TrainConfig, device: s
 
 
 def _per_epoch(fit: Fit) -> float:
-    """Seconds, after a warm-up: the best of three stretches of about half a second, or one epoch that takes over two."""
+    """Seconds, after a warm-up: the best of three stretches of about half a second, or one long epoch."""
     fit(1)
     first = seconds(partial(fit, 1))
     if first > 2:

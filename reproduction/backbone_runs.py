@@ -1,12 +1,9 @@
 """The runs behind docs/results/backbones.md, into results/backbones/runs.csv. Splits that are there are skipped.
 
-Usage: python -m reproduction.backbone_runs FOLDER. FOLDER holds NAME.npz for the graphs that are neither in the
-catalogue nor in GNNCAL_DATA.
+Usage: python -m reproduction.backbone_runs
 """
 
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -19,7 +16,7 @@ from gnncal_utils.metrics.verdict import Checker
 
 from .backbone_training import RECIPES, score, split_of, stored_run
 from .rivals import calibrated
-from .sources import ROOT
+from .sources import ROOT, graph_named
 
 Rows = Iterator[dict[str, Any]]
 PATH = ROOT / "results/backbones/runs.csv"
@@ -86,12 +83,11 @@ def split_rows(graph: Any, index: int, seeds: int) -> Rows:
         yield {"method": f"ensemble, {method}"} | _scores(calibrated(gu.ensemble(members), method))
 
 
-def main(folder: str) -> None:
+def main() -> None:
     torch.set_flush_denormal(True)  # weight decay drives unused weights to where arithmetic is slow
     rows = pd.read_csv(PATH).to_dict("records") if PATH.exists() else []
     for dataset, (splits, seeds) in RUNS.items():
-        path = Path(folder, f"{dataset}.npz")
-        graph = gu.load_graph(path if path.exists() else dataset)
+        graph = graph_named(dataset)
         for split in range(splits):
             job = {"dataset": dataset, "split": split}
             if any(job.items() <= row.items() for row in rows):
@@ -102,4 +98,4 @@ def main(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

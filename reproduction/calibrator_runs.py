@@ -1,15 +1,12 @@
 """The runs behind docs/results/calibrators.md, into results/calibrators/STUDY.csv. Finished runs are skipped.
 
-Usage: python -m reproduction.calibrator_runs FOLDER [STUDY ...]. FOLDER holds NAME.npz for the graphs that are
-neither in the catalogue nor in GNNCAL_DATA. The studies are those of STUDIES; by default, all.
+Usage: python -m reproduction.calibrator_runs [STUDY ...]. The studies are those of STUDIES; by default, all.
 """
 
 import sys
 import warnings
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,30 +17,31 @@ import gnncal_utils as gu
 from gnncal_utils.core import storage
 from gnncal_utils.experiments import hsu_config, stored_train, tuned_options
 
+from .local_rivals import local_net, multicalibrated
 from .rivals import calibrated, correct_and_smooth, logistic_stack, retrained
-from .sources import DESIGN, HELD_OUT, ROOT, SEVEN
+from .sources import OTHERS, ROOT, SEVEN, graph_named
 
 Rows = Iterator[dict[str, Any]]
+Results = dict[tuple[str, str], gu.Predictions]
+TS = ("ts", "neither")
 LEFT_OUT = {"all": {}, "no features": {"features": None}, "neither": {"features": None, "embedding": None}}
-SPLITS = {  # runs of a GCN and of a GAT, each on another of Hsu's five splits
-    **dict.fromkeys(["cora", "citeseer", "citeseer_full", "chameleon_filtered"], (5, 5)),
-    **dict.fromkeys(["pubmed", "photo", "cs", "physics"], (3, 3)),
-    **dict.fromkeys(["computers", "flickr", "minesweeper", "twitch_de"], (3, 1)),
-    "twitch_engb": (5, 3),
-    "tolokers": (3, 0),
-}
+GRAPHS = [*SEVEN, *OTHERS]
+SMALL = ["cora", "citeseer", "citeseer_full", "chameleon_filtered"]
 SIZES = (25, 50, 100, 250, 500, 1000)
-SHARES = (5, 10, 20, 40)
+SHARES = (5, 15, 45)
+QUERIES = 3000
 
 
-def _scores(pred: gu.Predictions, *, local: bool = False) -> dict[str, float]:
-    scored = pred.scored()
-    row = {metric.__name__: metric(*scored) for metric in (gu.accuracy, gu.nll, gu.brier, gu.ece)}
-    if local:
-        graph = {"edge_index": pred.edge_index, "nodes": pred.mask()}
-        bias = gu.local_bias(*scored, pred.embedding[pred.mask()], ess=30, draws=59, device="cpu", **graph)
-        row["local_mean_square"] = bias.mean_square
-    return row
+def _scores(pred: gu.Predictions) -> dict[str, float]:
+    return {metric.__name__: metric(*pred.scored()) for metric in (gu.accuracy, gu.nll, gu.brier, gu.ece)}
+
+
+def _local(pred: gu.Predictions, *, on_graph: bool = True) -> dict[str, float]:
+    """The local bias in the model's embedding. `on_graph` lets linked nodes err together by chance."""
+    graph = {"edge_index": pred.edge_index, "nodes": pred.mask()} if on_graph else {}
+    bias = gu.local_bias(*pred.scored(), pred.embedding[pred.mask()], queries=QUERIES, draws=59, device="cpu", **graph)
+    suffix = "" if on_graph else "_independent"
+    return {f"local_mean_square{suffix}": bias.mean_square, f"local_p{suffix}": bias.test.p_value}
 
 
 def _ours(pred: gu.Predictions, method: str, inputs: str) -> gu.Predictions:
@@ -51,46 +49,64 @@ def _ours(pred: gu.Predictions, method: str, inputs: str) -> gu.Predictions:
 
 
 def _hsu_run(graph: Any, backbone: str, seed: int) -> gu.Predictions:
-    return stored_train(graph, gu.kfold_split(graph, seed), hsu_config(graph.name, backbone), seed=seed, device="cpu")
+    """With ids, so that a validation node's own label is left out of its result, which boosting then reads."""
+    pred = stored_train(graph, gu.kfold_split(graph, seed), hsu_config(graph.name, backbone), seed=seed, device="cpu")
+    return pred.replace(node_ids=np.arange(len(graph.y)).astype(str))
+
+
+def _against_local_error(pred: gu.Predictions, seed: int) -> Results:
+    """The methods whose local bias is measured, by their name and inputs."""
+    scaled = _ours(pred, "ts", "neither")
+    free = _ours(pred, "consensus_free", "all")
+    return {
+        ("ts", "neither"): scaled,
+        ("multicalibration", "no features"): multicalibrated(scaled, seed),
+        ("local_net", "no features"): local_net(scaled, seed),
+        ("auto", "all"): _ours(pred, "auto", "all"),
+        ("consensus_free", "all"): free,
+        ("free_multicalibration", "all"): multicalibrated(free, seed),
+    }
 
 
 def comparison(graph: Any, backbone: str, seed: int) -> Rows:
-    """Ours, TS and GATS under Hsu's protocol. GATS has its authors' recipe and settings."""
+    """Every method on one run of Hsu's protocol. GATS has its authors' recipe and settings."""
     pred = _hsu_run(graph, backbone, seed)
-    gats = calibrated(pred, "gats", recipe="hsu", seed=seed, **tuned_options("gats", graph.name, backbone))
-    yield {"method": "uncalibrated"} | _scores(pred)
-    yield {"method": "ts"} | _scores(calibrated(pred, "ts"))
-    yield {"method": "gats"} | _scores(gats)
-    for method, inputs in product(("auto", "consensus_free"), LEFT_OUT):
-        yield {"method": method, "inputs": inputs} | _scores(_ours(pred, method, inputs))
-
-
-def after_mend(graph: Any, backbone: str, seed: int) -> Rows:
-    """`auto` again. The other studies' committed rows were made before `ties.py` had its limit on the ECE."""
-    pred = _hsu_run(graph, backbone, seed)
-    for inputs in LEFT_OUT:
-        yield {"method": "auto", "inputs": inputs} | _scores(_ours(pred, "auto", inputs))
-
-
-def _local_rows(pred: gu.Predictions) -> Rows:
-    yield {"method": "ts"} | _scores(calibrated(pred, "ts"), local=True)
-    for method, inputs in product(("auto", "consensus_free"), ("all", "no features")):
-        yield {"method": method, "inputs": inputs} | _scores(_ours(pred, method, inputs), local=True)
-
-
-def local_biases(graph: Any, backbone: str, seed: int) -> Rows:
-    return _local_rows(_hsu_run(graph, backbone, seed))
-
-
-def rivals(graph: Any, backbone: str, seed: int) -> Rows:
-    pred = _hsu_run(graph, backbone, seed)
+    gats_options = tuned_options("gats", graph.name, backbone)
     stacked = logistic_stack(pred)
-    yield {"method": "logistic_stack", "inputs": "all"} | _scores(stacked)
-    yield {"method": "correct_smooth", "inputs": "all"} | _scores(correct_and_smooth(stacked))
-    yield {"method": "correct_smooth", "inputs": "neither"} | _scores(correct_and_smooth(pred))
-    yield {"method": "retrained", "inputs": "all"} | _scores(retrained(pred, graph, hsu_config(graph.name), seed))
-    for method, inputs in product(("support_ts", "support_stack"), ("all", "neither")):
-        yield {"method": method, "inputs": inputs} | _scores(_ours(pred, method, inputs))
+    results = _against_local_error(pred, seed) | {("auto", "no features"): _ours(pred, "auto", "no features")}
+    local = list(results) if backbone == "gcn" else [TS]
+    results |= {
+        ("uncalibrated", "neither"): pred,
+        ("gats", "neither"): calibrated(pred, "gats", recipe="hsu", seed=seed, **gats_options),
+        ("auto", "neither"): _ours(pred, "auto", "neither"),
+        ("consensus_free", "neither"): _ours(pred, "consensus_free", "neither"),
+        ("logistic_stack", "all"): stacked,
+        ("correct_smooth", "all"): correct_and_smooth(stacked),
+        ("correct_smooth", "neither"): correct_and_smooth(pred),
+    }
+    if backbone == "gcn" and seed == 0:
+        results["retrained", "all"] = retrained(pred, graph, hsu_config(graph.name), seed)
+
+    for (method, inputs), result in results.items():
+        row = {"method": method, "inputs": inputs} | _scores(result)
+        if (method, inputs) in local:
+            row |= _local(result)
+        if (method, inputs) == TS:
+            row |= _local(result, on_graph=False)
+        if (method, inputs) in (TS, ("auto", "all")):
+            row["refinement"] = gu.nll_parts(*result.scored())["refinement"]
+        yield row
+
+
+def label_shares(graph: Any, backbone: str, seed: int, share: int) -> Rows:
+    """The same model, calibrated on `share` percent of the nodes. Those beyond the largest share are scored."""
+    pred = _hsu_run(graph, backbone, seed)
+    others = np.random.default_rng(seed).permutation(np.flatnonzero(~(pred.split.train | pred.split.val)))
+    added, most_added = (len(graph.y) * (percent - SHARES[0]) // 100 for percent in (share, SHARES[-1]))
+    val = np.concatenate([np.flatnonzero(pred.split.val), others[:added]])
+    pred = pred.replace(split=gu.Split(pred.split.train, val, others[most_added:]))
+    for (method, inputs), result in _against_local_error(pred, seed).items():
+        yield {"method": method, "inputs": inputs} | _scores(result) | _local(result)
 
 
 def few_labels(graph: Any, backbone: str, seed: int, size: int) -> Rows:
@@ -115,45 +131,31 @@ def few_labels(graph: Any, backbone: str, seed: int, size: int) -> Rows:
         yield row | {"world": "calibrated", "nll": float(losses[split.test].mean())}
 
 
-def label_shares(graph: Any, backbone: str, seed: int, share: int) -> Rows:
-    """`share` percent of the nodes are labelled, and a third of those validate. The same 60 % are always scored."""
-    order = np.random.default_rng(seed).permutation(len(graph.y))
-    labelled = order[: len(order) * share // 100]
-    third = len(labelled) // 3
-    split = gu.Split(labelled[third:], labelled[:third], order[len(order) * max(SHARES) // 100 :], num_nodes=len(order))
-    return _local_rows(stored_train(graph, split, hsu_config(graph.name, backbone), seed=seed, device="cpu"))
-
-
-def _jobs(datasets: list[str], most: int, backbones: int = 1, **more: tuple[int, ...]) -> list[dict[str, Any]]:
-    """The first split of every graph comes first, so that an unfinished study is even."""
+def _jobs(datasets: list[str], backbone: str, *seeds: int, **more: tuple[int, ...]) -> list[dict[str, Any]]:
+    """A seed is also the number of Hsu's split."""
     return [
         {"dataset": name, "backbone": backbone, "seed": seed, **dict(zip(more, values, strict=True))}
-        for seed, name in product(range(most), datasets)
-        for backbone, runs in list(zip(("gcn", "gat"), SPLITS[name], strict=True))[:backbones]
-        for values in product(*more.values())
-        if seed < runs
+        for seed, name, values in product(seeds, datasets, product(*more.values()))
     ]
 
 
+GAT_GRAPHS = [name for name in GRAPHS if name != "tolokers"]  # its million edges make a GAT slow
 STUDIES = {
-    comparison: _jobs([*SEVEN, *HELD_OUT, *DESIGN], 5, backbones=2),
-    after_mend: _jobs(["flickr", "chameleon_filtered"], 5, backbones=2) + _jobs([*SEVEN, *HELD_OUT, *DESIGN], 1),
-    local_biases: _jobs(SEVEN, 2) + _jobs(SEVEN[:5], 5),
-    rivals: _jobs([*SEVEN, *HELD_OUT], 1) + _jobs(["cora", "citeseer", "citeseer_full", "twitch_engb"], 5),
-    few_labels: _jobs(["cora", "citeseer", "citeseer_full", "twitch_engb"], 4, size=SIZES),
-    label_shares: _jobs(["cora", "citeseer"], 5, share=SHARES) + _jobs(["pubmed"], 1, share=SHARES),
+    comparison: [
+        *_jobs(GRAPHS, "gcn", 0),
+        *_jobs(GAT_GRAPHS, "gat", 0),
+        *_jobs(GRAPHS, "gcn", 1),
+        *_jobs(SMALL, "gcn", 2),
+        *_jobs(SMALL, "gat", 1, 2),
+    ],
+    label_shares: _jobs(GRAPHS, "gcn", 0, share=SHARES),
+    few_labels: _jobs(["cora", "citeseer", "citeseer_full", "twitch_engb"], "gcn", 0, 1, 2, size=SIZES),
 }
 
 
-def main(folder: str, *names: str) -> None:
+def main(*names: str) -> None:
     warnings.simplefilter("ignore", gu.CalibrationWarning)  # few labels and chained calibrators are meant here
     studies = {study.__name__: study for study in STUDIES}
-
-    @lru_cache(4)
-    def graph(name: str) -> Any:
-        path = Path(folder, f"{name}.npz")
-        return gu.load_graph(path if path.exists() else name)
-
     for name in names or studies:
         path = ROOT / "results/calibrators" / f"{name}.csv"
         rows = pd.read_csv(path).to_dict("records") if path.exists() else []
@@ -161,9 +163,7 @@ def main(folder: str, *names: str) -> None:
             if any(job.items() <= row.items() for row in rows):
                 continue
             dataset, *settings = job.values()
-            rows += [
-                job | {"method": "", "inputs": "neither"} | row for row in studies[name](graph(dataset), *settings)
-            ]
+            rows += [job | row for row in studies[name](graph_named(dataset), *settings)]
             storage.write_text(path, pd.DataFrame(rows).to_csv(index=False, float_format="%.6g", lineterminator="\n"))
             print(name, *job.values(), flush=True)
 

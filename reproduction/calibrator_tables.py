@@ -4,18 +4,30 @@ from functools import cache
 
 import pandas as pd
 
-from .sources import DESIGN, HELD_OUT, ROOT, SEVEN, in_order, markdown, runs
+import gnncal_utils as gu
+
+from .sources import OTHERS, ROOT, SEVEN, in_order, markdown, runs
 
 RUN = ["dataset", "backbone", "seed"]
 PAIR = RUN[:2]
 METHOD = ["method", "inputs"]
 GIVEN = {"all": "with features", "no features": "without features", "neither": "without features or embedding"}
-OURS = [(method, inputs) for method in ("auto", "consensus_free") for inputs in GIVEN]
+GROUPS = {"Hsu's seven": SEVEN, "seven others": OTHERS}
+OURS = [("auto", inputs) for inputs in GIVEN]
+FREE = ("consensus_free", "all")
 TS = ("ts", "neither")
 GATS = ("gats", "neither")
-RERUNS = "after_mend"  # the study that ran `auto` again, with the limit on the expected ECE
-METRICS = ["nll", "brier", "accuracy", "ece", "ece_floor", "local_bias"]
-READ_FEATURES = ("support_ts", "support_stack", "consensus", "consensus_free", "auto", "gets")
+RETRAINED = ("retrained", "all")
+LOCAL = {
+    TS: "`ts`",
+    ("multicalibration", "no features"): "multicalibration",
+    ("local_net", "no features"): "LoCal Net",
+    OURS[0]: "`auto`",
+    OURS[1]: "`auto` without features",
+    FREE: "`consensus_free`",
+    ("free_multicalibration", "all"): "that, then multicalibration",
+}
+METRICS = ["nll", "brier", "accuracy", "ece", "ece_floor"]
 
 
 @cache
@@ -23,15 +35,14 @@ def study(name: str) -> pd.DataFrame:
     return pd.read_csv(ROOT / "results/calibrators" / f"{name}.csv")
 
 
-def by_run(metric: str, *studies: str) -> pd.DataFrame:
-    """In percent: a row for each run that all `studies` have, and a column for each method and its inputs."""
-    tables = [study(name).pivot(index=RUN, columns=METHOD, values=metric) for name in studies or ["comparison"]]
-    return 100 * pd.concat(tables, axis=1, join="inner")
+def by_run(metric: str) -> pd.DataFrame:
+    """In percent: a row for each run of the comparison, and a column for each method and its inputs."""
+    return 100 * study("comparison").pivot(index=RUN, columns=METHOD, values=metric)
 
 
-def change(base: tuple[str, str], *studies: str) -> pd.DataFrame:
+def change(base: tuple[str, str]) -> pd.DataFrame:
     """The percent change in NLL from the method `base`."""
-    nll = by_run("nll", *studies)
+    nll = by_run("nll")
     return 100 * (nll.div(nll[base], axis=0) - 1)
 
 
@@ -41,45 +52,51 @@ def by_graph(table: pd.DataFrame, datasets: list[str]) -> pd.DataFrame:
 
 
 def _label(method: str, inputs: str) -> str:
-    if method in ("uncalibrated", "ts", "gats", "retrained"):
-        return f"`{method}`"
-    return f"`{method}`, {GIVEN[inputs]}"
-
-
-def _summary(methods: list[tuple[str, str]], *studies: str) -> str:
-    columns = {}
-    counts = []
-    for group, datasets in (("seven", SEVEN), ("held out", HELD_OUT)):
-        nll = by_graph(change(GATS, *studies), datasets)
-        columns[f"{group}: NLL (%)"] = (nll.mean() if group == "seven" else nll.median()).map("{:+.1f}".format)
-        columns[f"{group}: ECE"] = by_graph(by_run("ece", *studies), datasets).mean()
-        columns[f"{group}: accuracy"] = by_graph(by_run("accuracy", *studies), datasets).mean()
-        counts.append(len(by_run("nll", *studies).loc[datasets]))
-    table = pd.DataFrame(columns).loc[methods]
-    table.index = pd.Index([_label(*method) for method in methods], name="method")
-    return f"{markdown(table)}\n\n{counts[0]} runs on the seven graphs, and {counts[1]} on the held-out ones."
+    return f"`{method}`" if method in ("uncalibrated", "ts", "gats") else f"`{method}`, {GIVEN[inputs]}"
 
 
 def against_gats() -> str:
-    return _summary([("uncalibrated", "neither"), TS, GATS, *OURS])
+    ours = [*OURS, FREE, ("consensus_free", "neither")]
+    rivals = [("logistic_stack", "all"), ("correct_smooth", "all"), ("correct_smooth", "neither")]
+    methods = [("uncalibrated", "neither"), TS, GATS, *ours, *rivals]
+    columns = {}
+    for group, datasets in GROUPS.items():
+        changes = by_graph(change(GATS), datasets)
+        columns[f"{group}: NLL (%)"] = (changes.mean() if datasets == SEVEN else changes.median()).map("{:+.1f}".format)
+        columns[f"{group}: ECE"] = by_graph(by_run("ece"), datasets).mean()
+        columns[f"{group}: accuracy"] = by_graph(by_run("accuracy"), datasets).mean()
+    table = pd.DataFrame(columns).loc[methods]
+    table.index = pd.Index([_label(*method) for method in methods], name="method")
+    retrained = by_graph(change(GATS)[RETRAINED], SEVEN).mean()
+    return (
+        f"{markdown(table)}\n\n{len(change(GATS).loc[SEVEN])} runs on Hsu's graphs, and "
+        f"{len(change(GATS).loc[OTHERS])} on the others. In one run on each of Hsu's graphs, `retrained` changes "
+        f"the NLL by {retrained:+.1f} %."
+    )
+
+
+def refinement_share() -> float:
+    """The percent of `auto`'s gain over `ts` that is refinement, on Hsu's graphs."""
+    gains = {part: by_run(part)[TS] - by_run(part)[OURS[0]] for part in ("nll", "refinement")}
+    means = by_graph(pd.DataFrame(gains).div(by_run("nll")[TS], axis=0), SEVEN).mean()
+    return 100 * means["refinement"] / means["nll"]
+
+
+def kind_of_gain() -> str:
+    return f"On Hsu's graphs, {refinement_share():.0f} % of the gain of `auto` over `ts` is refinement."
 
 
 def _by_pair(table: pd.DataFrame, methods: list[tuple[str, str]]) -> pd.DataFrame:
     """The means of `methods` for each graph and backbone, with their labels as titles."""
-    means = table[methods].groupby(PAIR).mean().loc[[*SEVEN, *DESIGN, *HELD_OUT]]
+    means = table[methods].groupby(PAIR).mean()
     return in_order(means.set_axis([_label(*method) for method in methods], axis=1))
 
 
 def each_graph() -> str:
-    nll = _by_pair(change(GATS), [TS, *OURS[:3]]).map("{:+z.1f}".format)
+    nll = _by_pair(change(GATS), [*OURS, FREE]).map("{:+z.1f}".format)
     nll.insert(0, "runs", by_run("nll").groupby(PAIR).size())
-    tables = {
-        "NLL, as the percent change from GATS": nll,
-        "The same for `consensus_free`": _by_pair(change(GATS), OURS[3:]).map("{:+z.1f}".format),
-        "ECE": _by_pair(by_run("ece"), [TS, GATS, *OURS[:3]]),
-        "Accuracy": _by_pair(by_run("accuracy"), [("uncalibrated", "neither"), *OURS[3:]]),
-    }
-    return "\n\n".join(f"### {title}\n\n{markdown(table, 1)}" for title, table in tables.items())
+    ece = _by_pair(by_run("ece"), [GATS, OURS[0]]).set_axis(["ECE of `gats`", "ECE of `auto`"], axis=1)
+    return markdown(nll.join(ece), 1)
 
 
 def worst_cases() -> str:
@@ -93,31 +110,6 @@ def worst_cases() -> str:
             f"{backbone.upper()}, {GIVEN[inputs]}). In a single run it is {table['auto'].max(axis=None):+.1f} {unit}."
         )
     return "\n".join(lines)
-
-
-def rerun_gain(dataset: str) -> float:
-    """By what percent `auto`, with features and with the limit on the expected ECE, lowers the NLL of GATS."""
-    ratios = by_run("nll", RERUNS)["auto", "all"] / by_run("nll")[GATS]
-    return by_graph(100 * (1 - ratios), [dataset]).item()
-
-
-def reruns() -> str:
-    again = by_run("nll", RERUNS)["auto"]
-    differs = (again - by_run("nll")["auto"].loc[again.index]).abs().max(axis=1) > 0.01
-    graphs = again.index.get_level_values("dataset")
-    (dataset,) = set(graphs[differs])
-    ece = by_graph(by_run("ece", RERUNS)["auto", "all"], [dataset]).item()
-    return (
-        f"Of {len(again)} runs on {graphs.nunique()} graphs that were also made with that limit, only the "
-        f"{differs.sum()} on {dataset} differ.\n"
-        f"With it, `auto` with features lowers the NLL there by {rerun_gain(dataset):.0f} % against GATS, "
-        f"at an ECE of {ece:.1f} %."
-    )
-
-
-def rivals() -> str:
-    others = [method for method in by_run("nll", "rivals") if method != ("retrained", "all")]
-    return _summary([TS, GATS, ("retrained", "all"), *others, *OURS], "comparison", "rivals")
 
 
 def few_labels() -> str:
@@ -137,30 +129,49 @@ def few_labels() -> str:
 
 def _root(mean_squares: pd.DataFrame) -> pd.DataFrame:
     """The local bias in points. Mean squares are unbiased and their roots are not, so average before this."""
-    methods = [TS, *OURS[:2], *OURS[3:5]]
-    roots = 100 * mean_squares[methods].clip(lower=0) ** 0.5
-    return roots.set_axis([_label(*method) for method in methods], axis=1)
+    return 100 * mean_squares.clip(lower=0) ** 0.5
 
 
 def local_bias_by_graph() -> pd.DataFrame:
-    return _root(by_graph(by_run("local_mean_square", "local_biases") / 100, SEVEN))
+    squares = by_run("local_mean_square").xs("gcn", level="backbone")[list(LOCAL)] / 100
+    return _root(squares.groupby("dataset").mean()).loc[[*SEVEN, *OTHERS]]
+
+
+def local_reduction(datasets: list[str]) -> pd.Series:
+    """By what percent each method lowers the mean local bias of `ts`."""
+    means = local_bias_by_graph().loc[datasets].mean()
+    return 100 * (1 - means / means[TS])
 
 
 def local_biases() -> str:
-    table = local_bias_by_graph()
-    table.loc["mean"] = table.mean()
-    less = 100 * (1 - table.loc["mean"] / table.loc["mean", "`ts`"])
-    text = table.map("{:.1f}".format)
-    text.loc["less than `ts` (%)"] = less.map("{:.0f}".format)
-    return f"{markdown(text)}\n\n{len(by_run('nll', 'local_biases'))} runs of a GCN."
+    table = local_bias_by_graph().map("{:.1f}".format)
+    for group, datasets in GROUPS.items():
+        table.loc[f"**% less than `ts`, {group}**"] = local_reduction(datasets).map("{:z.0f}".format)
+    return markdown(table.set_axis(list(LOCAL.values()), axis=1))
 
 
 def label_shares() -> str:
-    rows = study("label_shares")
-    squares = rows.pivot(index=["share", *RUN], columns=METHOD, values="local_mean_square")
-    table = _root(squares.groupby(["share", "dataset"]).mean()).groupby("share").mean()
-    table.insert(0, "runs", squares.groupby("share").size())
-    return markdown(table.rename_axis("labelled nodes (%)"), 1)
+    squares = study("label_shares").pivot(index=["share", "dataset"], columns=METHOD, values="local_mean_square")
+    methods = [method for method in LOCAL if method in squares]
+    table = _root(squares[methods]).groupby("share").mean().set_axis([LOCAL[method] for method in methods], axis=1)
+    return markdown(table.rename_axis("nodes that calibrate (%)"), 1)
+
+
+def local_tests(suffix: str = "") -> pd.DataFrame:
+    """The local tests after `ts` on Hsu's graphs, with whether each is `found` after a correction for their number."""
+    rows = study("comparison").query("method == 'ts' and dataset in @SEVEN")
+    return rows.assign(found=gu.adjust_p_values(rows[f"local_p{suffix}"]) <= 0.05)
+
+
+def local_after_ts() -> str:
+    columns = {}
+    for suffix, words in (("", ""), ("_independent", ", if nodes were independent")):
+        tests = local_tests(suffix)
+        gcns = tests.query("backbone == 'gcn'").groupby("dataset")
+        columns[f"local bias of the GCN{words}"] = _root(gcns[f"local_mean_square{suffix}"].mean())
+        found = tests.groupby("dataset")["found"]
+        columns[f"runs with a local error{words}"] = found.apply(lambda run: f"{run.sum()} of {len(run)}")
+    return markdown(in_order(pd.DataFrame(columns)), 1)
 
 
 def _first_runs(method: str) -> pd.DataFrame:
@@ -170,8 +181,8 @@ def _first_runs(method: str) -> pd.DataFrame:
     return rows[names == method].set_index([*PAIR, "seed"])[METRICS].sort_index()
 
 
-def all_calibrators() -> str:
-    titles = {"nll": "NLL", "brier": "Brier", "ece": "ECE", "ece_floor": "floor", "local_bias": "local bias"}
+def published_calibrators() -> str:
+    titles = {"nll": "NLL", "brier": "Brier", "ece": "ECE", "ece_floor": "floor"}
     gats = _first_runs("gats")
     rows = {}
     for method in [*runs("hsu-*")["method"].unique(), "ts (Hsu's)"]:
@@ -179,19 +190,18 @@ def all_calibrators() -> str:
         if len(scores) < len(gats):  # a mean over fewer graphs would not compare with the others
             continue
         changes = (scores[METRICS[:2]] / gats[METRICS[:2]] - 1).mean().rename(titles).add_suffix(" against GATS (%)")
-        label = f"{method} (reads features)" if method in READ_FEATURES else method
-        rows[label] = 100 * pd.concat([changes, scores[METRICS[2:]].mean().rename(titles)])
+        rows[method] = 100 * pd.concat([changes, scores[METRICS[2:]].mean().rename(titles)])
     return markdown(pd.DataFrame(rows).T.sort_values("NLL against GATS (%)").rename_axis("method"))
 
 
 BLOCKS = (
     against_gats,
+    kind_of_gain,
     each_graph,
     worst_cases,
-    reruns,
-    rivals,
     few_labels,
     local_biases,
     label_shares,
-    all_calibrators,
+    local_after_ts,
+    published_calibrators,
 )

@@ -1,15 +1,13 @@
 """The runs behind docs/results/decisions.md, into results/decisions/. Runs that are there already are skipped.
 
-Usage: python -m reproduction.decision_runs FOLDER. FOLDER holds the graphs of docs/results/serving.md.
+Usage: python -m reproduction.decision_runs
 A run's scores are computed once, as a rule's `fit` does. Only the division into calib and test nodes is drawn again.
 """
 
-import sys
 import warnings
 from collections.abc import Iterator
 from functools import cache
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,8 +29,8 @@ from gnncal_utils.decisions.estimate import Estimate, Estimated, Roles
 from gnncal_utils.decisions.sets import conformal_threshold, coverage_range
 from gnncal_utils.experiments import hsu_config, stored_train
 
-from .serving_runs import _bitcoin
-from .sources import HELD_OUT, ROOT, SEVEN
+from .serving_runs import bitcoin
+from .sources import HELD_OUT, ROOT, SEVEN, graph_named
 
 Rows = Iterator[dict[str, Any]]
 RUNS = dict.fromkeys([*SEVEN, *HELD_OUT], 1) | dict.fromkeys(["cora", "citeseer", "citeseer_full"], 3)
@@ -233,15 +231,14 @@ def thresholds(graph: Any, seed: int) -> Rows:
         yield about | {"side": side, "given": given} | means
 
 
-def _graph(folder: str, name: str) -> Any:
+def _graph(name: str) -> Any:
     if name == "bitcoin":
-        pred, _, _ = _bitcoin(Path(folder))
+        pred, _, _ = bitcoin()
         return Data(pred.features.to_dense(), pred.edge_index, y=pred.labels, name=name)
-    file = Path(folder, f"{name}.npz")
-    return gu.load_graph(file if file.exists() else name)
+    return graph_named(name)
 
 
-def main(folder: str) -> None:
+def main() -> None:
     jobs = [(comparison, name, seed) for seed, name in product(range(3), RUNS) if seed < RUNS[name]]
     jobs += [(stopping, "cora", 0), (stopping, "citeseer", 0), *((thresholds, name, 0) for name in RARE_CLASS)]
     for study, name, seed in jobs:
@@ -250,10 +247,10 @@ def main(folder: str) -> None:
         job = {"dataset": name, "seed": seed}
         if any(job.items() <= row.items() for row in rows):
             continue
-        rows += [job | row for row in study(_graph(folder, name), seed)]
+        rows += [job | row for row in study(_graph(name), seed)]
         storage.write_text(path, pd.DataFrame(rows).to_csv(index=False, float_format="%.5g", lineterminator="\n"))
         print(study.__name__, name, seed, flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

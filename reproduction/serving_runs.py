@@ -1,14 +1,12 @@
 """Calibrators and rules in use: on parts of a graph, for the batch in hand, and after a shift.
 
-Usage: python -m reproduction.serving_runs FOLDER [STUDY ...], which rewrites results/serving/STUDY.csv. FOLDER holds
-the graphs of docs/results/serving.md.
+Usage: python -m reproduction.serving_runs [STUDY ...], which rewrites results/serving/STUDY.csv.
 """
 
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,7 +26,7 @@ from gnncal_utils.decisions.acceptance import candidate_thresholds, loosest_pass
 from gnncal_utils.decisions.estimate import Estimate
 from gnncal_utils.experiments import hsu_config
 
-from .sources import ROOT, SEVEN
+from .sources import MORE_DATA, ROOT, SEVEN, graph_named
 
 Rows = Iterator[dict[str, Any]]
 Batches = list[tuple[gu.Predictions, np.ndarray | None]]  # each with its `rows`
@@ -150,9 +148,9 @@ def _served(fits: dict[str, Any], batches: Batches, labels: torch.Tensor) -> dic
     }
 
 
-def parts(folder: Path, name: str) -> Rows:
+def parts(name: str) -> Rows:
     """Everything is fitted on the whole graph, and then given parts of it."""
-    graph = gu.load_graph(folder / f"{name}.npz")
+    graph = graph_named(name)
     x = compact(graph.x)
     split = _with_calib(graph)
     model = Model(graph, split)
@@ -176,9 +174,9 @@ def parts(folder: Path, name: str) -> Rows:
     yield {"case": "new isolated nodes"} | _served(fits, [(alone, None)], graph.y[new])
 
 
-def batch_bounds(folder: Path, name: str) -> Rows:
+def batch_bounds(name: str) -> Rows:
     """The estimate is fitted once. Then the other nodes are divided, again and again, into calib nodes and a batch."""
-    graph = gu.load_graph(folder / f"{name}.npz")
+    graph = graph_named(name)
     split = _with_calib(graph)
     pred = Model(graph, split)(compact(graph.x), graph.edge_index, labels=graph.y, split=split)
     pool = np.flatnonzero(split.test | split.calib)
@@ -208,15 +206,15 @@ def batch_bounds(folder: Path, name: str) -> Rows:
 Shifted = tuple[gu.Predictions, gu.Predictions, np.ndarray]  # of the fit; of the new data; and which rows of it are new
 
 
-def _twitch(folder: Path, language: str) -> Shifted:
+def _twitch(language: str) -> Shifted:
     """Trained on the German graph, and run on another with the same features and label."""
-    home = gu.load_graph(folder / "twitch_de.npz")
+    home = graph_named("twitch_de")
     if language == "ptbr":
-        files = [folder / f"twitch_ptbr/PTBR{end}" for end in ("_target.csv", "_edges.csv", ".json")]
+        files = [MORE_DATA / f"twitch_ptbr/PTBR{end}" for end in ("_target.csv", "_edges.csv", ".json")]
         away = gu.read_graph(*files, id="new_id", label="mature")
         away.x = F.pad(away.x, (0, home.num_features - away.num_features))
     else:
-        away = gu.load_graph(folder / f"twitch_{language}.npz")
+        away = graph_named(f"twitch_{language}")
     split = _with_calib(home)
     model = Model(home, split)
     at_home = model(compact(home.x), home.edge_index, labels=home.y, split=split)
@@ -233,18 +231,18 @@ def _divided(nodes: np.ndarray, count: int) -> gu.Split:
     return gu.Split(train, val, calib=calib, num_nodes=count)
 
 
-def _by_property(folder: Path, name: str, shift: str) -> Shifted:
+def _by_property(name: str, shift: str) -> Shifted:
     """Bazhenov et al. 2023: the half of the nodes that are least popular, local or dense is new."""
-    graph = gu.load_graph(folder / f"{name}.npz")
+    graph = graph_named(name)
     np.random.seed(0)
     masks = NodePropertySplit(shift, [0.3, 0.1, 0.1, 0.1, 0.4])(Data(edge_index=graph.edge_index, x=graph.x))
     split = gu.Split(masks.id_train_mask, masks.id_val_mask, calib=masks.id_test_mask)
     return _one_graph(graph, split, np.flatnonzero(masks.ood_val_mask | masks.ood_test_mask))
 
 
-def _bitcoin(folder: Path) -> Shifted:
+def bitcoin() -> Shifted:
     """Class 1 is a trader whose mean received rating is negative. The 40 % who came last are new."""
-    ratings = pd.read_csv(folder / "soc-sign-bitcoinotc.csv").set_axis(["giver", "taker", "rating", "time"], axis=1)
+    ratings = pd.read_csv(MORE_DATA / "soc-sign-bitcoinotc.csv").set_axis(["giver", "taker", "rating", "time"], axis=1)
     ends, traders = pd.factorize(ratings.sort_values("time")[["giver", "taker"]].to_numpy().ravel())
     ratings = ratings.sort_values("time").assign(giver=ends[::2], taker=ends[1::2])
     received = ratings.groupby("taker")["rating"].agg(["mean", "size"]).reindex(range(len(traders)))
@@ -257,7 +255,7 @@ def _bitcoin(folder: Path) -> Shifted:
     return _one_graph(graph, _divided(early, len(traders)), late)
 
 
-SHIFTS: dict[str, Callable[[Path], Shifted]] = {
+SHIFTS: dict[str, Callable[[], Shifted]] = {
     "Twitch DE to ENGB": partial(_twitch, language="engb"),
     "Twitch DE to PTBR": partial(_twitch, language="ptbr"),
     **{
@@ -265,13 +263,13 @@ SHIFTS: dict[str, Callable[[Path], Shifted]] = {
         for name in ("cora", "citeseer", "photo")
         for shift in ("popularity", "locality", "density")
     },
-    "Bitcoin-OTC, later traders": _bitcoin,
+    "Bitcoin-OTC, later traders": bitcoin,
 }
 
 
-def updates(folder: Path, name: str) -> Rows:
+def updates(name: str) -> Rows:
     """The new data is scored before an update, and after one with random labels. Those rows are not scored."""
-    home, away, moved = SHIFTS[name](folder)
+    home, away, moved = SHIFTS[name]()
     fits = gu.make_calibrator("auto").fit(home), gu.PredictionSets().fit(home)
 
     def measured(calibrator: Any, rule: gu.PredictionSets, rows: np.ndarray) -> dict[str, float]:
@@ -294,16 +292,16 @@ def updates(folder: Path, name: str) -> Rows:
 STUDIES = {"parts": (parts, GRAPHS), "batch_bounds": (batch_bounds, GRAPHS), "updates": (updates, list(SHIFTS))}
 
 
-def _table(study: Callable[[Path, str], Rows], folder: Path, name: str) -> pd.DataFrame:
+def _table(study: Callable[[str], Rows], name: str) -> pd.DataFrame:
     with warnings.catch_warnings(action="ignore", category=gu.CalibrationWarning):
-        return pd.DataFrame({"graph": name} | row for row in study(folder, name))
+        return pd.DataFrame({"graph": name} | row for row in study(name))
 
 
-def main(folder: str, *studies: str) -> None:
+def main(*studies: str) -> None:
     SAVED.mkdir(exist_ok=True)
     for study in studies or STUDIES:
         run, names = STUDIES[study]
-        tables = Parallel(n_jobs=-1)(delayed(_table)(run, Path(folder), name) for name in names)
+        tables = Parallel(n_jobs=-1)(delayed(_table)(run, name) for name in names)
         pd.concat(tables).to_csv(SAVED / f"{study}.csv", index=False, float_format="%.4f", lineterminator="\n")
 
 

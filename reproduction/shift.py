@@ -1,12 +1,10 @@
 """A model and its calibrator move from Twitch DE to Twitch ENGB: runs and tables for docs/results/calibrators.md.
 
-Usage: python -m reproduction.shift FOLDER, which holds twitch_de.npz and twitch_engb.npz.
+Usage: python -m reproduction.shift
 """
 
-import sys
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +14,7 @@ from torch_geometric.data import Batch, Data
 import gnncal_utils as gu
 from gnncal_utils.experiments import hsu_config, stored_train
 
-from .sources import ROOT, markdown
+from .sources import ROOT, graph_named, markdown
 
 Rows = Iterator[dict[str, Any]]
 SAVED = ROOT / "results/shift.csv"
@@ -55,9 +53,9 @@ def batches(fitted_on: gu.Predictions, drawn_from: gu.Predictions, case: str, se
         yield {"case": case, "size": size, "value": np.mean(warned)}
 
 
-def main(folder: Path) -> None:
+def main() -> None:
     warnings.simplefilter("ignore", gu.CalibrationWarning)
-    graphs = [gu.load_graph(folder / f"twitch_{name}.npz") for name in ("de", "engb")]
+    graphs = [graph_named(f"twitch_{name}") for name in ("de", "engb")]
     rows = []
     for seed in range(RUNS):
         home, away = home_and_away(*graphs, seed)
@@ -78,4 +76,4 @@ def shift_warnings() -> str:
 BLOCKS = (shift_warnings,)
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

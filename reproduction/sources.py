@@ -1,7 +1,9 @@
 """The committed results, and how a table is written."""
 
-from functools import cache
+import os
+from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -9,11 +11,13 @@ import gnncal_utils as gu
 from gnncal_utils.experiments.sweep.summary import read_runs, summarise
 
 ROOT = Path(__file__).parents[1]
+MORE_DATA = Path(os.environ.get("GNNCAL_MORE_DATA", "."))  # docs/development.md lists its files
 PLANETOID = ["cora", "citeseer", "pubmed"]
 SEVEN = [*PLANETOID, "photo", "computers", "cs", "physics"]
 BEYOND = ["tolokers", "chameleon_filtered"]
 DESIGN = [*BEYOND, "minesweeper", "twitch_de"]  # our calibrators were designed on these too
 HELD_OUT = ["citeseer_full", "flickr", "twitch_engb"]
+OTHERS = [*DESIGN, *HELD_OUT]
 BACKBONES = ["gcn", "gat"]
 
 
@@ -25,6 +29,12 @@ def runs(pattern: str) -> pd.DataFrame:
 @cache
 def summary() -> pd.DataFrame:
     return summarise(ROOT / "results")
+
+
+@lru_cache(2)
+def graph_named(name: str) -> Any:
+    path = MORE_DATA / f"{name}.npz"
+    return gu.load_graph(path if path.exists() else name)
 
 
 def is_near(table: pd.DataFrame) -> pd.Series:

@@ -1,9 +1,8 @@
 """Several labels: `auto` against Platt's scaling of each task, on the 14 locations of HumLoc's proteins.
 
-`python -m reproduction.tasks FOLDER` writes `results/tasks.csv`. The folder has HumLoc's three files.
+`python -m reproduction.tasks` writes `results/tasks.csv`.
 """
 
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,7 @@ from torch_geometric.utils import to_undirected
 import gnncal_utils as gu
 from gnncal_utils.core import storage
 
-from .sources import ROOT, markdown
+from .sources import MORE_DATA, ROOT, markdown
 
 PATH = ROOT / "results/tasks.csv"
 SEEDS = (10, 11, 12)
@@ -65,11 +64,11 @@ def log_loss(tasks: gu.MultiLabel) -> float:
     return float(np.mean([gu.nll(*task.scored()) for _, task in tasks.items()]))
 
 
-def main(folder: Path) -> None:
+def main() -> None:
     rows = []
     for seed in SEEDS:
         for loss in ("plain", "pos_weight"):
-            tasks = trained(humloc(folder, seed), seed, weighted=loss == "pos_weight")
+            tasks = trained(humloc(MORE_DATA / "humloc", seed), seed, weighted=loss == "pos_weight")
             bare = tasks.replace(edge_index=None, features=None, embedding=None, labels=tasks.labels)
             bare.split = gu.Split(val=tasks.split.val, test=tasks.split.test)
             results = {
@@ -91,4 +90,4 @@ def task_losses() -> str:
 BLOCKS = (task_losses,)
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

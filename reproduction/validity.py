@@ -3,6 +3,7 @@
 `python -m reproduction.validity` adds the rows that `results/validity.csv` lacks.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,10 @@ from sklearn.cluster import KMeans
 
 import gnncal_utils as gu
 from gnncal_utils.core import storage
+from gnncal_utils.datasets.graphs import synthetic_graph
 from gnncal_utils.metrics.verdict import BUDGET, Checker
 
-from .sources import ROOT, markdown
+from .sources import ROOT, graph_named, markdown
 
 PATH = ROOT / "results/validity.csv"
 CORA_RHO = 0.43  # gives the correlation along edges that a GCN's real errors have on Cora
@@ -27,19 +29,20 @@ class Case(NamedTuple):
     bias: float = 0.0  # added to the error of half of the clusters, and taken from the others'
     shift: float = 0.0  # added to every node's error
     steps: int = 2
-    draws: int = 400
+    draws: int = 200
 
 
+SMALL_AND_DENSE = "small and dense"
 CASES = [
     case
-    for dataset in ("cora", "citeseer", "photo")
+    for dataset in ("cora", "citeseer", "photo", "twitch_de", SMALL_AND_DENSE)
     for case in (
-        *(Case(dataset, rho) for rho in (0.0, CORA_RHO / 2, CORA_RHO, 0.6)),
-        Case(dataset, CORA_RHO, bias=0.12),
+        *(Case(dataset, rho) for rho in (0.0, CORA_RHO, 0.6)),
+        Case(dataset, CORA_RHO, bias=0.12, draws=100),
         Case(dataset, CORA_RHO, shift=0.08, draws=100),
     )
 ]
-CASES += [Case("cora", 0.6, steps=steps, draws=200) for steps in (1, 4)]
+CASES += [Case("cora", 0.6, steps=1), Case("cora", 0.6, steps=4), Case("twitch_de", 0.6, steps=4, draws=100)]
 
 
 class Worlds:
@@ -64,9 +67,11 @@ class Worlds:
         self.side = np.where(clusters % 2, 1, -1)
 
     def labels(self, case: Case, rng: np.random.Generator) -> np.ndarray:
-        chance = self.probs.max(1) - case.bias * self.side - case.shift
+        return self.draw(self.probs.max(1) - case.bias * self.side - case.shift, case.rho, rng)
+
+    def draw(self, chance: np.ndarray, rho: float, rng: np.random.Generator) -> np.ndarray:
         smooth = self.smoothing @ rng.standard_normal(self.smoothing.shape[1])
-        latent = case.rho**0.5 * smooth + (1 - case.rho) ** 0.5 * rng.standard_normal(len(smooth))
+        latent = rho**0.5 * smooth + (1 - rho) ** 0.5 * rng.standard_normal(len(smooth))
         predicted = self.probs.argmax(1)
         rivals = np.log(self.probs + 1e-300) + rng.gumbel(size=self.probs.shape)
         rivals[np.arange(len(predicted)), predicted] = -np.inf
@@ -90,13 +95,27 @@ def simulate(pred: gu.Predictions, case: Case) -> dict[str, float]:
     return pd.DataFrame(found).sum().to_dict() | {"edge_correlation": round(float(np.mean(correlations)), 4)}
 
 
+@cache
+def hsu_gcn(dataset: str) -> gu.Predictions:
+    graph = graph_named(dataset)
+    config = gu.experiments.hsu_config(dataset, "gcn")
+    return gu.experiments.stored_train(graph, gu.kfold_split(graph, 0, 0), config, seed=0, device="cpu")
+
+
+def smooth_model(edges: int, nodes: int = 800) -> gu.Predictions:
+    """Three classes, with logits and an embedding that are smooth on a graph with heavy-tailed degrees."""
+    graph = synthetic_graph(nodes, edges, 8, 3, dense=True)
+    looped = gu.Predictions(logits=graph.x, edge_index=graph.edge_index).adjacency + sp.eye_array(nodes)
+    embedding = looped @ graph.x.numpy() / looped.sum(1)[:, None]
+    logits = 1.5 * embedding[:, :3] / embedding[:, :3].std()
+    return gu.Predictions(logits=logits, labels=graph.y, edge_index=graph.edge_index, embedding=embedding)
+
+
 def main() -> None:
     rows = pd.read_csv(PATH).to_dict("records") if PATH.exists() else []
     done = {Case(*(row[name] for name in Case._fields)) for row in rows}
     for case in (case for case in CASES if case not in done):
-        graph = gu.load_graph(case.dataset)
-        config = gu.experiments.hsu_config(case.dataset, "gcn")
-        pred = gu.experiments.stored_train(graph, gu.kfold_split(graph, 0, 0), config, seed=0, device="cpu")
+        pred = smooth_model(12_000) if case.dataset == SMALL_AND_DENSE else hsu_gcn(case.dataset)
         rows.append(case._asdict() | simulate(pred, case))
         storage.write_text(PATH, pd.DataFrame(rows).to_csv(index=False, lineterminator="\n"))
         print(rows[-1], flush=True)

@@ -27,9 +27,10 @@ from tests.pretend_cuda import PretendCuda
 DEVICES = ("cpu", "cuda")
 NUMERICAL = ("torch", "torch-geometric", "numpy", "scipy", "pandas", "scikit-learn", "lazy-loader")
 COMMAND = """
-import contextlib, runpy, sys
+import contextlib, importlib.machinery, runpy, sys
 folder, *blocked = sys.argv[1:]
-sys.modules.update(dict.fromkeys(blocked))  # importing one of them now fails
+find = importlib.machinery.PathFinder.find_spec
+importlib.machinery.PathFinder.find_spec = lambda name, *rest: None if name in blocked else find(name, *rest)
 import torch
 from tests.pretend_cuda import PretendCuda
 sys.argv[1:] = [folder, "--runs", "2", "--epochs", "1"]
@@ -125,7 +126,8 @@ def test_a_gpu_that_pytorch_cannot_drive_is_passed_over_with_one_line(small, war
     ("backbone", "options"),
     [
         ("gcn", {"stop": "hsu", "smoothing": 0.1, "centroid_mix": (0.1, 0.2), "output_lr": 0.02}),
-        ("gat", {"layers": 1, "output_heads": 2, "centroid_mix": (0.1, 0.2)}),
+        ("gat", {"layers": 1, "output_heads": 2}),
+        ("gat", {"centroid_mix": (0.1, 0.2)}),
         ("modern_gcn", {}),
     ],
 )

@@ -11,12 +11,11 @@ from torch import Tensor, nn
 
 from ..core.arrays import UNLABELLED, ArrayLike
 from ..core.errors import InputError, check_choice
-from ..core.multilabel import MultiLabel
+from ..core.multilabel import MultiLabel, with_fields
 from ..core.named_split import split_from
 from ..core.notes import Note, as_note, codes_of, listed, warn
 from ..core.predictions import Predictions
 from ..core.split import Split
-from ..files.predictions import with_fields
 from .calls import HINT, Call, CallPlanner, class_name, describe, given_call, passed_arrays, unwrapped
 from .data import ONE_HOT, PER_EDGE_ROLES, UserData, read_data, role_of, shape_of
 from .forward import FEWEST_REPEATS, ForwardPass, Hidden, filled_caches, no_forward, run_once

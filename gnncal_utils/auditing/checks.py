@@ -14,9 +14,9 @@ from ..core.numerics import bin_of
 from ..core.predictions import Predictions, positive_column
 from ..metrics.classes import group_rates
 from ..metrics.ece import binned_test, independent_eces
-from ..metrics.graph_null import GraphNull
+from ..metrics.outcomes import Outcomes
 from ..metrics.significance import NullTest
-from ..metrics.verdict import BUDGET, Checker, Checks
+from ..metrics.verdict import BUDGET, Checker, Checks, claims
 from .results import Options
 
 DRAWS = 999
@@ -35,27 +35,17 @@ class Tested:
         return test in self.tests and self.tests[test]["rejected"]
 
 
-def claims(pred: Predictions) -> tuple[np.ndarray, np.ndarray]:
-    """What the model says of each scored node, as a chance, and whether that came true.
-
-    For two classes that is the chance of the positive one, and for more the chance that the prediction is right.
-    """
-    probs, labels = pred.scored()
-    if probs.shape[1] == 2:
-        column = positive_column(pred)
-        return probs[:, column].double().numpy().clip(0, 1), labels.numpy() == column
-    return top_claims(pred)
+def claims_of(pred: Predictions) -> tuple[np.ndarray, np.ndarray]:
+    """The `claims` about the scored nodes. With two classes they concern the positive one."""
+    return claims(Outcomes(*pred.scored()), positive_column(pred) if len(pred.class_names) == 2 else None)
 
 
-def top_claims(pred: Predictions) -> tuple[np.ndarray, np.ndarray]:
-    probs, labels = pred.scored()
-    confidence, predicted = probs.max(1)
-    return confidence.double().numpy(), (predicted == labels).numpy()
-
-
-def ece_beside_floor(chance: np.ndarray, happened: np.ndarray, null: GraphNull | None, options: Options) -> NullTest:
-    node_bins = bin_of(chance, options.bins)
-    return binned_test(chance, happened, node_bins, independent_eces(chance, node_bins, DRAWS, options.seed), null)
+def top_label_test(checks: Checks, options: Options) -> NullTest:
+    """The ECE of the predicted class beside its floor, whatever the number of classes."""
+    outcomes = checks.checker.outcomes
+    node_bins = bin_of(outcomes.confidence, options.bins)
+    independent = independent_eces(outcomes.confidence, node_bins, DRAWS, options.seed)
+    return binned_test(outcomes.confidence, outcomes.correct, node_bins, independent, checks.redraws)
 
 
 def outcome(p_value: float, level: float) -> dict[str, Any]:
@@ -65,7 +55,7 @@ def outcome(p_value: float, level: float) -> dict[str, Any]:
 def _with_rates(pred: Predictions, checks: Checks, groups: pd.DataFrame) -> pd.DataFrame:
     regions = checks.checker.regions
     names = regions.names.query("factor == 'group'")
-    rates = group_rates(regions.cells[names.index], names["column"].to_numpy(), *claims(pred), checks.redraws)
+    rates = group_rates(regions.cells[names.index], names["column"].to_numpy(), *claims_of(pred), checks.redraws)
     rates = rates.drop(columns="size").set_axis(pd.MultiIndex.from_frame(names[["column", "region"]]))
     return groups.join(rates, on=["column", "region"])
 
@@ -83,8 +73,6 @@ def run_tests(pred: Predictions, options: Options, like: Tested | None = None) -
     """`like` holds the tests of the same nodes with other scores."""
     checks = Checker(pred, like=like.checks.checker if like else None, **asdict(options)).run()
     binary = len(pred.class_names) == 2
-    if binary:
-        checks = replace(checks, overall=ece_beside_floor(*claims(pred), checks.redraws, options))
     groups = checks.all_regions.query("factor == 'group'")
     by_rates = binary and len(groups) > 0
     level = BUDGET["classes"] / 2 if by_rates else BUDGET["classes"]

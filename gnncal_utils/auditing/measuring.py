@@ -22,7 +22,7 @@ from ..metrics.fields import MOST_PAIRS
 from ..metrics.scores import accuracy, brier, expected_scores, nll
 from ..metrics.significance import NullTest
 from ..metrics.verdict import LEAST_FOR_LOCAL, Checks
-from .checks import Tested, claims, ece_beside_floor, run_tests, top_claims
+from .checks import Tested, claims_of, run_tests, top_label_test
 from .recommendation import CHECK_LABELS, add_calibrator
 from .results import NodeTable, Options, Results
 from .sanity import notes_on_copies, suspect_labels
@@ -151,7 +151,7 @@ def _beside_floor(test: NullTest) -> dict[str, float]:
 
 def overview(pred: Predictions) -> pd.DataFrame:
     """A coarse reliability table. Its bins hold equally many nodes, so that it also suits a rare class."""
-    chance, happened = claims(pred)
+    chance, happened = claims_of(pred)
     return reliability_table(chance, happened, int(np.clip(len(chance) // ROWS_A_POINT, 3, 10)), "mass")
 
 
@@ -179,11 +179,11 @@ def _add_overall(results: Results, pred: Predictions, tested: Tested, options: O
     probs, labels = pred.scored()
     top_label = checks.overall
     if len(pred.class_names) == 2:
-        top_label = ece_beside_floor(*top_claims(pred), checks.redraws, options)
+        top_label = top_label_test(checks, options)
         results.binary = {"positive": pred.positive, **_binary(pred, checks)}
-        results.binary["above_average"] = _above_average(*claims(pred))
+        results.binary["above_average"] = _above_average(*claims_of(pred))
         results.binary["positives_for_threshold"] = positives_for_threshold(pred)
-        results.binary["reliability"] = reliability_table(*claims(pred), bins, "width")
+        results.binary["reliability"] = reliability_table(*claims_of(pred), bins, "width")
     results.metrics = {"nodes": len(labels), "classes": probs.shape[1], "bins": bins, **_beside_floor(top_label)}
     results.metrics |= scores_of(pred, bins) | expected_scores(probs)
     results.reliability = reliability(probs, labels, bins)
@@ -314,7 +314,7 @@ def _add_factors(results: Results, pred: Predictions, checks: Checks, options: O
 
 def _same_count_threshold(calibrated: Predictions, count: int) -> float:
     """The threshold above which `count` of the scored nodes lie."""
-    chances = np.r_[1, np.sort(claims(calibrated)[0])[::-1], 0]
+    chances = np.r_[1, np.sort(claims_of(calibrated)[0])[::-1], 0]
     return roundest_between(chances[count + 1], chances[count])
 
 

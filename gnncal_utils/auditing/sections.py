@@ -459,9 +459,10 @@ def _outcome(recommendation: dict[str, Any]) -> list[str]:
         sentences.append(f"It fixes {in_a_list(fixed)}.")
     if unclear := [ERRORS[kind] for kind in recommendation["cannot_tell"]]:
         sentences.append(f"The tests cannot tell whether it fixes {in_a_list(unclear)}: they could miss what is left.")
-    for verb in ("leaves", "adds"):
-        if recommendation[verb]:
-            sentences.append(f"It {verb} {in_a_list(list(recommendation[verb].values()))}.")
+    if left := list(recommendation["leaves"].values()):
+        sentences.append(f"It leaves {in_a_list(left)}.")
+    if new := list(recommendation["adds"].values()):
+        sentences.append(f"After it, the tests find {in_a_list(new)}. That is new, or they missed it before.")
     return sentences
 
 

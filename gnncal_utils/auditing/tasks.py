@@ -23,7 +23,7 @@ from ..metrics.graph_null import GraphNull, fit_graph_null
 from ..metrics.outcomes import Outcomes
 from ..metrics.significance import cells_of
 from ..metrics.verdict import BUDGET
-from .checks import claims, outcome
+from .checks import claims_of, outcome
 from .measuring import (
     INDEPENDENT,
     overview,
@@ -75,7 +75,7 @@ def _group_rates(task: Predictions, groups: dict[str, pd.Categorical], null: Gra
     table = pd.DataFrame(names, columns=["column", "region"])
     if not names:
         return table
-    return table.join(group_rates(cells_of(*partitions), table["column"].to_numpy(), *claims(task), null))
+    return table.join(group_rates(cells_of(*partitions), table["column"].to_numpy(), *claims_of(task), null))
 
 
 def _finding(row: dict[str, float], nodes: int, rates: pd.DataFrame) -> tuple[str, str]:
@@ -135,14 +135,11 @@ def _calibration(results: Results, tasks: pd.DataFrame) -> tuple[list[str], str]
         findings = ["miscalibrated"] if (faulted["finding"] == "miscalibrated").any() else []
         findings += ["locally_miscalibrated"] if results.distrusted else []
         worst = faulted.iloc[0]
-        return (
-            findings,
-            f"miscalibrated in {len(faulted):,} {of_all}, and most in “{short(worst['task'])}”: {worst['error']}",
-        )
+        most = f"most in “{short(worst['task'])}”: {worst['error']}"
+        return findings, f"miscalibrated in {len(faulted):,} {of_all}, and {most}"
     if 2 * undecided > len(tasks):
-        return [
-            "too_few_nodes"
-        ], f"cannot tell whether it is calibrated: in {undecided:,} {of_all} a large error could hide"
+        reason = f"in {undecided:,} {of_all} a large error could hide"
+        return ["too_few_nodes"], f"cannot tell whether it is calibrated: {reason}"
     nodes = counted(results.metrics["nodes"], results.row)
     text = f"calibrated in {len(tasks) - undecided:,} {of_all}, as far as {nodes} can show"
     return ["calibrated"], f"{text}; the tests cannot tell for the rest" if undecided else text
@@ -174,7 +171,7 @@ def _add_tasks(results: Results, rows: Predictions, scored: dict[str, Prediction
     by_group = []
     distrust = np.zeros(len(rows.labels), dtype=bool)
     for name, task in scored.items():
-        row, rates = _tested(task, groups, fields_of(task, indices(task.mask()), options.seed), len(scored))
+        row, rates = _tested(task, groups, fields and fields.on(task.mask().numpy()[nodes]), len(scored))
         table.append({"task": name, **row, **_measured(task, options.bins)})
         if len(rates):
             by_group.append(rates.assign(task=name))

@@ -70,7 +70,10 @@ def interval(metric: str, row: dict[str, Any], title: str = "") -> str:
     """The interval of a difference, from a row of `compare`."""
     if math.isnan(row["low"]):
         return "no interval"
-    return f"{title}{change(metric, row['low'])} to {change(metric, row['high'])}"
+    low, high = row["low"], row["high"]
+    if metric == "ece":  # beside the two ECEs, neither can fall by more than it is
+        low, high = max(low, -row["a"]), min(high, row["b"])
+    return f"{title}{change(metric, low)} to {change(metric, high)}"
 
 
 def counted(count: int, noun: str) -> str:

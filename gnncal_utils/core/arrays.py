@@ -248,6 +248,15 @@ def as_edges(value: ArrayLike, nodes: float) -> Tensor:
     return as_indices("edge_index", edges.T, 0, nodes - 1, f"nodes run from 0 to {nodes - 1}").T
 
 
+def as_strings(name: str, array: np.ndarray) -> np.ndarray:
+    """One string for each entry of a vector of texts, bytes or numbers."""
+    if array.ndim == 0 or array.size != len(array):
+        raise InputError(f"{name} has shape {array.shape}; expected one value a node")
+    if array.dtype.kind == "S":
+        array = np.char.decode(array, "utf-8", "replace")
+    return array.reshape(-1).astype(str).astype(object)
+
+
 def as_texts(name: str, values: ArrayLike, count: int) -> np.ndarray:
     """`count` distinct strings. Texts keep their spelling, and the number 2019.0 becomes `2019`."""
     listed = values.tolist() if hasattr(values, "tolist") else values

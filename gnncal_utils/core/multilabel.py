@@ -237,3 +237,8 @@ def match_tasks(name: str, fitted: list[str], given: object) -> dict[str, str]:
     if ABSENT in places or unnamed_part:
         raise InputError(f"{name} was fitted on the tasks {listed(fitted)}, but the predictions have {listed(given)}")
     return {task: fitted[place] for task, place in zip(given, places, strict=True)}
+
+
+def with_fields(pred: Predictions | MultiLabel, **fields: Any) -> Predictions | MultiLabel:
+    """`changed`, for either kind."""
+    return pred.replace(**fields, copy=False) if isinstance(pred, MultiLabel) else changed(pred, **fields)

@@ -13,7 +13,7 @@ import pandas as pd
 from torch import Tensor
 
 from ..core import storage
-from ..core.arrays import as_edges, as_features, as_labels, as_tensor, as_texts, dense_features
+from ..core.arrays import as_edges, as_features, as_labels, as_strings, as_tensor, as_texts, dense_features
 from ..core.errors import InputError
 from ..core.graph import adjacency, edge_list
 from ..core.named_split import attributes, named_masks, split_names
@@ -21,7 +21,6 @@ from ..core.notes import Note, codes_of, listed, saved_notes, warn
 from ..core.sparse import scipy_csr
 from ..core.split import ALL_PARTS
 from ..files.graph_features import NO_FEATURES, leak_remark, stand_in_features
-from ..files.matrices import as_strings
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data

@@ -10,11 +10,12 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from ..core import storage
+from ..core.arrays import as_strings
 from ..core.errors import InputError
 from ..core.notes import listed
 from .columns import is_index, plain
 from .ids import ABSENT, Key, NodeIds
-from .matrices import as_strings, holds_arrays, read_matrix
+from .matrices import holds_arrays, read_matrix
 from .sources import Sheet, Source
 from .tables import DELIMITERS, SPACES, TEXT, Table, TableKind, cells_of, is_numbering, read_table
 

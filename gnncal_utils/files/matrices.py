@@ -11,6 +11,7 @@ import scipy.sparse as sp
 import torch
 
 from ..core import storage
+from ..core.arrays import as_strings
 from ..core.errors import InputError
 from ..core.notes import listed
 from ..core.sparse import scipy_csr
@@ -24,15 +25,6 @@ def holds_arrays(source: Source) -> bool:
     if source.is_file:
         return source.name.lower().endswith((".npy", ".npz"))
     return not isinstance(source.given, pd.DataFrame)
-
-
-def as_strings(name: str, array: np.ndarray) -> np.ndarray:
-    """One string for each entry of a vector of texts, bytes or numbers."""
-    if array.ndim == 0 or array.size != len(array):
-        raise InputError(f"{name} has shape {array.shape}; expected one value a node")
-    if array.dtype.kind == "S":
-        array = np.char.decode(array, "utf-8", "replace")
-    return array.reshape(-1).astype(str).astype(object)
 
 
 def _scipy_matrix(path: storage.PathLike, arrays: storage.Arrays) -> sp.csr_array:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..core import storage
-from ..core.arrays import UNLABELLED, as_tensor
+from ..core.arrays import UNLABELLED, as_strings, as_tensor
 from ..core.errors import InputError
 from ..core.links import Links
 from ..core.multilabel import OF_CLASSES, MultiLabel
@@ -17,7 +17,6 @@ from ..core.split import Split
 from .columns import ID_NAMES, LABEL_NAMES, NONE, Choices, find_title, named_as_usual, named_by_user
 from .ids import Key, NodeIds
 from .labels import check_minus_one, read_labels
-from .matrices import as_strings
 from .sources import Source
 from .splits import SPLIT_NAMES, parts_text
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..core import storage
 from ..core.arrays import UNLABELLED
 from ..core.errors import InputError
-from ..core.multilabel import MultiLabel
+from ..core.multilabel import MultiLabel, with_fields
 from ..core.notes import Note, option
 from ..core.predictions import Predictions, changed
 from .columns import Choices
@@ -36,11 +36,6 @@ class Loaded(NamedTuple):
     choices: Choices
     layout: Layout | None
     unused: list[str]
-
-
-def with_fields(pred: Predictions | MultiLabel, **fields: Any) -> Predictions | MultiLabel:
-    """`changed`, for either kind."""
-    return pred.replace(**fields, copy=False) if isinstance(pred, MultiLabel) else changed(pred, **fields)
 
 
 def _probabilities_as_logits(pred: Predictions | MultiLabel) -> bool:

@@ -18,14 +18,14 @@ import pyarrow.parquet as pq
 
 from ..core import storage
 from ..core.arrays import UNLABELLED
-from ..core.multilabel import MultiLabel
+from ..core.multilabel import MultiLabel, with_fields
 from ..core.notes import Note, listed
 from ..core.predictions import Predictions, check_predictions
 from ..core.split import ALL_PARTS
 from .cells import escape
 from .columns import is_score, plain
 from .prediction_tables import ABOUT, BASE_RATE, BIPARTITE, CALIBRATED_BY, ENDS, POSITIVE, Layout
-from .predictions import Loaded, with_fields
+from .predictions import Loaded
 
 TABLE_SUFFIXES = (".csv", ".csv.gz", ".parquet")
 RESERVED = ("node", "label", "split", CALIBRATED_BY, BASE_RATE, POSITIVE, ABOUT, *ENDS)

@@ -11,6 +11,7 @@ the adjacency and D for the degrees, it spreads in one of six ways:
 Nothing here sees a label. Every step is a sparse product, so a hub costs no more than its edges.
 """
 
+import copy
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -39,6 +40,11 @@ COLUMNS_AT_ONCE = 32  # so many cross the whole graph together
 MOST_PAIRS = 500_000  # scored pairs; each takes some kilobytes
 
 
+def mean_correlation(field: Tensor) -> float:
+    """The correlation of two random nodes, which is the variance of the field's mean."""
+    return float(field.mean(0).square().mean())
+
+
 class RandomFields:
     """`white` noise and the `smooth` fields, each as (nodes, draws). `matrix` is the whole graph's adjacency."""
 
@@ -57,10 +63,25 @@ class RandomFields:
         self._returns = self._returning_walks()
         self._sketches = torch.stack([field for name, field in self._draw_fields(SKETCH_COLUMNS) if name in BROAD])
         self.smooth: list[Tensor] = []
+        self.dense = False
         for name, field in self._draw_fields(self.draws):
-            # On a dense graph four steps can move all nodes alike, and that is a global error.
-            if name != "four steps" or field.mean(0).square().mean() <= MOST_SHARED:
+            if name == "four steps" and mean_correlation(field) > MOST_SHARED:
+                self.dense = True  # four steps can move all nodes alike, and that is a global error
+            else:
                 self.smooth.append(field.roll(len(self.smooth), 1))  # so that a draw's fields have different noise
+
+    def on(self, chosen: np.ndarray) -> "RandomFields":
+        """The same draws, on those of the nodes that the (nodes,) booleans choose."""
+        if chosen.all():
+            return self
+        some = copy.copy(self)
+        some.nodes = self.nodes[chosen]
+        some.white = self.white[chosen]
+        some.smooth = [field[chosen] for field in self.smooth]
+        some.edges = self.edges.tocsr()[chosen][:, chosen].tocoo()
+        some._returns = self._returns[:, chosen]
+        some._sketches = self._sketches[:, chosen]
+        return some
 
     def _noise(self, rows: int, columns: int) -> Tensor:
         return torch.from_numpy(self._rng.standard_normal((rows, columns), dtype=np.float32))

@@ -31,7 +31,7 @@ from ..core.graph import degrees
 from ..core.numerics import generator
 from ..core.predictions import Predictions, graph_of
 from ..core.sparse import Operator
-from .fields import RandomFields
+from .fields import RandomFields, mean_correlation
 from .outcomes import Outcomes, scored_nodes
 from .significance import cells_of
 
@@ -209,7 +209,19 @@ def fit_shares(
     for fit, target in enumerate(observed.T):
         missing = (target + slopes @ rough)[:, None] - drawn
         shares[fit][:, usable] = _closest_shares(weaker_slopes, missing, drawn)
+        if fields.dense:
+            shares[fit] = _furthest_reaching(shares[fit], fields)
     return shares
+
+
+def _furthest_reaching(shares: np.ndarray, fields: RandomFields) -> np.ndarray:
+    """The half of the draws' mixes that moves all nodes together most, each used twice.
+
+    On a dense graph the pair products hardly show how far luck reaches. Too short a reach would raise false alarms.
+    """
+    reach = shares @ [mean_correlation(field) for field in fields.smooth]
+    further = np.flatnonzero(reach >= np.median(reach))
+    return shares[np.resize(further, len(shares))]
 
 
 def _closest_shares(slopes: np.ndarray, targets: np.ndarray, drawn: np.ndarray) -> np.ndarray:

@@ -43,7 +43,7 @@ def nll_parts(probs: ArrayLike, labels: ArrayLike, *, floor: float | None = None
     Args:
         probs: (N, K) probabilities, or (N,) probabilities of class 1.
         labels: (N,) classes from 0, at least 50 of them. A node whose label is -1 or NaN is skipped.
-        floor: the least probability, as for `nll`.
+        floor: the least probability. By default a 0 counts as half the step of rounded `probs`, or else as 1e-38.
         seed: of the folds; by default 0. With one seed, two models of the same nodes get the same folds.
 
     Returns:

@@ -1,6 +1,6 @@
 """Is the model miscalibrated in any way? The four tests behind an audit's verdict.
 
-    overall   Is ECE above its floor? (ece.py)
+    overall   Is ECE above its floor? Of two classes, it is the positive one's. (ece.py)
     classes   Does each class occur as often as its probabilities say? (classes.py)
     local     Do nearby nodes share an error beyond the global one? (local_bias.py)
     regions   Is some named set of nodes off? (regions.py)
@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.numerics import bin_of
-from ..core.predictions import Predictions
+from ..core.predictions import Predictions, positive_column
 from .classes import class_table
 from .ece import binned_test, independent_eces
 from .fields import RandomFields, fields_of
@@ -31,6 +31,16 @@ from .significance import NullTest
 BUDGET = {"overall": 0.015, "classes": 0.005, "local": 0.015, "regions": 0.015}  # each test's level
 BEYOND_GLOBAL = 0.05 - BUDGET["local"]  # so that a global error is wrongly called local at most 5 % of the time
 LEAST_FOR_LOCAL = 200  # scored nodes
+
+
+def claims(outcomes: Outcomes, positive: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """What the model says of each node, as a chance, and whether that came true.
+
+    That is the chance of the class in the column `positive`, or else the chance that the prediction is right.
+    """
+    if positive is None:
+        return outcomes.confidence, outcomes.correct
+    return outcomes.probs[:, positive].double().numpy().clip(0, 1), outcomes.labels == positive
 
 
 @dataclass(frozen=True)
@@ -94,8 +104,10 @@ class Checker:
         self.ess = ess
         rows, self.outcomes = scored_nodes(pred)
         confidence = self.outcomes.confidence
-        self.node_bins = bin_of(confidence, bins)
-        self.independent_eces = independent_eces(confidence, self.node_bins, 999, seed)
+        self.positive = positive_column(pred) if len(pred.class_names) == 2 else None
+        chance, _ = claims(self.outcomes, self.positive)
+        self.node_bins = bin_of(chance, bins)
+        self.independent_eces = independent_eces(chance, self.node_bins, 999, seed)
         self.regions: Regions = Regions(pred, seed=seed, like=like.regions if like else None)
         self.fields: RandomFields | None = like.fields if like else fields_of(pred, rows, seed)
         if self.fields is not None:
@@ -116,7 +128,7 @@ class Checker:
             null = GraphNull(self.fields, self.trend, outcomes)
             correlation = correlation_of(self.pred, self.regions.nodes, outcomes)
 
-        overall = binned_test(outcomes.confidence, outcomes.correct, self.node_bins, self.independent_eces, null)
+        overall = binned_test(*claims(outcomes, self.positive), self.node_bins, self.independent_eces, null)
 
         classes = class_table(outcomes, self.pred.class_names, null)
         classes["rejected"] = classes["p_value"] <= BUDGET["classes"]
@@ -126,8 +138,6 @@ class Checker:
             local = estimate_bias(self.near, self.nearest.gamma, [self.weights], outcomes, simulations)
 
         regions = region_table(self.regions, outcomes, null, BUDGET["regions"], BEYOND_GLOBAL)
-        if overall.p_value > BUDGET["overall"]:  # no global error was found that could explain a region
-            regions["beyond_global"] = regions["found"]
         # A class that is too likely throughout shows where it is predicted, too. That is one fault, and no local one.
         class_regions = self.regions.of_nodes["class"].cat.categories
         of_rejected_class = regions["region"].isin(class_regions[classes["rejected"]])

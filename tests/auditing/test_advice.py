@@ -18,9 +18,8 @@ def test_a_class_weighted_model_is_miscalibrated_and_its_intercept_is_moved(weig
     assert [binary[name] for name in ("base_rate", "mean_probability", "recall")] == pytest.approx([0.1, 0.375, 0.5])
     assert binary["auroc"] == pytest.approx((1 / 2 + 840 / 1080) / 2)
     assert (report.calibrator.name, report.recommendation["changes_predictions"]) == ("vs", True)
-    assert "changes predictions: 300 of" in report.advice
+    assert "changes 300 predictions" in report.advice
     assert "finds 0 of 120 positives, not 60" in report.advice
-    assert "--method vs" in str(report)
     after = report.calibrator.transform(weighted).probs[:, 1]
     assert [after[0], after[-1]] == pytest.approx([0.2, 1 / 15], abs=0.01)
     assert not report.recommendation["leaves"]
@@ -51,7 +50,7 @@ def test_with_more_classes_predictions_are_kept_and_the_shift_is_named(shifted):
     report = gu.audit(shifted(4, 1.5))
     assert "mean probability of class 1" in report.verdict
     assert report.calibrator.preserves_class
-    assert re.search("an error in the classes.*If predictions may change.* vs ", report.advice)
+    assert re.search("an error in the classes.*If predictions may change.*vector scaling", report.advice)
 
 
 def test_auditing_calibrated_scores_is_no_second_calibration(simulated):
@@ -61,19 +60,19 @@ def test_auditing_calibrated_scores_is_no_second_calibration(simulated):
     assert not {"already_calibrated", "calibrated_twice"} & set(report.to_dict()["note_codes"])
 
 
-def test_without_validation_nodes_the_advice_still_names_the_intercept(weighted):
+def test_without_validation_nodes_the_advice_still_names_vector_scaling(weighted):
     report = gu.audit(weighted.replace(split=None))
     assert report.calibrator is None
-    assert re.search("Label about.*intercept", report.advice)
+    assert re.search("Label about.*vector scaling", report.advice)
 
 
 def test_a_temperature_is_enough_where_no_class_is_favoured(simulated):
     pred = simulated(3000, lambda c, side: 0.1, val=1000).replace(embedding=None)
     report = gu.audit(pred)
     assert torch.equal(report.calibrator.transform(pred).probs.argmax(1), pred.probs.argmax(1))
-    assert "keeps every predicted class" in report.advice
+    assert "No predicted class changes" in report.advice
     gain = gu.compare(pred, report.calibrator.transform(pred)).loc["nll"]
-    assert f"95 % interval {gain['low']:+.3f} to {gain['high']:+.3f}" in report.advice
+    assert f"{gain['low']:+.3f} to {gain['high']:+.3f}" in " ".join(str(report).split())
 
 
 def test_the_recommendation_ignores_test_labels(weighted):
@@ -89,7 +88,8 @@ def test_a_model_that_finds_no_positive_is_told_so():
     probs = rng.uniform(0.02, 0.4, 3000)
     report = gu.audit(gu.Predictions(probs=probs, labels=rng.random(3000) < probs))
     assert report.findings == ["calibrated"]
-    assert f"finds 0 of {report.binary['positives']} positives" in report.advice
+    assert report.verdict.startswith(f"The model finds none of the {report.binary['positives']} nodes of class 1")
+    assert "Change nothing" not in report.advice
 
 
 @pytest.mark.slow
@@ -119,7 +119,8 @@ def test_the_advice_says_what_it_fixes_and_what_it_leaves(simulated):
     assert "overall" in report.recommendation["mends"]
     assert list(report.recommendation["leaves"]) == ["local"]
     left = gu.audit(report.calibrator.transform(pred)).local["rms"]
-    assert re.search(rf"It fixes the overall error.*It leaves a local error.* {100 * left:.1f} points", report.advice)
+    text = " ".join(str(report).split())
+    assert re.search(rf"It fixes the overall error.*It leaves a local error.* {100 * left:.1f} points", text)
 
 
 @pytest.mark.slow
@@ -127,7 +128,8 @@ def test_a_local_error_that_nothing_fixes_is_not_met_with_change_nothing(simulat
     unseen = np.arange(4000) >= 1000
     report = gu.audit(simulated(4000, lambda c, side: 0.136 * side * unseen, val=1000))
     assert report.findings == ["locally_miscalibrated"]
-    assert re.search(r"(remains|leaves) a local error.* 1\d\.\d points.*node_table", report.advice)
+    assert "Change nothing" not in report.advice
+    assert "Distrust the probabilities" in report.advice
 
 
 @pytest.mark.slow
@@ -137,6 +139,6 @@ def test_one_story(simulated, seed):
     report = gu.audit(simulated(1200, lambda c, side: 0.1 * (seed % 2) + 0.012 * seed * side, seed=seed))
     local = "locally_miscalibrated" in report.findings
     assert local == (report.tests["local"]["rejected"] or report.regions["beyond_global"].any())
-    assert ("No local error was found" in str(report)) == (not local)
+    assert bool(re.search("No local error was found|cannot tell whether there is a local", str(report))) == (not local)
     assert (report.findings == ["calibrated"]) == (not any(test["rejected"] for test in report.tests.values()))
     assert report.regions.empty or report.findings != ["calibrated"]

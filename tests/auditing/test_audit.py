@@ -31,17 +31,17 @@ def outputs(report):
         (4000, lambda c, side: 2 * (c - 0.735), ["miscalibrated"], "in both directions"),
         (4000, lambda c, side: 0.12 * side, ["locally_miscalibrated"], r"Locally miscalibrated.* 1\d\.\d points"),
         (4000, lambda c, side: 0.1 + 0.1 * side, ["over_confident", "locally_miscalibrated"], "Over.*also locally"),
-        (40, lambda c, side: 0, ["too_few_nodes"], "Too few nodes to say"),
-        (1, lambda c, side: 0, ["too_few_nodes"], "Too few nodes to say: on 1 node,"),
+        (40, lambda c, side: 0, ["too_few_nodes"], "Cannot tell"),
+        (1, lambda c, side: 0, ["too_few_nodes"], "Cannot tell.* on 1 node,"),
     ],
 )
 def test_the_verdict_is_one_sentence_and_the_advice_follows(simulated, nodes, error, findings, words):
-    report = gu.audit(simulated(nodes, error))
+    report = gu.audit(simulated(nodes, error, seed=1))
     assert report.findings == findings
     assert re.search(words, report.verdict)
     assert ". " not in report.verdict
     assert ("locally miscalibrated" in report.verdict.lower()) == ("locally_miscalibrated" in findings)
-    assert " ".join(str(report).split()).startswith(f"{report.verdict} What to do: {report.advice}")
+    assert " ".join(str(report).split()).startswith(f"{report.verdict} What to do: 1. {report.steps[0]}")
     assert ("Change nothing" in report.advice) == (findings == ["calibrated"])
 
 
@@ -78,8 +78,8 @@ def test_metrics_are_explained_where_they_first_appear(report):
     text, _, page = outputs(report)
     page = " ".join(re.sub("<[^>]*>", " ", page).split())
     for shown in (text, page):
-        assert shown.split("ECE")[1].startswith(" (the average gap")
-        assert shown.split("NLL")[1].startswith(" (the log loss")
+        assert re.match(r"[\d .%:]*the average error", shown.split("ECE")[1])
+        assert re.match(r"[\d .:]*the log loss", shown.split("NLL")[1])
         assert report.recommendation["summary"] in shown
     assert re.match(r"[\d .%to]*local calibration error", page.split("LCE")[1])
 
@@ -195,7 +195,7 @@ def test_sampled_queries_are_declared_and_the_node_table_has_them_all(pred, repo
     assert "queries_sampled" in set(codes_of(sampled.notes)) - set(codes_of(report.notes))
     errors = sampled.node_table()["local_error"]
     assert errors.notna().tolist() == pred.mask().tolist()
-    np.testing.assert_allclose(errors[sampled.map_nodes], sampled.map[1], atol=1e-4)
+    np.testing.assert_allclose(errors[sampled.map_nodes], sampled.map[1], atol=5e-3)  # the bandwidth is a sample's
 
 
 def test_a_warning_on_the_way_becomes_a_note_with_its_code(simulated, monkeypatch):

@@ -24,7 +24,7 @@ GROUPS = ["</td></table><b>bold</b>", "$x^2$ & {{ 7 * 7 }} \x1b[2J"]
 WIDTHS = (390, 1280)
 
 # Of what the sanitiser of JupyterLab 4 keeps in an untrusted notebook, the part that the page may use.
-TAGS = {"div", "h2", "h3", "p", "pre", "ul", "li", "img", "table", "thead", "tbody", "tr", "th", "td"}
+TAGS = {"div", "h2", "h3", "p", "pre", "ul", "ol", "li", "img", "table", "thead", "tbody", "tr", "th", "td"}
 ATTRIBUTES = {"class", "style", "alt", "src", "width", "colspan"}
 PROPERTIES = re.compile(
     r"background|border(-bottom|-left|-collapse)?|box-sizing|color|column-gap|display|flex(-wrap)?|font(-size|-weight)?"

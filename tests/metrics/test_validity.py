@@ -7,9 +7,8 @@ import torch
 from scipy.stats import norm
 
 import gnncal_utils as gu
-from gnncal_utils.datasets.graphs import synthetic_graph
 from gnncal_utils.metrics.verdict import Checker
-from reproduction.validity import CORA_RHO, Case, Worlds, simulate
+from reproduction.validity import CORA_RHO, Case, Worlds, simulate, smooth_model
 
 pytestmark = pytest.mark.slow
 
@@ -18,15 +17,6 @@ pytestmark = pytest.mark.slow
 def cora(real_graph):
     graph = real_graph("cora")
     return gu.train(graph, gu.kfold_split(graph, 0, 0), gu.experiments.hsu_config("cora", "gcn"), device="cpu")
-
-
-def smooth_model(edges, nodes=800):
-    """Three classes, with logits and an embedding that are smooth on a graph with heavy-tailed degrees."""
-    graph = synthetic_graph(nodes, edges, 8, 3, dense=True)
-    looped = gu.Predictions(logits=graph.x, edge_index=graph.edge_index).adjacency + sp.eye_array(nodes)
-    embedding = looped @ graph.x.numpy() / looped.sum(1)[:, None]
-    logits = 1.5 * embedding[:, :3] / embedding[:, :3].std()
-    return gu.Predictions(logits=logits, labels=graph.y, edge_index=graph.edge_index, embedding=embedding)
 
 
 def test_few_false_alarms_on_cora_where_independent_tests_have_many(cora):
@@ -57,7 +47,16 @@ def test_the_audit_decides_as_the_simulation_does(cora):
 
 
 def test_few_false_alarms_on_a_dense_graph_with_hubs():
-    assert simulate(smooth_model(6000), Case("dense", 0.6, draws=40))["verdict"] <= 5
+    assert simulate(smooth_model(12_000), Case("dense", 0.6, draws=150))["verdict"] <= 15
+
+
+def test_a_shift_that_only_a_region_shows_is_not_called_local():
+    pred = smooth_model(3000)
+    checker, worlds, rng = Checker(pred), Worlds(pred, 2), np.random.default_rng(0)
+    results = [checker.run(worlds.labels(Case("dense", CORA_RHO, shift=0.08), rng)) for _ in range(80)]
+    unclear = [checks for checks in results if checks.rejected["regions"] and not checks.rejected["overall"]]
+    assert len(unclear) >= 4
+    assert sum(checks.locally_miscalibrated for checks in unclear) <= len(unclear) / 2
 
 
 def test_few_false_alarms_if_edges_carry_each_class_its_own_noise():
