@@ -38,7 +38,7 @@ test-lowest:
 	OMP_NUM_THREADS=1 .venv/lowest/bin/pytest -n 2 --dist worksteal $(ARGS)
 
 lab: .venv/lab
-	$(BIN)/jupyter lab notebooks $(ARGS)
+	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks/01_data.ipynb $(ARGS)
 
 bench: .venv/test
 	$(BIN)/python -m benchmarks --device $(DEVICE) $(ARGS)

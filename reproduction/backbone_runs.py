@@ -41,11 +41,10 @@ def _scores(pred: gu.Predictions) -> dict[str, float]:
 def _verdict(pred: gu.Predictions) -> dict[str, float]:
     """What an audit finds. "Local" refers to the model's last hidden layer."""
     checks = Checker(pred, device="cpu").run()
-    assert checks.local is not None
     return {
         "miscalibrated": int(checks.miscalibrated),
         "local": int(checks.locally_miscalibrated),
-        "local_mean_square": checks.local.mean_square,
+        "local_mean_square": checks.local.mean_square if checks.local else float("nan"),  # too few test nodes
     }
 
 

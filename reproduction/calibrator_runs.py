@@ -73,7 +73,11 @@ def comparison(graph: Any, backbone: str, seed: int) -> Rows:
     pred = _hsu_run(graph, backbone, seed)
     gats_options = tuned_options("gats", graph.name, backbone)
     stacked = logistic_stack(pred)
-    results = _against_local_error(pred, seed) | {("auto", "no features"): _ours(pred, "auto", "no features")}
+    if backbone == "gcn":
+        results = _against_local_error(pred, seed)
+    else:
+        results = {method: _ours(pred, *method) for method in (TS, ("auto", "all"), ("consensus_free", "all"))}
+    results["auto", "no features"] = _ours(pred, "auto", "no features")
     local = list(results) if backbone == "gcn" else [TS]
     results |= {
         ("uncalibrated", "neither"): pred,

@@ -1,12 +1,15 @@
 """What the package tells a user beside a result: notes and warnings, each with a code that programs can test."""
 
 import inspect
+import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Self
+
+from tqdm import tqdm
 
 from .errors import InputError
 
@@ -126,3 +129,10 @@ def listed(names: Iterable[str], most: int = 8) -> str:
     quoted = [repr(name[:40]) for name in names]
     rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
+
+
+def progress(items: Iterable[Any] | None, title: str, **options: Any) -> tqdm:
+    """A progress bar. In a notebook it goes to standard output, since Jupyter paints the other stream red."""
+    if "ipykernel" in sys.modules:
+        options |= {"file": sys.stdout, "leave": False}
+    return tqdm(items, title, mininterval=1, **options)

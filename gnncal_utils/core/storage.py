@@ -49,7 +49,9 @@ def naming(path: PathLike) -> Iterator[None]:
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}") from None
+        is_relative = isinstance(error, FileNotFoundError) and not Path(path).expanduser().is_absolute()
+        where = f" (looked from the folder {Path.cwd()})" if is_relative else ""
+        raise InputError(f"{path}: {error.strerror or error}{where}") from None
 
 
 def _replaced_file(target: Path) -> os.stat_result | None:

@@ -17,10 +17,10 @@ from torch import Tensor
 from torch_geometric import datasets
 from torch_geometric.data import Data, extract_zip
 from torch_geometric.io import read_npz
-from tqdm import tqdm
 
 from ..core.arrays import as_labels
 from ..core.errors import InputError
+from ..core.notes import progress
 from ..core.split import Split
 from . import planetoid
 
@@ -53,6 +53,46 @@ CATALOGUE = {
     "questions": Entry("HeterophilousGraphDataset", "Questions", 48921, 307080, 301, 2),
     "ogbn_arxiv": Entry("ogb", "arxiv", 169343, 1166243, 128, 40),
     "ogbn_products": Entry("ogb", "products", 2449029, 61859140, 100, 47),
+}
+
+_CITED = "Nodes are scientific papers, and an edge joins two if one cites the other. Features say"
+_BOUGHT = (
+    "Nodes are products on Amazon, and an edge joins two that are often bought together. Features stand for the words "
+    "of a product's"
+)
+_AUTHORS = (
+    "Nodes are researchers, and an edge joins two who wrote a paper together. Features are the keywords of their "
+    "papers, and classes are their fields."
+)
+ABOUT = {
+    **dict.fromkeys(["cora", "citeseer", "corafull"], f"{_CITED} which words a paper uses, and classes are topics."),
+    "pubmed": f"{_CITED} how typical each word is of a paper, and classes are the kinds of diabetes that they study.",
+    "ogbn_arxiv": f"{_CITED} what the words of a paper's abstract mean on average, and classes are subject areas.",
+    **dict.fromkeys(["photo", "computers"], f"{_BOUGHT} reviews, and classes are categories."),
+    "ogbn_products": f"{_BOUGHT} description, and classes are categories.",
+    "amazon_ratings": f"{_BOUGHT} description, and classes are levels of its mean rating.",
+    **dict.fromkeys(["cs", "physics"], _AUTHORS),
+    "roman_empire": (
+        "Nodes are the words of one Wikipedia article, and an edge joins two that follow or depend on each other. "
+        "Features are word vectors, and classes are grammatical roles."
+    ),
+    "minesweeper": (
+        "Nodes are the cells of a Minesweeper board, and an edge joins two that touch. Features give the number of "
+        "mines around a cell, unless it is hidden, and the class says whether it is a mine."
+    ),
+    "tolokers": (
+        "Nodes are crowd workers, and an edge joins two who worked on the same task. Features describe a worker's "
+        "profile and record, and the class says whether the worker was banned."
+    ),
+    "questions": (
+        "Nodes are users of a site for questions, and an edge joins two if one answered the other. Features stand for "
+        "the words of a user's description, and the class says whether the user stayed active."
+    ),
+    "chameleon_filtered": (
+        "Nodes are Wikipedia pages about chameleons, and edges are links between them. Features say which nouns a page "
+        "uses, and classes are levels of its traffic."
+    ),
+    "synthetic": "It is generated. Nodes of one class tend to be joined, and to have similar features.",
 }
 
 
@@ -94,7 +134,7 @@ def _fetch(address: str, folder: Path, timeout: float | None) -> Path:
             response.raise_for_status()
             size = response.headers.get("Content-Length", "")
             total = int(size) if size.isdecimal() else None
-            with tqdm(desc=path.name, total=total, unit="B", unit_scale=True, delay=1, leave=False) as bar:
+            with progress(None, path.name, total=total, unit="B", unit_scale=True, delay=1, leave=False) as bar:
                 for chunk in response.iter_content(2**16):
                     bar.update(file.write(chunk))
     except requests.RequestException as error:

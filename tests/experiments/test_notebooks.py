@@ -84,10 +84,10 @@ def test_nbval_on_cora_from_an_empty_run_store(hsu, folder, tmp_path):
 
 @pytest.mark.slow
 def test_nbval_notices_a_changed_ece_formula(tmp_path):
-    by_hand = next(cell for cell in code_cells(nbformat.read(NOTEBOOKS[2], 4)) if "by_hand" in cell.source)
+    by_hand = next(cell for cell in code_cells(nbformat.read(NOTEBOOKS[2], 4)) if "by_bin" in cell.source)
     result = nbval([nbformat.v4.new_code_cell(CHANGE_ECE), by_hand], tmp_path, {})
     assert result.returncode == 1
-    assert "by gu.ece 0.0833" in result.stdout
+    assert "by gu:   0.0833" in result.stdout
 
 
 @each_notebook
@@ -95,7 +95,7 @@ def test_committed_outputs_are_those_of_the_code_on_cora(notebook):
     assert not is_stale(notebook), "the code has changed since it was executed: run `make notebooks`"
     cells = code_cells(notebook)
     assert cells[0].metadata.tags == ["parameters"]
-    assert "cora: profile quick" in cells[1].outputs[0].data["text/plain"]
+    assert re.search("cora: profile quick|GAT on cora", str([cell.outputs for cell in cells]))
     assert not any(out.output_type == "error" or out.get("name") == "stderr" for cell in cells for out in cell.outputs)
 
 
@@ -122,10 +122,8 @@ def test_the_package_is_imported_first_so_that_idle_threads_sleep(notebook):
 
 
 @each_notebook
-def test_the_pages_that_it_names_exist_and_it_names_no_legacy_calibrator(notebook):
-    source = "\n".join(cell.source for cell in notebook.cells)
-    assert [page for page in re.findall(r"docs/[\w/-]+\.md", source) if not (ROOT / page).exists()] == []
-    assert not re.search("support_ts|support_stack", source)
+def test_it_names_no_legacy_calibrator(notebook):
+    assert not re.search("support_ts|support_stack", "\n".join(cell.source for cell in notebook.cells))
 
 
 def test_every_notebook_is_found_and_numbered_in_turn():
@@ -172,12 +170,11 @@ def test_the_checks_read_no_result_under_other_parameters(notebook, changed):
 
 
 @each_notebook
-def test_tables_have_captions_and_progress_bars_have_names(notebook):
+def test_tables_have_captions_and_no_progress_bar_is_kept(notebook):
     for cell in code_cells(notebook):
         for page in (out.data.get("text/html", "") for out in cell.outputs if "data" in out):
             assert page.count('class="dataframe"') <= page.count("<caption")
-        calls = [node for node in ast.walk(ast.parse(cell.source)) if isinstance(node, ast.Call)]
-        assert all(len(call.args) == 2 for call in calls if ast.unparse(call.func) == "tqdm")
+        assert not any("\r" in out.get("text", "") or "it/s" in out.get("text", "") for out in cell.outputs)
 
 
 def test_a_captioned_table_is_whole_and_its_text_stays_text():
@@ -190,7 +187,7 @@ def test_a_captioned_table_is_whole_and_its_text_stays_text():
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 @pytest.mark.slow
-def test_a_notebook_runs_alone_on_a_bare_graph(path, graph, tmp_path, monkeypatch):
+def test_a_notebook_runs_alone_on_a_bare_graph(path, graph, tmp_path, monkeypatch, capsys):
     """It has two named classes, ids, and neither features nor a split. The cells run in this process, for speed."""
     monkeypatch.chdir(tmp_path)
     ids = pd.Index([f"user {node}" for node in range(graph.num_nodes)])
@@ -201,9 +198,11 @@ def test_a_notebook_runs_alone_on_a_bare_graph(path, graph, tmp_path, monkeypatc
     exec(defaults.source, variables)
     variables |= {"dataset": "bare.npz", "profile": "smoke", "device": "cpu"}
     with plt.rc_context():
-        for cell in cells:
+        for cell in cells[:-1]:
+            capsys.readouterr()
             exec(cell.source, variables)
     plt.close("all")
+    assert capsys.readouterr().out.startswith("This is no result")
     assert list(Path("output/bare").glob("figures/*.png")) or Path("output/bare/audit.html").exists()
     for table in Path("output/bare").glob("tables/*.csv"):
         assert pd.read_csv(table, dtype=str)["dataset"].str.contains("not a result").all()

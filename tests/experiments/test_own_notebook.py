@@ -1,5 +1,6 @@
-"""Notebook 7, as people make it their own. Its cells run in this process, which saves starting a kernel."""
+"""Notebooks 7 and 8, as people make them their own. The cells run in this process, which saves starting a kernel."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -28,9 +29,10 @@ def run(tmp_path, monkeypatch):
     """Runs the notebook, with `example` in place of the example's cell, and gives its variables."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("gnncal_utils.datasets.graphs.download", None)  # nothing here needs Cora
-    cells = [cell.source for cell in nbformat.read(notebook_files()[6], 4).cells if cell.cell_type == "code"]
 
-    def ran(example=None, **parameters):
+    def ran(example=None, number=7, **parameters):
+        notebook = nbformat.read(notebook_files()[number - 1], 4)
+        cells = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
         variables = {}
         exec(cells[0], variables)
         variables |= parameters | {"device": "cpu"}
@@ -80,7 +82,7 @@ def test_other_settings_fail_no_check_and_a_rerun_leaves_no_old_calibrator(run, 
     variables = run(dataset="cora.npz", weight_decay=0.01)
     printed = capsys.readouterr().out
     assert "As the model is:" in printed
-    assert "usual for the example" not in printed
+    assert "usual:" not in printed
     assert Path("output/cora/calibrator.npz").exists()
     assert list(variables["pred"].groups) == ["features"]
     run(f"{OWN_MODEL}{NO_VALIDATION}.replace(name='GAT')\nstudy.graph", dataset="cora.npz")
@@ -88,7 +90,7 @@ def test_other_settings_fail_no_check_and_a_rerun_leaves_no_old_calibrator(run, 
 
 
 @pytest.mark.slow
-def test_a_second_file_without_validation_nodes_gets_its_own_folder_and_no_calibrator(run):
+def test_a_retrained_model_goes_on_top_and_the_earlier_results_move_aside(run):
     variables = run(predictions=write_predictions("a/model.csv", 0), groups="country")
     before = contents("output/model")
     assert not torch.equal(gu.load_predictions("output/model/calibrated.npz").logits, variables["pred"].logits)
@@ -96,19 +98,21 @@ def test_a_second_file_without_validation_nodes_gets_its_own_folder_and_no_calib
     assert pd.read_csv("output/model/tables/nodes.csv")["node"][0] == "'=n0"
 
     study = run(predictions=write_predictions("b/model.csv", 1, parts=["test"]))["study"]
-    assert contents("output/model").items() > before.items()
+    (aside,) = Path("output/model").glob("model.csv-*")
+    assert {Path("output/model", path.relative_to(aside)): text for path, text in contents(aside).items()} == before
+    assert study.output_dir == Path("output/model")
     assert (study.output_dir / "audit.html").exists()
     assert not list(study.output_dir.glob("*.npz"))
 
 
-def test_a_chosen_folder_is_shared_only_by_the_same_predictions(pred, tmp_path):
+def test_a_chosen_folder_is_shared_only_by_models_of_one_name(pred, tmp_path):
     def folder(predictions):
         study = gu.experiments.Study(output_dir=tmp_path / "out")
         study.turn_to(predictions)
         (study.output_dir / "audit.html").touch()
         return study.output_dir
 
-    others = [pred.replace(logits=pred.logits / 2), pred.replace(name="../other")]
+    others = [pred.replace(name="second"), pred.replace(name="../other")]
     first = [folder(predictions) for predictions in (pred, *others)]
     assert [path.parent for path in first] == [tmp_path, tmp_path / "out", tmp_path / "out"]
     assert len(set(first)) == 3
@@ -120,6 +124,36 @@ def test_without_labels_it_stops_and_says_why(run):
     with pytest.raises(gu.InputError, match="true labels"):
         run(predictions=write_predictions("new.csv", 0, labelled=False))
     assert not [path for path in contents("output") if path.suffix != ".txt"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("parts", [("val", "test"), ("calib",), ("train", "val", "calib", "test"), ("",)], ids=str)
+def test_one_file_with_its_own_titles_goes_through_both_notebooks_to_a_saved_rule(run, parts, capsys):
+    rng = np.random.default_rng(0)
+    chance = rng.beta(0.5, 2, 1500)
+    outcome = np.where(rng.random(1500) < chance, "fraud", "sound")
+    table = pd.DataFrame({"account": [f"a{row}" for row in range(1500)], "risk": chance, "outcome": outcome})
+    table["fold"] = rng.choice(parts, 1500)
+    table.loc[1400:, ["outcome", "fold"]] = ""
+    table.to_csv("march.csv", index=False)
+    given = {"predictions": "march.csv", "label": "outcome", "id": "account", "positive": "fraud", "prob": "risk"}
+    given["split"] = "fold" if parts[0] else "none"
+
+    assert run(**given)["report"].binary["positive"] == "fraud"
+    threshold = run(number=8, **given)["flagging"].threshold
+    printed = capsys.readouterr().out
+    assert f"{threshold:.6g}" in printed
+    assert "cora" not in printed
+    assert Path("output/march/audit.html").exists()
+    decisions = pd.read_csv("output/march/tables/decisions.csv")
+    assert decisions["node"].tolist() == table["account"][1400:].tolist()
+    assert decisions["flag"].tolist() == (chance[1400:] >= threshold).tolist()
+    assert gu.load_rule("output/march/threshold.npz").positive == "fraud"
+
+
+def test_a_missing_file_says_where_it_was_looked_for(run):
+    with pytest.raises(gu.InputError, match=re.escape(str(Path.cwd()))):
+        run(predictions="absent.csv")
 
 
 def test_column_names_may_be_text():

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -80,6 +81,20 @@ class Kernel(AsyncKernelManager):
             self.connection.stop_channels()
 
 
+def _without_bars(outputs: list[Any]) -> list[Any]:
+    """A progress bar overwrites its line after each carriage return, and wipes it at the end."""
+    merged: list[Any] = []
+    for output in outputs:
+        if merged and output.get("name") == merged[-1].get("name") == "stdout":
+            merged[-1].text += output.text
+        elif output.get("name") != "stderr" or "Warning" in output.text:
+            merged.append(output)
+    for output in merged:
+        if output.get("name") == "stdout":
+            output.text = re.sub("(?m)^.*\r", "", output.text)
+    return [output for output in merged if output.get("text") != ""]
+
+
 def _tidy(path: Path) -> None:
     """Name the usual kernel, and drop the progress bars and papermill's record of paths and times."""
     notebook = nbformat.read(path, 4)
@@ -87,7 +102,7 @@ def _tidy(path: Path) -> None:
     for cell in notebook.cells:
         cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}
         if cell.cell_type == "code":
-            cell.outputs = [out for out in cell.outputs if out.get("name") != "stderr" or "Warning" in out.text]
+            cell.outputs = _without_bars(cell.outputs)
     storage.write_text(path, nbformat.writes(nbformat.from_dict(notebook)) + "\n")
 
 

@@ -76,6 +76,13 @@ def as_path(name: str, value: object) -> str | None:
     return value or None
 
 
+def as_name(name: str, value: object) -> str | int | None:
+    """A column or a class. Papermill turns a name such as 1 or True into that value."""
+    if value is not None and not isinstance(value, str | int):
+        raise InputError(f"{name} must be one name; got {value!r}")
+    return None if value == "" else value
+
+
 def as_names(name: str, value: object) -> list[str]:
     """Names of columns, from a list or from text such as `country`, `country, year` or `["country"]`."""
     if isinstance(value, str):
@@ -93,4 +100,10 @@ EXTRAS = {
     "groups": as_names,
     "normalize": as_flag,
     "weight_decay": as_number,
+    "label": as_name,
+    "id": as_name,
+    "split": as_name,
+    "positive": as_name,
+    "prob": as_names,
+    "logit": as_names,
 }

@@ -48,7 +48,7 @@ class NotebookRun:
         folder = out / self.name
         execute_all(self.notebooks, self.aside, folder, self.parameters | {"output_dir": str(folder)})
         headline = pd.read_csv(folder / "tables" / "table1.csv", dtype=str, keep_default_na=False)
-        yield f"\n{headline.pop('dataset')[0]}: test nodes of the public split, in percent (NLL × 100; 20 bins)"
+        yield f"\n{headline.pop('dataset')[0]}: test nodes of Ferrini's protocol, in percent (NLL × 100; 20 bins)"
         yield headline.to_string(index=False)
         if self.split_remark:
             yield self.split_remark

@@ -2,10 +2,12 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+import shutil
+import textwrap
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -13,14 +15,16 @@ from matplotlib.figure import Figure
 from ...calibrators.registry import CALIBRATORS, make_calibrator
 from ...core import storage
 from ...core.errors import check_choice
-from ...core.notes import codes_of
+from ...core.notes import codes_of, progress
 from ...core.numerics import pick_device
 from ...core.predictions import Predictions, check_predictions
 from ...core.split import parts_of
-from ...datasets.catalogue import CATALOGUE
+from ...datasets.catalogue import ABOUT, CATALOGUE
 from ...datasets.graph_file import checked_graph
 from ...datasets.graphs import dataset_name, find_graph, load_graph
 from ...datasets.splits import public_split, split_remark
+from ...files.predictions import load_predictions
+from ...metrics.scores import accuracy
 from ...training.config import TrainConfig
 from ..protocols import hsu
 from ..protocols.ferrini import MORE_CALIBRATORS, Ferrini, Tuning
@@ -33,7 +37,11 @@ from ..protocols.tables import to_csv
 from .parameters import COMMON, EXTRAS, as_seeds, refuse_unknown
 
 AUDIT_SOURCE = "audit-source.txt"  # says whose audit a folder holds
-AUDIT_FILES = ("audit.html", "calibrated.npz", "calibrator.npz")
+AUDIT_FILES = ("audit.html", "calibrated.npz", "calibrator.npz", "acceptance.npz", "threshold.npz")
+DIGEST = re.compile(" [0-9a-f]{8}$")  # at the end of a source
+FILE_OPTIONS = ("edges", "features", "id", "label", "split", "groups", "prob", "logit", "positive")
+CLEAR_LEAD = 0.02  # of accuracy, over always naming the commonest class
+TEXT_WIDTH = 100
 
 
 def _checked_names(argument: str, names: Collection[str], choices: Collection[str]) -> list[str]:
@@ -47,18 +55,38 @@ def _folder_name(name: str) -> str:
     return re.sub(r"[^\w.-]+", "_", name)[:60].strip("._") or "model"
 
 
-def _audit_folder(folder: Path, source: str, *, unmarked_is_ours: bool) -> Path:
-    """`folder`, unless it holds the audit of another `source`; then a folder inside it, named after the source.
+def _inner_folder(folder: Path, source: str) -> Path:
+    return folder / f"{_folder_name(source.split(' ')[0])}-{digest([], source)[:8]}"
 
+
+def _set_aside(folder: Path, source: str) -> None:
+    """Move the results in `folder`, which are those of `source`, into a folder inside it."""
+    results = [*(folder / name for name in (AUDIT_SOURCE, *AUDIT_FILES)), *folder.glob("figures/*.png")]
+    for path in filter(Path.exists, [*results, *folder.glob("tables/*.csv")]):
+        target = _inner_folder(folder, source) / path.relative_to(folder)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if path.parent == folder:
+            path.replace(target)
+        else:  # some may belong to other notebooks
+            shutil.copy(path, target)
+
+
+def _audit_folder(folder: Path, source: str, *, unmarked_is_ours: bool) -> Path:
+    """`folder`, unless it holds the audit of another model; then a folder inside it, named after the `source`.
+
+    A source is a name and a digest. Under the same name the model was retrained, and its earlier results move aside.
     `unmarked_is_ours` says whose audit it is in a folder that does not record its source.
     """
     with storage.naming(folder):
         ours = unmarked_is_ours
         if (folder / AUDIT_SOURCE).exists():
-            ours = (folder / AUDIT_SOURCE).read_text(encoding="utf-8", errors="replace").strip() == source.strip()
+            earlier = (folder / AUDIT_SOURCE).read_text(encoding="utf-8", errors="replace").strip()
+            ours = DIGEST.sub("", earlier) == DIGEST.sub("", source.strip())
+            if ours and earlier != source.strip():
+                _set_aside(folder, earlier)
         taken = not ours and any((folder / name).exists() for name in AUDIT_FILES)
     if taken:
-        folder = folder / f"{_folder_name(source.split(' ')[0])}-{digest([], source)[:8]}"
+        folder = _inner_folder(folder, source)
     storage.write_text(folder / AUDIT_SOURCE, f"{source}\n")
     return folder
 
@@ -156,6 +184,50 @@ class Study:
     def notes(self) -> list[str]:
         """What was guessed when the graph was read, and what stands in for its features or its split."""
         return [*self.graph.get("notes", []), *filter(None, [split_remark(self.graph)])]
+
+    @property
+    def about(self) -> str:
+        """What the graph's nodes, edges, features and classes are, if it is a known one."""
+        same_size = self.name not in CATALOGUE or CATALOGUE[self.name].nodes == self.graph.num_nodes
+        if self.name in ABOUT and same_size:
+            return ABOUT[self.name]
+        return "This is a graph of your own, so only you know what its nodes, edges, features and classes are."
+
+    def own_predictions(self) -> Predictions | None:
+        """The file that the parameter `predictions` names, read with the other parameters; or None without one."""
+        if not self.extras.get("predictions"):
+            return None
+        options = {name: self.extras[name] for name in FILE_OPTIONS if name in self.extras}
+        pred = load_predictions(self.extras["predictions"], **options)
+        check_predictions(pred)
+        return cast(Predictions, pred)
+
+    def progress(self, items: Iterable[Any], title: str) -> Iterable[Any]:
+        """The `items`, with a progress bar under this `title`."""
+        return progress(items, title)
+
+    def answer(self, *sentences: str, model: Predictions | None = None) -> None:
+        """Print computed `sentences`, after any reason not to take them for a finding.
+
+        The reasons are the smoke profile, and a `model` that is hardly more often right than the commonest class.
+
+        >>> gu.experiments.Study("synthetic", "smoke").answer("Yes.")
+        This is no result: the smoke profile only tries out the code.
+        Yes.
+        """
+        doubts = []
+        if self.profile == "smoke" and not self.extras.get("predictions"):
+            doubts.append("This is no result: the smoke profile only tries out the code.")
+        elif model is not None:
+            probs, labels = model.scored()
+            right, commonest = accuracy(probs, labels), int(labels.bincount().max()) / len(labels)
+            if right < commonest + CLEAR_LEAD:
+                doubts.append(
+                    f"Take care: the model is right on {right:.1%} of its test nodes, and always naming the commonest "
+                    f"class gives {commonest:.1%}. A model that has learned little can still be well calibrated."
+                )
+        for sentence in filter(None, [*doubts, *sentences]):
+            print(textwrap.fill(sentence, TEXT_WIDTH, subsequent_indent="  "))
 
     @cached_property
     def _runner(self) -> Runner:
@@ -269,8 +341,8 @@ class Study:
     def turn_to(self, pred: Predictions) -> Predictions:
         """From here on, name titles and `output_dir` after `pred`, which may be about any graph.
 
-        Where the folder holds the audit of other predictions, a folder inside it is taken. Only a model of the
-        same name on the study's own graph replaces its earlier results.
+        Where the folder holds the audit of another model, a folder inside it is taken. Where it holds that of an
+        earlier model of the same name, those results move into a folder inside it.
 
         Returns:
             `pred`, with the new `label` as its name.

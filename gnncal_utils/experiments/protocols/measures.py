@@ -81,11 +81,10 @@ def scored_with_vectors(pred: Predictions, embedding: str = "hidden") -> tuple[T
 
 
 def bias_columns(scored: tuple[Tensor, Tensor, Tensor], **options: Any) -> dict[str, float]:
-    """`local_bias` at a mean ESS of 30, as columns of a row. A small graph gets the nearest ESS that it allows."""
-    with warnings.catch_warnings(action="ignore", category=CalibrationWarning):
-        bias = local_bias(*scored, ess=min(30, len(scored[0])), draws=LOCAL_DRAWS, **options)
+    """`local_bias`, as columns of a row. Rows without the column `fixed_neighbours` are of its method `binned`."""
+    bias = local_bias(*scored, ess=min(30, len(scored[0])), draws=LOCAL_DRAWS, **options)
     size = {"local_mean_square": bias.mean_square, "local_bias": bias.rms}
-    return size | {"local_p": bias.test.p_value, "bandwidth": bias.gamma}
+    return size | {"local_p": bias.test.p_value, "bandwidth": bias.gamma, "fixed_neighbours": 1}
 
 
 def scores(
@@ -135,8 +134,10 @@ def local_scores(pred: Predictions, seed: int, device: str, *, queries: int, emb
     cells = lce_table(*scored, list(shown), draws=LOCAL_DRAWS, **on_graph)
     cells["gamma"] = cells["gamma"].map(shown)
 
-    bias = bias_columns(scored, **on_graph)
-    test = lce_test(*scored, bias["bandwidth"], draws=LOCAL_DRAWS, **on_graph)
-    last = {"bins": 15, "lce": test.observed, "ess": lce(*scored, bias["bandwidth"], **options).mean_ess}
+    with warnings.catch_warnings(action="ignore", category=CalibrationWarning):  # a small graph gets the ESS it allows
+        at_equal_ess = lce(*scored, ess=min(30, len(scored[0])), **options)
+    test = lce_test(*scored, at_equal_ess.gamma, draws=LOCAL_DRAWS, **on_graph)
+    last = bias_columns(scored, **on_graph) | {"bandwidth": at_equal_ess.gamma}
+    last |= {"bins": 15, "lce": test.observed, "ess": at_equal_ess.mean_ess}
     last |= {"floor": test.floor, "low": test.low, "high": test.high, "p_value": test.p_value}
-    return [row | ON_GRAPH for row in [*cells.to_dict("records"), last | bias]]
+    return [row | ON_GRAPH for row in [*cells.to_dict("records"), last]]

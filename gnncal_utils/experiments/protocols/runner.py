@@ -9,6 +9,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from ...core import storage
+from ...core.notes import progress
 from ...core.numerics import pick_device
 from ...core.predictions import Predictions
 from ...core.split import Split
@@ -151,7 +152,7 @@ class Runner:
 
     def _bar(self, task: str, jobs: Collection[Job]) -> tqdm:
         title = f"{self.name}: {task} {_described(jobs)}"
-        return tqdm(desc=title, total=len(jobs), unit="run", mininterval=1, disable=not jobs)
+        return progress(None, title, total=len(jobs), unit="run", disable=not jobs)
 
     def _stored_device(self, job: Job) -> str | None:
         """The device whose run of this job the store holds, if any. With `auto`, any device will do."""

@@ -16,6 +16,7 @@ from .ledger import Ledger, read_rows
 
 KEYS = ["paper", "dataset", "backbone", "method", "recipe", "metric", "bins", "gamma"]
 GLOBAL = ["accuracy", "nll", "brier", "ece", "ece_floor", "classwise_ece", "kde_ece", "confidence", "local_bias"]
+NEWER = {"on_graph": ["floor", "local_bias"], "fixed_neighbours": ["local_bias"]}  # the columns that each mark changed
 
 
 def _refuse_copies(tables: dict[Path, pd.DataFrame]) -> None:
@@ -36,14 +37,14 @@ def read_runs(folder: Path, pattern: str) -> pd.DataFrame:
     return pd.concat(tables.values(), ignore_index=True) if tables else pd.DataFrame()
 
 
-def _one_null(rows: pd.DataFrame) -> pd.DataFrame:
-    """Where an older table was continued, its floors and local biases, which have another null, are left out."""
-    if "on_graph" not in rows:
-        return rows
-    newer = rows["on_graph"].notna()
-    continued = newer.groupby(rows["dataset"]).transform("any")
+def _measured_alike(rows: pd.DataFrame) -> pd.DataFrame:
+    """Where an older table was continued, its values of another null or of other neighbourhoods are left out."""
     rows = rows.copy()
-    rows.loc[continued & ~newer, ["floor", "local_bias"]] = float("nan")
+    for mark, columns in NEWER.items():
+        if mark in rows:
+            newer = rows[mark].notna()
+            continued = newer.groupby(rows["dataset"]).transform("any")
+            rows.loc[continued & ~newer, columns] = float("nan")
     return rows
 
 
@@ -67,7 +68,7 @@ def summarise(folder: Path) -> pd.DataFrame:
         ("ferrini-local-*", "ferrini", ["lce", "lce_floor", "ess", "local_bias"], None),
     )
     parts = [
-        _long(_one_null(rows), paper, metrics, bins)
+        _long(_measured_alike(rows), paper, metrics, bins)
         for pattern, paper, metrics, bins in sources
         if len(rows := read_runs(folder, pattern))
     ]
