@@ -11,6 +11,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 SWEEP := $(BIN)/gnncal sweep --profile paper --out results $(ARGS)
 FURTHER := $(BIN)/python -m reproduction.further_runs
 PLANETOID := cora citeseer pubmed
+PUBLISHED := ts vs ets irm spline dirichlet oi cagcn gats rbs simi_mailbox wats gets lore
 LARGER := cs pubmed photo physics computers
 
 .PHONY: run lint check test test-lowest lab bench docs notebooks reproduce
@@ -51,16 +52,14 @@ docs: .venv/base
 notebooks: .venv/base
 	$(BIN)/python -m reproduction.notebooks
 
-# Adds whatever results/ lacks, and may be stopped and run again. docs/results/tables.md counts what is missing.
+# Adds whatever results/runs lacks, and may be stopped and run again. docs/results/tables.md counts what is missing.
 reproduce: .venv/base
 	$(SWEEP) --protocol ferrini $(PLANETOID:%=--dataset %)
 	$(SWEEP) --protocol ferrini --dataset cora --recipe inferred
 	$(FURTHER) ferrini $(PLANETOID)
-	$(SWEEP) --protocol hsu --dataset cora --dataset citeseer
+	$(SWEEP) --protocol hsu --dataset cora --dataset citeseer $(PUBLISHED:%=--calibrator %)
 	$(SWEEP) --protocol hsu $(PLANETOID:%=--dataset %) --runs 15 --recipe inferred
-	$(SWEEP) --protocol hsu $(LARGER:%=--dataset %) --runs 15
-	$(SWEEP) --protocol hsu --dataset tolokers --dataset chameleon_filtered --backbone gcn --runs 5
-	$(FURTHER) local cora citeseer $(LARGER)
+	$(SWEEP) --protocol hsu $(LARGER:%=--dataset %) --runs 15 $(PUBLISHED:%=--calibrator %)
 	$(FURTHER) appendix cora citeseer $(LARGER)
 	$(BIN)/python -m reproduction
 

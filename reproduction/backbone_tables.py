@@ -1,71 +1,84 @@
 """The tables of docs/results/backbones.md, from the rows of `backbone_runs`."""
 
 from functools import cache
-from typing import Any
 
 import pandas as pd
 
-import gnncal_utils as gu
-
-from .backbone_runs import DATASETS, MODELS, PATH
+from .backbone_runs import PATH, RUNS
 from .sources import markdown
-from .units import PAIR, interval, margin
 
-AUTOS = ["auto", "auto, no features"]
+QUOTED = dict(zip(RUNS, (85.10, 73.14, 81.12, 46.29, 96.10, 97.86), strict=True))  # Luo et al.'s accuracy or AUC
+METHODS = ["uncalibrated", "gats", "gats, hsu", "auto, neither", "auto, no features", "auto"]
+ENSEMBLES = ["ensemble, ts", "ensemble, auto"]
 
 
 @cache
 def _rows() -> pd.DataFrame:
-    rows = pd.read_csv(PATH)
-    return rows.assign(
-        dataset=pd.Categorical(rows["dataset"], DATASETS), backbone=pd.Categorical(rows["backbone"], MODELS)
-    )
+    return pd.read_csv(PATH)
 
 
-def _by_method(metric: str) -> pd.DataFrame:
-    """A row a split and a column a method, in percent."""
-    return 100 * _rows().pivot(index=[*PAIR, "seed"], columns="method", values=metric)
+def _of(method: str) -> "pd.api.typing.DataFrameGroupBy":
+    return _rows().query("method == @method").groupby("dataset", sort=False)
 
 
-def _each(values: pd.Series | pd.DataFrame) -> Any:
-    return values.groupby(PAIR, observed=True)
+def means(metric: str) -> pd.DataFrame:
+    """In percent: a row for each graph, and a column for each method."""
+    return 100 * _rows().pivot_table(metric, "dataset", "method", sort=False)
+
+
+def change(metric: str = "nll") -> pd.DataFrame:
+    """The change from `ts` in the NLL or in one of its parts, in percent of the NLL after `ts`."""
+    return 100 * means(metric).sub(means(metric)["ts"], axis=0).div(means("nll")["ts"], axis=0)
+
+
+def gain_over_gats(method: str) -> pd.Series:
+    """On each graph, by what percent the NLL is below that of the better recipe of GATS."""
+    nll = means("nll")
+    return 100 * (1 - nll[method] / nll[["gats", "gats, hsu"]].min(axis=1))
+
+
+def refinement_share() -> float:
+    """The percent of `auto`'s gain over `ts` that is refinement."""
+    return 100 * change("refinement")["auto"].mean() / change()["auto"].mean()
+
+
+def _counted(runs: pd.Series) -> str:
+    return f"{runs.sum():.0f} of {len(runs)}"
 
 
 def backbone_confidence() -> str:
-    accuracy, confidence, ece = (_by_method(name)["uncalibrated"] for name in ("accuracy", "confidence", "ece"))
-    model = _rows().query("method == 'uncalibrated'").set_index(PAIR)
-    found = pd.Series(gu.adjust_p_values(model["local_p"]), model.index) <= 0.05
+    model = _of("uncalibrated")
     columns = {
-        "accuracy": _each(accuracy).mean(),
-        "confidence − accuracy": _each(confidence - accuracy).apply(interval, 1),
-        "ECE": _each(ece).mean(),
-        "local bias": 100 * _each(model["local_mean_square"]).mean().clip(lower=0) ** 0.5,
-        "splits where it is found": _each(found).apply(lambda splits: f"{splits.sum()} of {len(splits)}"),
+        "accuracy, or AUC": 100 * model["score"].mean(),
+        "quoted": pd.Series(QUOTED),
+        "confidence − accuracy": (means("confidence") - means("accuracy"))["uncalibrated"].map("{:+.1f}".format),
+        "ECE": means("ece")["uncalibrated"],
+        "runs that an audit faults": model["miscalibrated"].agg(_counted),
     }
-    return markdown(pd.DataFrame(columns), 1)
+    return markdown(pd.DataFrame(columns).rename_axis("dataset"), 1)
+
+
+def backbone_locality() -> str:
+    sizes = 10 * means("local_mean_square").clip(lower=0) ** 0.5
+    columns = {}
+    for method in ("uncalibrated", "ts", "auto"):
+        columns[f"`{method}`: local bias"] = sizes[method]
+        columns[f"`{method}`: runs called local"] = _of(method)["local"].agg(_counted)
+    return markdown(pd.DataFrame(columns).loc[list(RUNS)], 1)
 
 
 def backbone_calibrators() -> str:
-    nll, ece = _by_method("nll"), _by_method("ece")
-    columns = {"NLL: ts": _each(nll["ts"]).mean()}
-    columns |= {f"{name} − ts": _each(nll[name] - nll["ts"]).apply(interval, 1) for name in ("gats", *AUTOS)}
-    columns |= {f"ECE: {name}": _each(ece[name]).mean() for name in ("ts", "gats", *AUTOS)}
-    return markdown(pd.DataFrame(columns), 1)
+    table = change()[[*METHODS, *ENSEMBLES]].T
+    table["mean"] = table.mean(axis=1)
+    table["of that, calibration"] = change("calibration").mean()
+    table["of that, refinement"] = change("refinement").mean()
+    table = table.map("{:+z.1f}".format).assign(**{"mean ECE": means("ece").mean()})
+    auto = _rows().query("method == 'auto'")
+    return (
+        f"{markdown(table, 1)}\n\nThe mean ECE after `ts` is {means('ece')['ts'].mean():.1f}. By the 95 % interval of "
+        f"`gu.compare`, `auto` is clearly better than `ts` in {_counted(auto['high'] < 0)} runs, and clearly worse in "
+        f"{(auto['low'] > 0).sum()}."
+    )
 
 
-def backbone_wins() -> str:
-    """How many intervals lie wholly on one side of 0, over the graphs and the backbones other than the GCN."""
-    rows = []
-    for method in AUTOS:
-        for metric in ("nll", "ece"):
-            values = _by_method(metric).drop("gcn", level="backbone")
-            for rival in ("ts", "gats"):
-                gaps = _each(values[method] - values[rival])
-                better = int((gaps.mean() + gaps.apply(margin) < 0).sum())
-                worse = int((gaps.mean() - gaps.apply(margin) > 0).sum())
-                counts = {"better": better, "undecided": gaps.ngroups - better - worse, "worse": worse}
-                rows.append({"method": method, "metric": metric.upper(), "against": rival} | counts)
-    return markdown(pd.DataFrame(rows))
-
-
-BLOCKS = (backbone_confidence, backbone_calibrators, backbone_wins)
+BLOCKS = (backbone_confidence, backbone_locality, backbone_calibrators)

@@ -16,10 +16,11 @@ import torch
 import gnncal_utils as gu
 from gnncal_utils.core import storage
 from gnncal_utils.experiments import hsu_config, stored_train, tuned_options
+from gnncal_utils.experiments.protocols.ferrini import SETTINGS
 
 from .local_rivals import local_net, multicalibrated
 from .rivals import calibrated, correct_and_smooth, logistic_stack, retrained
-from .sources import OTHERS, ROOT, SEVEN, graph_named
+from .sources import OTHERS, PLANETOID, ROOT, SEVEN, graph_named, runs
 
 Rows = Iterator[dict[str, Any]]
 Results = dict[tuple[str, str], gu.Predictions]
@@ -135,6 +136,14 @@ def few_labels(graph: Any, backbone: str, seed: int, size: int) -> Rows:
         yield row | {"world": "calibrated", "nll": float(losses[split.test].mean())}
 
 
+def ferrinis_gcn(graph: Any, backbone: str, seed: int) -> Rows:
+    """The local bias of the GCN that Ferrini's protocol has tuned, without a calibrator."""
+    cells = runs(f"ferrini-grid-{graph.name}").query("stage == 2").groupby(SETTINGS, as_index=False)["val_nll"].mean()
+    (chosen,) = cells.nsmallest(1, "val_nll")[SETTINGS].to_dict("records")
+    pred = stored_train(graph, gu.public_split(graph), gu.TrainConfig(backbone, **chosen), seed=seed, device="cpu")
+    yield _scores(pred) | _local(pred)
+
+
 def _jobs(datasets: list[str], backbone: str, *seeds: int, **more: tuple[int, ...]) -> list[dict[str, Any]]:
     """A seed is also the number of Hsu's split."""
     return [
@@ -152,6 +161,7 @@ STUDIES = {
         *_jobs(SMALL, "gcn", 2),
         *_jobs(SMALL, "gat", 1, 2),
     ],
+    ferrinis_gcn: _jobs(PLANETOID, "gcn", *range(5)),
     label_shares: _jobs(GRAPHS, "gcn", 0, share=SHARES),
     few_labels: _jobs(["cora", "citeseer", "citeseer_full", "twitch_engb"], "gcn", 0, 1, 2, size=SIZES),
 }

@@ -25,9 +25,7 @@ def _column(name: str) -> dict[str, str]:
 
     column = {
         "Hsu's tables": both("hsu", 75 if name in SMALL else 15, "gats"),
-        "Our calibrators on those runs": both("hsu", 5, "auto"),
         "Factor tests": both("factors", 5),
-        "Local test after TS": both("local", 5),
         "Appendices D to H": both("appendix", 5),
     }
     if name in PLANETOID:

@@ -30,10 +30,12 @@ from gnncal_utils.decisions.sets import conformal_threshold, coverage_range
 from gnncal_utils.experiments import hsu_config, stored_train
 
 from .serving_runs import bitcoin
-from .sources import HELD_OUT, ROOT, SEVEN, graph_named
+from .sources import ROOT, SEVEN, graph_named
 
 Rows = Iterator[dict[str, Any]]
-RUNS = dict.fromkeys([*SEVEN, *HELD_OUT], 1) | dict.fromkeys(["cora", "citeseer", "citeseer_full"], 3)
+RUNS = dict.fromkeys([*SEVEN, "citeseer_full", "flickr", "twitch_engb"], 1) | dict.fromkeys(
+    ["cora", "citeseer", "citeseer_full"], 3
+)
 DIVISIONS = 200
 MOST_CALIB = 1000
 MOST_POOL = 6000  # of the test nodes

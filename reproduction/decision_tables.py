@@ -5,10 +5,18 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from .sources import HELD_OUT, ROOT, SEVEN, in_order, markdown
+from .sources import ROOT, SEVEN, in_order, markdown
 
 OURS = {"all": "`auto`", "no embedding": "`auto`, no embedding", "edges": "`auto`, edges only"}
-GROUPS = {"the seven graphs": SEVEN, "the held-out graphs": HELD_OUT}
+GROUPS = {"Hsu's seven": SEVEN, "the other three": ["citeseer_full", "flickr", "twitch_engb"]}
+SIDES = {
+    ("ours", "auto"): "ours",
+    ("ours", "model"): "ours, model's scores",
+    ("mapie", "model"): "MAPIE",
+    ("mapie with val", "model"): "MAPIE, also `val` labels",
+    ("mapie in sequence", "model"): "MAPIE, fixed sequence",
+    ("mapie", "auto"): "MAPIE, our estimate",
+}
 
 
 @cache
@@ -91,4 +99,22 @@ def stopping_on_the_threshold() -> str:
     return markdown(pd.DataFrame(columns).rename_axis(["Graph", "Stopped by", "Nodes"]), 1)
 
 
-BLOCKS = (accepted_shares, set_sizes, stopping_on_the_threshold)
+def flagging() -> str:
+    """For a recall, the percent of rows flagged. For a precision, the percent of positives found."""
+    rows = _study("thresholds")
+    rows = rows.assign(value=100 * rows["flagged"].where(rows["aim"] == "recall", rows["recall"]))
+    case = ["aim", "level", "dataset"]
+    values = rows.pivot(index=case, columns=["side", "given"], values="value")
+    table = pd.DataFrame({title: values[side] for side, title in SIDES.items()})
+    ours = rows.query("side == 'ours' and given == 'auto'").set_index(case)
+    table["our bound fails"] = 100 * ours["fails_in_pool"]
+    worst = 100 * ours[["fails_in_draws", "fails_in_test"]].max()
+    return (
+        f"{markdown(table.rename(index='{:g}'.format, level='level'), 1)}\n\n"
+        "The last column judges our bound on all divided nodes, where 10 % of failures are allowed. With `calib` nodes "
+        f"drawn with replacement, as the guarantee assumes, it fails in at most {worst['fails_in_draws']:.1f} % of "
+        f"1,000 draws. On the test half alone, which adds noise, it falls short in up to {worst['fails_in_test']:.1f} %."
+    )
+
+
+BLOCKS = (accepted_shares, flagging, set_sizes, stopping_on_the_threshold)

@@ -5,6 +5,7 @@ import pandas as pd
 import gnncal_utils as gu
 from gnncal_utils.experiments.protocols.ferrini import SETTINGS
 
+from .calibrator_tables import study
 from .sources import PLANETOID, cells, markdown, runs, spread
 
 FIVE = ["cagcn", "gats", "au_ls", "scar", "tuned"]
@@ -124,22 +125,17 @@ def ferrini_count() -> str:
     return markdown(table)
 
 
-def tuned_local_tests() -> pd.DataFrame:
-    """The tuned GCNs' rows at an ESS of 30, with whether a local error is `found` after correcting for many tests."""
-    rows = runs("ferrini-local-*").query("method == 'tuned' and gamma.isna() and on_graph == 1")
-    return rows.assign(found=gu.adjust_p_values(rows["local_p"]) <= 0.05)
-
-
 def locality() -> str:
+    tests = study("ferrinis_gcn")
+    tests = tests.assign(found=gu.adjust_p_values(tests["local_p"]) <= 0.05)
     rows = []
     for dataset in PLANETOID:
-        local = tuned_local_tests().query("dataset == @dataset")
-        if local.empty:
-            continue
+        local = tests.query("dataset == @dataset")
+        lce = runs(f"ferrini-local-{dataset}").query("method == 'tuned' and gamma.isna() and on_graph == 1")
         overall = runs(f"ferrini-global-{dataset}").query("method == 'tuned'")
         means = {
-            "LCE": local["lce"].mean(),
-            "its floor": local["floor"].mean(),
+            "LCE": lce["lce"].mean(),
+            "its floor": lce["floor"].mean(),
             "overall gap": (overall["confidence"] - overall["accuracy"]).abs().mean(),
             "local bias": max(0, local["local_mean_square"].mean()) ** 0.5,
         }

@@ -19,7 +19,7 @@ import gnncal_utils as gu
 from gnncal_utils.experiments import tuned_options
 from gnncal_utils.experiments.protocols import hsu
 from gnncal_utils.experiments.protocols.ferrini import Ferrini, table_1_row
-from gnncal_utils.experiments.protocols.measures import Rows, bias_columns, fitted, scored_with_vectors
+from gnncal_utils.experiments.protocols.measures import Rows, fitted
 from gnncal_utils.experiments.protocols.profiles import GRID, PROFILES
 from gnncal_utils.experiments.protocols.runner import Measure, Runner
 from gnncal_utils.experiments.sweep.ledger import Ledger
@@ -31,14 +31,6 @@ from .sources import ROOT
 PAPER = PROFILES["paper"]
 SURE = 0.9  # Appendix E's "high confidence"
 CLOSE = 0.1  # Appendix H's "around zero" relative confidence
-
-
-def local_test(pred: gu.Predictions, seed: int, device: str) -> Rows:
-    """The local bias after temperature scaling: with linked nodes free to err together, and taken as independent."""
-    rows = scored_with_vectors(fitted(pred, "ts").transform(pred))
-    options = {"queries": PAPER.queries, "seed": seed, "device": device}
-    linked = bias_columns(rows, edge_index=pred.edge_index, nodes=pred.mask(), **options)
-    return [linked | {"on_graph": 1}, bias_columns(rows, **options) | {"on_graph": 0}]
 
 
 def _weights_by_rank(gats: Any) -> dict[str, float]:
@@ -84,15 +76,6 @@ def factor_shapes(pred: gu.Predictions, seed: int, device: str) -> Rows:
     return [row]
 
 
-def _on_hsu_runs(runner: Runner, table: str, backbone: str, runs: int, measures: Sequence[Measure]) -> None:
-    jobs = [hsu.hsu_job(runner, backbone, seed, measures) for seed in range(runs)]
-    runner.rows(f"{table}-{backbone}", jobs)
-
-
-def local(runner: Runner, backbone: str, runs: int) -> None:
-    _on_hsu_runs(runner, "local", backbone, runs, [Measure(local_test, {"method": "ts"})])
-
-
 def appendix(runner: Runner, backbone: str, runs: int) -> None:
     measures = [Measure(factor_shapes, {"method": "uncalibrated", "share": 1})]
     for name in ("ets", "cagcn", "gats"):
@@ -100,21 +83,19 @@ def appendix(runner: Runner, backbone: str, runs: int) -> None:
         for share in (0.25, 1):
             function = partial(on_a_share, share=share, calibrator=name, options=options)
             measures.append(Measure(function, {"method": name, "share": share}))
-    _on_hsu_runs(runner, "appendix", backbone, runs, measures)
+    runner.rows(f"appendix-{backbone}", [hsu.hsu_job(runner, backbone, seed, measures) for seed in range(runs)])
 
 
 def ferrini_more(runner: Runner) -> None:
-    """Ferrini's grid on raw features. Its winner joins Table 1, and so do our calibrators on the standard GCN."""
+    """Ferrini's grid on raw features. Its winner joins Table 1."""
     protocol = Ferrini(runner, range(PAPER.seeds))
     _, winner = protocol.search(1, [replace(config, normalize=False) for config in GRID], "ferrini-rawgrid")
-    ours = [table_1_row(name, calibrator=name) for name in ("auto", "consensus_free")]
-    jobs = protocol.jobs(winner, table_1_row("raw_grid")) + protocol.jobs(gu.TrainConfig(), *ours)
-    runner.rows("ferrini-global", jobs)
+    runner.rows("ferrini-global", protocol.jobs(winner, table_1_row("raw_grid")))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["ferrini", "local", "appendix"])
+    parser.add_argument("study", choices=["ferrini", "appendix"])
     parser.add_argument("datasets", nargs="+")
     parser.add_argument("--backbone", action="append", choices=hsu.BACKBONES, help="not for ferrini")
     parser.add_argument("--runs", type=int, default=hsu.SPLITS, help="not for ferrini")
@@ -129,7 +110,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 ferrini_more(runner)
                 continue
             for backbone in options.backbone or hsu.BACKBONES:
-                {"local": local, "appendix": appendix}[options.study](runner, backbone, options.runs)
+                appendix(runner, backbone, options.runs)
     if failures:
         raise SystemExit("\n".join(failures))
 

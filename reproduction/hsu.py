@@ -133,21 +133,6 @@ def factor_counts() -> str:
     return markdown(pd.DataFrame(rows))
 
 
-def local_tests(on_graph: int = 1) -> pd.DataFrame:
-    """The local tests after temperature scaling, with whether each is `found` after a correction for their number."""
-    rows = runs("local-*").query("on_graph == @on_graph and dataset in @SEVEN")
-    return rows.assign(found=gu.adjust_p_values(rows["local_p"]) <= 0.05)
-
-
-def local_after_ts() -> str:
-    columns = {}
-    for on_graph, suffix in ((1, ""), (0, ", if nodes were independent")):
-        graphs = local_tests(on_graph).groupby("dataset")
-        columns[f"local bias{suffix}"] = 100 * graphs["local_mean_square"].mean().clip(lower=0) ** 0.5
-        columns[f"runs with a local error{suffix}"] = graphs["found"].apply(lambda run: f"{run.sum()} of {len(run)}")
-    return markdown(in_order(pd.DataFrame(columns)), 1)
-
-
 BLOCKS = (
     hsu_count,
     hsu_tables,
@@ -156,5 +141,4 @@ BLOCKS = (
     under_confidence,
     factors,
     factor_counts,
-    local_after_ts,
 )

@@ -14,10 +14,7 @@ ROOT = Path(__file__).parents[1]
 MORE_DATA = Path(os.environ.get("GNNCAL_MORE_DATA", "."))  # docs/development.md lists its files
 PLANETOID = ["cora", "citeseer", "pubmed"]
 SEVEN = [*PLANETOID, "photo", "computers", "cs", "physics"]
-BEYOND = ["tolokers", "chameleon_filtered"]
-DESIGN = [*BEYOND, "minesweeper", "twitch_de"]  # our calibrators were designed on these too
-HELD_OUT = ["citeseer_full", "flickr", "twitch_engb"]
-OTHERS = [*DESIGN, *HELD_OUT]
+OTHERS = ["tolokers", "chameleon_filtered", "minesweeper", "twitch_de", "citeseer_full", "flickr", "twitch_engb"]
 BACKBONES = ["gcn", "gat"]
 
 
@@ -58,7 +55,7 @@ def cells(*, inferred: bool = False) -> pd.DataFrame:
 
 def in_order(table: pd.DataFrame) -> pd.DataFrame:
     """Rows by data set, backbone and source, as the docs list them."""
-    names = [*SEVEN, "corafull", *DESIGN, *HELD_OUT, *BACKBONES, "gat, inferred", "ours", "published"]
+    names = [*SEVEN, "corafull", *OTHERS, *BACKBONES, "gat, inferred", "ours", "published"]
     order = {name: place for place, name in enumerate(names)}
     return table.sort_index(key=lambda level: level.map(order))
 

@@ -18,6 +18,7 @@ from torch_geometric import datasets
 from torch_geometric.data import Data, extract_zip
 from torch_geometric.io import read_npz
 
+from ..core import storage
 from ..core.arrays import as_labels
 from ..core.errors import InputError
 from ..core.notes import progress
@@ -189,6 +190,7 @@ def counts(graph: Data) -> tuple[int, int, int]:
 
 def download(entry: Entry, cache: Path, timeout: float | None) -> Data:
     """The files go to a scratch folder, so that a failed download leaves nothing behind."""
+    storage.check_writable(cache / "graph")  # on Windows, tempfile would try a closed folder without end
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".download-", dir=cache, ignore_cleanup_errors=True) as scratch:
         files = [_fetch(address, Path(scratch), timeout) for address in _addresses(entry)]
