@@ -12,7 +12,7 @@ from gnncal_utils.core.numerics import pick_device
 from .busy import busy
 from .commands import commands, large_run, notebooks, workers
 from .decisions import decisions, serving
-from .metrics import ece, lce
+from .metrics import ece, lce, tasks
 from .reading import reading
 from .scale import scale
 from .training import epochs, fits, operators, output_heads, stacks
@@ -25,6 +25,7 @@ IN_ORDER = (
     fits,
     lce,
     ece,
+    tasks,
     reading,
     scale,
     decisions,
@@ -67,7 +68,7 @@ def main() -> None:
                 if row.get(name) and row["ours"]
             )
             print(f"{row['work']:32}{row['case']:20}{row['ours']:9.3g} {row['unit']:3}{against}", flush=True)
-        if options.save:
+        if options.save and rows:
             old = [pd.read_csv(SAVED).query("part != @part or device != @device")] if SAVED.exists() else []
             pd.concat([*old, pd.DataFrame(rows)]).to_csv(SAVED, index=False, float_format="%.4g")
 

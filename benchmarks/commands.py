@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -36,12 +35,7 @@ def commands(device: str) -> Iterator[Row]:
 
 def notebooks(device: str) -> Iterator[Row]:
     gu.load_graph("cora")
-    with tempfile.TemporaryDirectory() as folder:
-        start = time.time()
-        whole = _command("run", "--dataset", "cora", "--device", device, "--out", folder)
-        fourth = Path(folder, "cora/04_local_calibration.ipynb").stat().st_mtime - start
-    yield row("gnncal run", "cora, notebooks 1 to 4", "s", fourth)
-    yield row("gnncal run", "cora", "s", whole)
+    yield row("gnncal run", "cora", "s", _command("run", "--dataset", "cora", "--device", device))
 
 
 def large_run(device: str) -> Iterator[Row]:

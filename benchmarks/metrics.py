@@ -1,4 +1,4 @@
-"""ECE on many rows, and Ferrini's LCE table."""
+"""ECE on many rows, Ferrini's LCE table, and the audit of several tasks."""
 
 import math
 from collections.abc import Iterator
@@ -10,6 +10,8 @@ from torchmetrics.functional.classification import multiclass_calibration_error
 
 import gnncal_utils as gu
 from gnncal_utils.metrics.lce import GAMMAS
+from reproduction.sources import MORE_DATA
+from reproduction.tasks import humloc, trained
 
 from .baselines import dense_lce
 from .timing import Row, in_new_process, peak_bytes, row, seconds
@@ -59,3 +61,16 @@ def lce(device: str) -> Iterator[Row]:
     ours, dense = (in_new_process(_table, dense, device, *inputs) for dense in (False, True))
     yield row("LCE table", "10,000 nodes", "s", ours[0], dense[0])
     yield row("LCE table memory", "10,000 nodes", "MB", ours[1], dense[1])
+
+
+def tasks(device: str) -> Iterator[Row]:
+    if not (MORE_DATA / "humloc").is_dir():
+        print("The audit of several tasks is left out: GNNCAL_MORE_DATA holds no humloc.")
+        return
+    model = trained(humloc(MORE_DATA / "humloc", 0), 0, weighted=False)
+    shared = {name: getattr(model, name) for name in ("split", "edge_index", "features", "embedding")}
+    tenfold = gu.MultiLabel(logits=model.logits.repeat(1, 10), labels=model.labels.repeat(1, 10), **shared)
+    together = seconds(lambda: gu.audit(model, device=device), 2)
+    one_by_one = seconds(lambda: [gu.audit(task, device=device) for _, task in model.items()])
+    yield row("audit of all tasks", "HumLoc, 14 tasks", "s", together, one_by_one)
+    yield row("audit of all tasks", "10 × the tasks", "×", seconds(lambda: gu.audit(tenfold, device=device)) / together)

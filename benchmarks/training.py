@@ -141,5 +141,4 @@ def fits(device: str) -> Iterator[Row]:
         ours = gu.make_calibrator(name, recipe="hsu", max_epochs=FIT_EPOCHS, patience=FIT_EPOCHS, device=device)
         times = seconds(partial(ours.fit, pred), 3), seconds(partial(plain, name), 2)
         yield row(f"{name} fit, {FIT_EPOCHS} epochs", "pubmed", "s", *times)
-    for name in ("support_ts", "support_stack", "auto"):
-        yield row(f"{name} fit", "pubmed", "s", seconds(partial(gu.make_calibrator(name).fit, pred), 3))
+    yield row("auto fit", "pubmed", "s", seconds(partial(gu.make_calibrator("auto").fit, pred), 3))

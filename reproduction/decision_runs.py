@@ -33,9 +33,7 @@ from .serving_runs import bitcoin
 from .sources import ROOT, SEVEN, graph_named
 
 Rows = Iterator[dict[str, Any]]
-RUNS = dict.fromkeys([*SEVEN, "citeseer_full", "flickr", "twitch_engb"], 1) | dict.fromkeys(
-    ["cora", "citeseer", "citeseer_full"], 3
-)
+RUNS = dict.fromkeys([*SEVEN, "flickr", "twitch_engb"], 1) | dict.fromkeys(["cora", "citeseer", "citeseer_full"], 3)
 DIVISIONS = 200
 MOST_CALIB = 1000
 MOST_POOL = 6000  # of the test nodes

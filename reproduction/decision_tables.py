@@ -113,7 +113,7 @@ def flagging() -> str:
         f"{markdown(table.rename(index='{:g}'.format, level='level'), 1)}\n\n"
         "The last column judges our bound on all divided nodes, where 10 % of failures are allowed. With `calib` nodes "
         f"drawn with replacement, as the guarantee assumes, it fails in at most {worst['fails_in_draws']:.1f} % of "
-        f"1,000 draws. On the test half alone, which adds noise, it falls short in up to {worst['fails_in_test']:.1f} %."
+        f"1,000 draws. On the noisier test half alone, it falls short in up to {worst['fails_in_test']:.1f} %."
     )
 
 

@@ -6,6 +6,7 @@ import pandas as pd
 from .sources import ROOT, markdown
 
 EPOCHS = ["epochs", "output_heads"]  # the parts of the benchmark that time an epoch
+STACKS = ["operators", "stacks"]
 
 
 def measured() -> pd.DataFrame:
@@ -21,7 +22,9 @@ def times_faster(work: str, column: str = "ratio") -> float:
 def epochs() -> str:
     rows = measured().query("part in @EPOCHS")
     names = {"case": "graph", "ours": "ours (ms)", "baseline": "PyG (ms)", "ratio": "times faster"}
-    names |= {"csr_baseline": "PyG with CSR (ms)", "csr_ratio": "times faster than that", "processor": "processor"}
+    names |= {"csr_baseline": "PyG with CSR (ms)", "csr_ratio": "times faster than that"}
+    rows = rows.assign(share=(100 * rows["gb_per_s"] / rows["copy_gb_per_s"]).map("{:.0f}".format, "ignore"))
+    names["share"] = "share of bandwidth (%)"
     works = rows.groupby("work", sort=False)
     table = pd.concat(part for _, part in works)[["work", *names]].reset_index(drop=True)
     lines = [
@@ -32,9 +35,17 @@ def epochs() -> str:
     return "\n".join([markdown(table.rename(columns=names), 1), "", *lines])
 
 
+def stacks() -> str:
+    return _table(measured().query("part in @STACKS"))
+
+
 def other_work() -> str:
+    return _table(measured().query("part not in @EPOCHS and part not in @STACKS"))
+
+
+def _table(measurements: pd.DataFrame) -> str:
     rows = []
-    for row in measured().query("part not in @EPOCHS").itertuples():
+    for row in measurements.itertuples():
         unit = "" if row.unit == "absolute" else f" {row.unit}"
         cells = {"work": row.work, "case": row.case, "ours": f"{row.ours:.3g}{unit}"}
         cells["baseline"] = "" if pd.isna(row.baseline) else f"{row.baseline:.4g}{unit}"
@@ -43,4 +54,4 @@ def other_work() -> str:
     return markdown(pd.DataFrame(rows))
 
 
-BLOCKS = (epochs, other_work)
+BLOCKS = (epochs, stacks, other_work)

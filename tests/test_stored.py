@@ -66,3 +66,17 @@ def test_rules_links_and_graphs_of_version_2_on(stored, version):
         assert (gu.load_rule(stored / "rules" / f"{name}.npz").predict(pred).numpy() != decisions).sum() <= 2, name
     assert gu.load_predictions(stored / "links.npz").pairs.tolist() == [[0, 0, 1], [1, 2, 2]]
     assert gu.load_graph(stored / "graph.npz").node_ids[7] == "007"
+
+
+def test_tasks_and_thresholds_of_version_3_on(stored, version):
+    if version < 3:
+        assert gu.load_predictions(stored / "predictions.npz").positive is None
+        return
+    tasks, expected = gu.load_predictions(stored / "tasks/predictions.npz"), np.load(stored / "tasks/expected.npz")
+    assert (tasks.task_names, tasks.labels[11, 0]) == (["a", "b", "c"], -1)
+    with caught_notes():
+        calibrated = gu.load_calibrator(stored / "tasks/calibrator.npz").transform(tasks)
+        flags = gu.load_rule(stored / "tasks/rule.npz").predict(tasks)
+        for_b = gu.load_rule(stored / "tasks/rule_for_b.npz").predict(gu.load_predictions(stored / "predictions.npz"))
+    np.testing.assert_allclose(calibrated.probs, expected["probs"], atol=1e-3)
+    assert (flags.numpy() != expected["flags"]).sum() + (for_b.numpy() != expected["flags_for_b"]).sum() <= 4
