@@ -42,6 +42,10 @@ def refinement_share() -> float:
     return 100 * change("refinement")["auto"].mean() / change()["auto"].mean()
 
 
+def run_count() -> int:
+    return int(_of("auto").size().sum())
+
+
 def _counted(runs: pd.Series) -> str:
     return f"{runs.sum():.0f} of {len(runs)}"
 

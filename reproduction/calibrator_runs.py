@@ -162,7 +162,7 @@ STUDIES = {
         *_jobs(SMALL, "gat", 1, 2),
     ],
     ferrinis_gcn: _jobs(PLANETOID, "gcn", *range(5)),
-    label_shares: _jobs(GRAPHS, "gcn", 0, share=SHARES),
+    label_shares: _jobs([*PLANETOID, "photo", "citeseer_full", "minesweeper", "twitch_engb"], "gcn", 0, share=SHARES),
     few_labels: _jobs(["cora", "citeseer", "citeseer_full", "twitch_engb"], "gcn", 0, 1, 2, size=SIZES),
 }
 

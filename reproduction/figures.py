@@ -8,7 +8,7 @@ import gnncal_utils as gu
 from .calibrator_tables import GATS, by_graph, change
 from .ferrini import FIVE
 from .hsu import compared
-from .sources import HELD_OUT, ROOT, SEVEN, cells, runs
+from .sources import OTHERS, ROOT, SEVEN, cells, runs
 
 
 def headline() -> Figure:
@@ -34,7 +34,7 @@ def headline() -> Figure:
     second.set_xticks(curve.index, [f"{gamma:g}" for gamma in curve.index])
     second.set_title("Their local error against its noise floor", pad=22)
 
-    graphs = [*SEVEN, *HELD_OUT]
+    graphs = [*SEVEN, *OTHERS]
     changes = by_graph(change(GATS)["auto"], graphs)
     labels = {"all": "with features", "no features": "without", "neither": "nor embedding"}
     for (inputs, label), colour, marker in zip(labels.items(), ("C2", "C3", "C0"), "osx", strict=True):
@@ -42,7 +42,7 @@ def headline() -> Figure:
     third.axvline(0, color="grey", linewidth=0.8)
     third.axhline(len(SEVEN) - 0.5, color="grey", linewidth=0.8, linestyle=":")
     third.set_yticks(range(len(graphs)), graphs)
-    third.set(xlabel="change in test NLL (%); below the line: held out", ylim=(len(graphs) - 0.5, -0.5))
+    third.set(xlabel="change in test NLL (%); above the line: Hsu's graphs", ylim=(len(graphs) - 0.5, -0.5))
     third.set_title("Our default calibrator against GATS", pad=22)
     for ax in (second, third):
         ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0, columnspacing=1, handletextpad=0.4)

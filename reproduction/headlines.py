@@ -2,11 +2,12 @@
 
 import textwrap
 
-from .calibrator_tables import GATS, by_graph, change, rerun_gain
+from . import backbone_tables
+from .calibrator_tables import FREE, GATS, OURS, by_graph, change, local_reduction, local_tests, refinement_share
 from .ferrini import FIVE, floor_shares
-from .hsu import compared, local_tests
+from .hsu import compared
 from .performance import times_faster
-from .sources import HELD_OUT, SEVEN, runs
+from .sources import SEVEN, runs
 from .units import span
 
 
@@ -25,10 +26,12 @@ def _noise() -> str:
 def _local_error() -> str:
     shares = floor_shares()
     tests = local_tests()
+    less = local_reduction(SEVEN)
     return (
-        "**LCE overstates local error, though some exists.** Where we come closest to Ferrini's LCE, a "
-        f"calibrated model scores {shares.min():.0f} to {shares.max():.0f} % as much. A cautious test that removes "
-        f"the noise finds local error in {tests['found'].sum()} of {len(tests)} runs on seven graphs."
+        "**Local error is real, though LCE overstates it.** Where we come closest to Ferrini's LCE, a calibrated model "
+        f"scores {shares.min():.0f} to {shares.max():.0f} % as much. A measure without that noise finds local error "
+        f"in {tests['found'].sum()} of {len(tests)} runs on seven graphs. Our calibrator removes "
+        f"{less[OURS[0]]:.0f} % of it, or {less[FREE]:.0f} % if it may change predictions."
     )
 
 
@@ -46,15 +49,16 @@ def _hsu_cells() -> str:
 
 def _our_calibrator() -> str:
     gains = -change(GATS)["auto"]
-    seven = by_graph(gains, SEVEN).mean()
-    held_out = by_graph(gains, HELD_OUT)["all"]
+    small = by_graph(gains, SEVEN).mean()
+    tuned = {name: backbone_tables.gain_over_gats(name).mean() for name in backbone_tables.METHODS}
     return (
-        f"**Our calibrator's log loss is {seven['all']:.0f} % below that of GATS, with the same predicted classes** "
-        f"({len(gains.loc[SEVEN])} runs of small GCNs and GATs). But it was designed on these seven graphs, and reads "
-        f"node features and embeddings, which GATS does not. Without them it gains {seven['neither']:.0f} %. On three "
-        f"held-out graphs it gained {held_out.min():z.0f} to {held_out.max():.0f} %, the last with a worse ECE on one "
-        f"model. A later design, which had seen that graph, gains {rerun_gain(held_out.idxmax()):.0f} % there. "
-        "These runs are [older than the present code](docs/results/calibrators.md)."
+        f"**Our calibrator's log loss is {small['all']:.0f} % below that of GATS on the papers' models, and "
+        f"{tuned['auto']:.0f} % on [tuned ones](docs/results/backbones.md), with the same predicted classes** "
+        f"({len(gains.loc[SEVEN])} and {backbone_tables.run_count()} runs). It reads features and embeddings, which "
+        f"GATS does not. Without features it gains {small['no features']:.0f} and {tuned['auto, no features']:.0f} %, "
+        f"and without both {small['neither']:.0f} and {tuned['auto, neither']:.0f} %. Of its gain over one "
+        f"temperature, {refinement_share():.0f} and {backbone_tables.refinement_share():.0f} % is *refinement*: it "
+        "tells right from wrong better, and is only a little better calibrated. It was designed on these graphs."
     )
 
 
@@ -62,7 +66,7 @@ def _speed() -> str:
     return (
         f"**Training is fast.** An epoch is {times_faster('GCN epoch'):.0f} times faster than plain PyG for a GCN, "
         f"and {times_faster('GAT epoch'):.0f} for a GAT (geometric means over the seven graphs, on "
-        "two CPU cores), partly because features stay sparse."
+        "one CPU core), partly because features stay sparse."
     )
 
 

@@ -1,4 +1,4 @@
-"""Execute the committed notebooks on Cora in place, and photograph the report of notebook 7 for the README.
+"""Execute the committed notebooks on Cora in place, and take the README's pictures from them.
 
 `python -m reproduction.notebooks 3 5` executes only those two.
 """
@@ -7,6 +7,7 @@ import argparse
 import hashlib
 import json
 import os
+import shutil
 import tempfile
 from contextlib import chdir
 from pathlib import Path
@@ -55,9 +56,12 @@ def main() -> None:
             notebook.metadata = nbformat.read(files[number], 4).metadata
             stamp(notebook)
             nbformat.write(notebook, files[number])
+        for name in ("reliability.png", "before_after.png"):
+            if (figure := Path(folder, "output/cora/figures", name)).exists():
+                shutil.copy(figure, ROOT / "figures")
         report = Path(folder, "output/cora/audit.html")
         if report.exists():
-            open_page(report, "--window-size=900,1500", f"--screenshot={ROOT / 'figures/report.png'}")
+            open_page(report, "--window-size=900,640", f"--screenshot={ROOT / 'figures/report.png'}")
 
 
 if __name__ == "__main__":

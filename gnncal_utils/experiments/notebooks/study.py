@@ -223,7 +223,7 @@ class Study:
             right, commonest = accuracy(probs, labels), int(labels.bincount().max()) / len(labels)
             if right < commonest + CLEAR_LEAD:
                 doubts.append(
-                    f"Take care: the model is right on {right:.1%} of its test nodes, and always naming the commonest "
+                    f"Take care: a model here is right on {right:.1%} of its test nodes, and naming the commonest "
                     f"class gives {commonest:.1%}. A model that has learned little can still be well calibrated."
                 )
         for sentence in filter(None, [*doubts, *sentences]):
