@@ -144,9 +144,11 @@ def _calibration(results: Results, tested: Tested) -> tuple[list[str], str]:
             findings.append("miscalibrated")
             clauses.append(f"miscalibrated: {region}; the tests cannot tell whether the rest shares that error")
         if tested.checks.locally_miscalibrated:
-            opening = (
-                "it is also locally miscalibrated, as" if whole else "locally miscalibrated: the average holds, but"
-            )
+            opening = "locally miscalibrated: the average holds, but"
+            if whole:
+                opening = "it is also locally miscalibrated, as"
+            elif _why_undecided(results):
+                opening = "locally miscalibrated: the tests cannot tell whether the average holds, but"
             findings.append("locally_miscalibrated")
             clauses.append(f"{opening} {_local_error(tested, results)}")
     if findings:

@@ -118,3 +118,10 @@ def test_what_is_said_of_recalibrating_is_possible(report):
     assert ("overall" in report.recommendation["mends"]) == (gain["high"] < 0)
     assert "If calibrated" not in report._repr_html_()
     assert len(report.steps) <= 3
+
+
+def test_a_local_error_beside_a_coarse_overall_test_does_not_say_that_the_average_holds():
+    labels = [1] * 39 + [0] + [1] * 13 + [0] * 27
+    report = gu.audit(gu.Predictions(probs=[0.65] * 80, labels=labels, groups={"site": ["a"] * 40 + ["b"] * 40}))
+    assert report.findings == ["locally_miscalibrated"]
+    assert "cannot tell whether the average holds" in report.verdict
