@@ -54,10 +54,11 @@ def _our_calibrator() -> str:
     return (
         f"**Our calibrator's log loss is {small['all']:.0f} % below that of GATS on the papers' models, and "
         f"{tuned['auto']:.0f} % on [tuned ones](docs/results/backbones.md), with the same predicted classes** "
-        f"({len(gains.loc[SEVEN])} and {backbone_tables.run_count()} runs). It reads features and embeddings, which "
-        f"GATS does not. Without features it gains {small['no features']:.0f} and {tuned['auto, no features']:.0f} %, "
-        f"and without both {small['neither']:.0f} and {tuned['auto, neither']:.0f} %. Of its gain over one "
-        f"temperature, {refinement_share():.0f} and {backbone_tables.refinement_share():.0f} % is *refinement*: it "
+        f"({len(gains.loc[SEVEN])} and {backbone_tables.run_count()} runs). Unlike GATS, it reads features and "
+        "embeddings, and takes known labels as evidence. Without features it gains "
+        f"{small['no features']:.0f} and {tuned['auto, no features']:.0f} %, "
+        f"and without embeddings too {small['neither']:.0f} and {tuned['auto, neither']:.0f} %. Of its gain over "
+        f"one temperature, {refinement_share():.0f} and {backbone_tables.refinement_share():.0f} % is *refinement*: it "
         "tells right from wrong better, and is only a little better calibrated. It was designed on these graphs."
     )
 

@@ -61,7 +61,7 @@ def main() -> None:
                 shutil.copy(figure, ROOT / "figures")
         report = Path(folder, "output/cora/audit.html")
         if report.exists():
-            open_page(report, "--window-size=900,640", f"--screenshot={ROOT / 'figures/report.png'}")
+            open_page(report, "--window-size=900,575", f"--screenshot={ROOT / 'figures/report.png'}")
 
 
 if __name__ == "__main__":

@@ -60,10 +60,12 @@ def test_the_reference_lists_every_public_name():
 
 
 def codes_in(source):
-    """The first argument of each `Note(...)`, `source.note(...)` and `source.warn(...)` that spells its code out."""
+    """The first argument of each `Note(...)`, `source.note(...)` and `source.warn(...)`, or the constant that it names."""
+    constants = dict(re.findall(r'^([A-Z_]+) = "(\w+)"', source, re.MULTILINE))
     for call in ast.walk(ast.parse(source)):
         if isinstance(call, ast.Call) and re.search(r"^Note$|source\.(note|warn)$", ast.unparse(call.func)):
             yield from (code.value for code in call.args[:1] if isinstance(code, ast.Constant))
+            yield from (constants[name] for name in map(ast.unparse, call.args[:1]) if name in constants)
 
 
 def test_the_reference_lists_the_codes_that_the_package_gives():

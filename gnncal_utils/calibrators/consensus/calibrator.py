@@ -75,6 +75,7 @@ class FreeConsensus(Calibrator):
     """
 
     name = "consensus_free"
+    summary = "weighs the scores against the other evidence at hand, such as neighbours, and may change a prediction"
     uses = ("edges", "features", "embedding", "train")
 
     @property
