@@ -161,7 +161,8 @@ def _same_links(a: Links, b: Links) -> bool:
         return False
     if a.seen is None or b.seen is None:
         return True
-    return np.array_equal(*(np.unique(ends(seen).numpy(), axis=1) for seen in (a.seen, b.seen)))
+    of_a, of_b = (np.unique(ends(seen).numpy(), axis=1) for seen in (a.seen, b.seen))
+    return np.array_equal(of_a, of_b)
 
 
 def _mean_scores(members: list[Predictions]) -> dict[str, Any]:
@@ -183,7 +184,9 @@ def _merged(members: list[Predictions]) -> dict[str, Any]:
     notes = list(dict.fromkeys(note for member in members for note in member.notes))
     splits = [member.split for member in members if member.split is not None]
     if splits:
-        parts = {part: torch.stack([getattr(split, part) for split in splits]).any(0) for part in ALL_PARTS}
+        parts: dict[str, Any] = {
+            part: torch.stack([getattr(split, part) for split in splits]).any(0) for part in ALL_PARTS
+        }
         fields["split"] = Split(**parts)
     if 0 < len(splits) < len(members):
         text = "Some members of the ensemble have no split. They are taken to have been trained on that of the others."

@@ -1,7 +1,7 @@
 """`gnncal audit`: is a file of predictions calibrated?"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 from typer import Option
@@ -131,12 +131,12 @@ def audit(
         )
         loaded = load_file(Source(file, "file", encoding, decimal), edges, features, choices)
         pred = loaded.pred
-        if against and isinstance(pred, gu.MultiLabel):
+        other = load_rival(against, loaded) if against and isinstance(pred, gu.Predictions) else None
+        if against and not isinstance(other, gu.Predictions):
             raise gu.InputError("--against compares one task at a time; name its columns with --label and --prob")
-        other = load_rival(against, loaded) if against else None
         check_labelled(pred, file)
         with naming(file):
-            report = gu.audit(pred, against=other, seed=seed, device=device)
+            report = gu.audit(pred, against=cast(gu.Predictions | None, other), seed=seed, device=device)
         reading = _flags(edges=edges, features=features, id=id, label=label, split=split, prob=prob, logit=logit)
         reading += _flags(
             encoding=encoding, decimal=decimal, positive=positive, multilabel=multilabel, seed=seed or None

@@ -86,7 +86,7 @@ def calibrate(
         if not load:
             check_labelled(pred, file, ", or give --load")
         with naming(file), failing_on(fail_on):
-            better = (calibrator if load else calibrator.fit(pred)).transform(pred)
+            better = (calibrator if load else calibrator.fit(pred)).transform(pred)  # type: ignore[type-var]
         notes = [*better.notes, *write_calibrated(loaded, better, out)]
         if save:
             calibrator.save(save)

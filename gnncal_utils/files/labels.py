@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import product
 from typing import Any
 
@@ -50,7 +50,8 @@ def find_task_labels(table: Table, tasks: Sequence[str], taken: Collection[int])
     An exact title goes first, so that the tasks C and C++ each get their own.
     """
     found: dict[str, int] = {}
-    for prefix, spelling in product(("label_", ""), (str, plain)):
+    spellings: list[Callable[[str], str]] = [str, plain]
+    for prefix, spelling in product(("label_", ""), spellings):
         used = {*taken, *found.values()}
         free = defaultdict(list)
         for place, title in enumerate(table.header):

@@ -7,6 +7,7 @@ a single model.
 import math
 from collections.abc import Iterable, Sequence
 from itertools import groupby
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from torch import Tensor
 from ..core.networks import Weights
 
 Rates = dict[str, tuple[float, float]]  # one run's learning rate and weight decay, for each of its weights
+ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
 
 def _of_runs(weights: Weights, runs: Tensor) -> Weights:
@@ -47,12 +49,12 @@ class Adam:
         grads = {name: gradient.contiguous() for name, gradient in zip(self.weights, gradients, strict=True)}
         self.steps += 1
         for (lr, decay), slices in self.groups.items():
-            tensors = [
+            weights, slopes, means, squares = (
                 [part[name] if len(self.groups) == 1 else part[name][runs] for name, runs in slices]
                 for part in (self.weights, grads, self.means, self.squares)
-            ]
-            options = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
-            torch._fused_adam_(*tensors, [], [self.steps] * len(slices), lr=lr, weight_decay=decay, **options)
+            )
+            steps = [self.steps] * len(slices)
+            torch._fused_adam_(weights, slopes, means, squares, [], steps, lr=lr, weight_decay=decay, **ADAM)
 
     def keep(self, runs: list[int]) -> None:
         """Go on with only these runs."""

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import fields
 
-import scipy.sparse as sp
+import numpy as np
 import torch
 
 from ..core.errors import check_integer
@@ -92,7 +92,7 @@ def run_bytes(graph: TrainingGraph, config: TrainConfig) -> int:
     numbers = 6 * graph.features * widths[0] + 6 * graph.nodes * sum(widths)
     numbers += edges * (20 * sum(heads) if config.backbone == "gat" else 7 * config.layers)
     x = graph.raw_x
-    if not sp.issparse(x):
+    if isinstance(x, np.ndarray):
         numbers += 4 * x.size
     elif config.backbone == "gat" or input_dropout(config):
         numbers += 9 * x.nnz

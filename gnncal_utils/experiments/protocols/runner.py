@@ -167,6 +167,7 @@ class Runner:
         missing = [job for key, job in distinct.items() if devices[key] is None]
         with self._bar("training", missing) as bar:
             for batch, result in self.trainings(missing):
+                runs: dict[int, Any]  # each a run or an error
                 runs, device = (dict.fromkeys(batch.wanted, result), "") if isinstance(result, Exception) else result
                 for number, job in batch.wanted.items():
                     bar.update()

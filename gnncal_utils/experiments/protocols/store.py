@@ -129,13 +129,13 @@ def stored_train_many(
     found = {key: run for key in set(keys) if (run := load_run(key))}
     missing = [key for key in dict.fromkeys(keys) if key not in found]
     requests = dict(zip(keys, runs, strict=True))
-    for number, run in trainer.trained_many(graph, [requests[key] for key in missing], device, stack):
+    for number, result in trainer.trained_many(graph, [requests[key] for key in missing], device, stack):
         key = missing[number]
-        if isinstance(run, Exception):
+        if isinstance(result, Exception):
             if len(runs) > 1:
-                run.add_note(f"This concerns runs[{keys.index(key)}].")
-            raise run
-        found[key] = keep_run(key, run)
+                result.add_note(f"This concerns runs[{keys.index(key)}].")
+            raise result
+        found[key] = keep_run(key, result)
     return [found[key].predictions(graph, split) for key, (split, *_) in zip(keys, runs, strict=True)]
 
 
