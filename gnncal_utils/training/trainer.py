@@ -220,7 +220,7 @@ class Trainer:
         adam = Adam(weights, [self._rates(task.config, weights) for task in self.tasks])
         stopping = EarlyStopping(weights, min(self.config.patience, self.config.max_epochs))
         on_train, on_val, objective = self.assemble(runs)
-        fitted: dict[int, Any] = {}
+        fitted: dict[int, tuple[Weights | None, int]] = {}
         for epoch in range(self.config.max_epochs):
             with torch.enable_grad():
                 logits, _ = on_train(adam.weights)

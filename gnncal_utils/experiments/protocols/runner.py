@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 from tqdm import tqdm
@@ -167,13 +167,12 @@ class Runner:
         missing = [job for key, job in distinct.items() if devices[key] is None]
         with self._bar("training", missing) as bar:
             for batch, result in self.trainings(missing):
-                runs: dict[int, Any]  # each a run or an error
                 runs, device = (dict.fromkeys(batch.wanted, result), "") if isinstance(result, Exception) else result
                 for number, job in batch.wanted.items():
                     bar.update()
                     if not self.succeeded(runs[number], f"training, {job.config.backbone}, seed {job.seed}"):
                         continue
-                    keep_run(self.key(job, device), runs[number])
+                    keep_run(self.key(job, device), cast(Run, runs[number]))
                     devices[self.key(job)] = device
         return [replace(job, device=devices[self.key(job)]) for job in jobs if devices[self.key(job)]]
 
