@@ -133,6 +133,6 @@ def listed(names: Iterable[str], most: int = 8) -> str:
 
 def progress(items: Iterable[Any] | None, title: str, **options: Any) -> tqdm:
     """A progress bar. In a notebook it goes to standard output, since Jupyter paints the other stream red."""
-    if "ipykernel" in sys.modules:
+    if type(sys.stdout).__module__.startswith("ipykernel"):
         options |= {"file": sys.stdout, "leave": False}
     return tqdm(items, title, mininterval=1, **options)

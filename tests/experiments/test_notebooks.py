@@ -282,6 +282,7 @@ def test_parameters_as_text_are_converted_or_refused():
 def test_papermill_passes_text(pred, tmp_path):
     pred.save(tmp_path / "mine.npz")
     parameters = {"seeds": "[3,1]", "normalize": "false", "weight_decay": "5e-4", "output_dir": str(tmp_path)}
-    execute(NOTEBOOKS[6], tmp_path / "done.ipynb", parameters | {"predictions": str(tmp_path / "mine.npz")})
-    assert "seeds [3, 1]" in (tmp_path / "done.ipynb").read_text()
+    parameters |= {"predictions": str(tmp_path / "mine.npz"), "positive": 2}
+    execute(NOTEBOOKS[6], tmp_path / "done.ipynb", parameters)
+    assert gu.load_predictions(tmp_path / "calibrated.npz").positive == "2"
     assert len(gu.load_predictions(tmp_path / "calibrated.npz").labels) == 900

@@ -50,15 +50,6 @@ def test_few_false_alarms_on_a_dense_graph_with_hubs():
     assert simulate(smooth_model(12_000), Case("dense", 0.6, draws=150))["verdict"] <= 15
 
 
-def test_a_shift_that_only_a_region_shows_is_not_called_local():
-    pred = smooth_model(3000)
-    checker, worlds, rng = Checker(pred), Worlds(pred, 2), np.random.default_rng(0)
-    results = [checker.run(worlds.labels(Case("dense", CORA_RHO, shift=0.08), rng)) for _ in range(80)]
-    unclear = [checks for checks in results if checks.rejected["regions"] and not checks.rejected["overall"]]
-    assert len(unclear) >= 4
-    assert sum(checks.locally_miscalibrated for checks in unclear) <= len(unclear) / 2
-
-
 def test_few_false_alarms_if_edges_carry_each_class_its_own_noise():
     pred, rng = smooth_model(1600), np.random.default_rng(0)
     start, end = sp.triu(pred.adjacency).coords

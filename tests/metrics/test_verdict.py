@@ -38,10 +38,20 @@ def test_errors_that_cancel_in_the_top_label_are_one_fault_of_a_class():
     chance = np.repeat([0.75, 0.25], [300, 900])
     labels = np.repeat([1, 0, 1, 0], [60, 240, 60, 840])
     checks = Checker(gu.Predictions(probs=chance, labels=labels)).run()
-    assert (checks.rejected["overall"], checks.rejected["classes"]) == (False, True)
+    assert gu.ece(chance, labels) == pytest.approx(0, abs=1e-9)
+    assert checks.overall.observed == pytest.approx(0.275)
+    assert checks.rejected["classes"]
     assert not checks.locally_miscalibrated
     assert checks.classes.loc[1, ["probability", "rate"]].tolist() == pytest.approx([0.375, 0.1])
     assert binary_scores(chance, labels)["auroc"] == pytest.approx((1 + 60 / 120 - 240 / 1080) / 2)
+
+
+def test_an_error_that_only_a_region_shows_and_that_confidence_explains_is_not_called_local():
+    chance = np.repeat([0.999, 0.7], [300, 600])
+    labels = np.repeat([0, 1, 0, 1], [5, 295, 190, 410])
+    checks = Checker(gu.Predictions(probs=chance, labels=labels, groups={"sure": chance > 0.9})).run()
+    assert (checks.rejected["overall"], checks.rejected["regions"]) == (False, True)
+    assert not checks.locally_miscalibrated
 
 
 def test_one_error_among_very_sure_nodes_is_no_proof():
