@@ -225,8 +225,8 @@ def _calibrate(results: Results, nothing_else: bool) -> list[Step]:
         return [_cannot_recalibrate(results)]
     if results.findings != ["calibrated"]:
         return []
-    opening = "Change nothing" if nothing_else else "Leave the probabilities as they are"
-    return [Step(f"{opening}: on {results.about} like these, they can be read as true chances.")]
+    opening = "Change nothing" if nothing_else else "There is no need to recalibrate"
+    return [Step(f"{opening}: on {results.about} like these, the probabilities can be read as true chances.")]
 
 
 def _base_rate(results: Results) -> list[Step]:
