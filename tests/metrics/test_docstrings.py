@@ -8,7 +8,7 @@ import pytest
 import gnncal_utils as gu
 
 PARTS = ("gnncal_utils.metrics.", "gnncal_utils.training.", "gnncal_utils.plots.")
-PUBLIC = [getattr(module, name) for module in (gu, gu.plots) for name in module.__all__]
+PUBLIC = [getattr(module, name) for module in (gu, gu.plots) for name in sorted(module.__all__)]
 DOCUMENTED = [value for value in PUBLIC if getattr(value, "__module__", "").startswith(PARTS)]
 
 
