@@ -70,11 +70,16 @@ def spread(values: pd.Series, digits: int = 2, sign: str = "") -> str:
     return f"{values.mean():{sign}.{digits}f} ± {values.std(ddof=0):.{digits}f}"
 
 
+def _cell(value: Any, digits: int) -> str:
+    """The first rounding keeps a mean of 1.45 from falling either way, by the order in which pandas adds."""
+    if pd.isna(value):
+        return ""
+    return f"{round(value, 9):.{digits}f}" if isinstance(value, float) else str(value)
+
+
 def markdown(table: pd.DataFrame, digits: int = 2) -> str:
     table = table.reset_index(drop=table.index.names == [None])
     rows = [list(map(str, table.columns)), ["---"] * table.shape[1]]
     for row in table.itertuples(index=False):
-        rows.append(
-            ["" if pd.isna(cell) else f"{cell:.{digits}f}" if isinstance(cell, float) else str(cell) for cell in row]
-        )
+        rows.append([_cell(value, digits) for value in row])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

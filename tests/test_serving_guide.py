@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 PAGE = Path(__file__).parents[1] / "docs/guide/serving.md"
 CHECKS = """
@@ -30,6 +31,7 @@ warnings.showwarning = lambda *what: caught.append(warnings.WarningMessage(*what
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="PyTorch 2.6 cannot export the head")
 def test_from_training_through_serving_to_an_update(tmp_path):
     train, head, serve, shift = re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)
     quiet = "assert not caught, [str(warning.message) for warning in caught]\n"

@@ -103,7 +103,7 @@ def test_a_tiny_file_that_claims_many_columns_is_refused(tmp_path):
 
 def test_hashed_features_cost_by_the_columns_in_use(graph, tmp_path, warns):
     rng = np.random.default_rng(0)
-    narrow = sp.random_array((900, 5000), density=0.045, format="csr", dtype=np.float32, rng=rng)
+    narrow = sp.random_array((900, 5000), density=0.045, format="csr", dtype=np.float32, random_state=rng)
     columns = np.sort(rng.choice(2**22, 5000, replace=False))
     wide = sp.csr_array((narrow.data, columns[narrow.indices], narrow.indptr), (900, 2**22))
     hashed = Data(wide, graph.edge_index, y=graph.y)

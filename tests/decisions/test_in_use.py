@@ -172,6 +172,7 @@ def test_the_head_moves_between_devices_and_keeps_its_precision(divided):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="PyTorch 2.6 cannot export the head")
 @pytest.mark.parametrize("strict", [False, True])
 def test_an_exported_head_serves_any_batch_size_without_the_package(strict, head, divided, tmp_path):
     sizes = [{0: torch.export.Dim("rows")}] * 3
