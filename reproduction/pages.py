@@ -43,7 +43,8 @@ MODULES = (
     validity,
 )
 BLOCKS = {block.__name__: block for module in MODULES for block in module.BLOCKS}
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+# JupyterLab keeps a copy of each page that it opens in a hidden folder.
+PAGES = [ROOT / "README.md", *sorted(page for page in ROOT.glob("docs/**/*.md") if page.parent.name[0] != ".")]
 MARKED = re.compile(r"<!-- generated: (\w+) -->.*?<!-- end -->", re.DOTALL)
 
 
