@@ -5,7 +5,7 @@ from functools import cache
 import pandas as pd
 
 from .backbone_runs import PATH, RUNS
-from .sources import markdown
+from .sources import bias_in_points, markdown
 
 QUOTED = dict(zip(RUNS, (85.10, 73.14, 81.12, 46.29, 96.10, 97.86), strict=True))  # Luo et al.'s accuracy or AUC
 METHODS = ["uncalibrated", "gats", "gats, hsu", "auto, neither", "auto, no features", "auto"]
@@ -63,7 +63,7 @@ def backbone_confidence() -> str:
 
 
 def backbone_locality() -> str:
-    sizes = 10 * means("local_mean_square").clip(lower=0) ** 0.5
+    sizes = bias_in_points(means("local_mean_square") / 100)
     columns = {}
     for method in ("uncalibrated", "ts", "auto"):
         columns[f"`{method}`: local bias"] = sizes[method]

@@ -20,7 +20,7 @@ from gnncal_utils.experiments.protocols.ferrini import SETTINGS
 
 from .local_rivals import local_net, multicalibrated
 from .rivals import calibrated, correct_and_smooth, logistic_stack, retrained
-from .sources import OTHERS, PLANETOID, ROOT, SEVEN, graph_named, runs
+from .sources import OTHERS, PLANETOID, ROOT, SEVEN, graph_named, hsu_run, runs
 
 Rows = Iterator[dict[str, Any]]
 Results = dict[tuple[str, str], gu.Predictions]
@@ -51,8 +51,7 @@ def _ours(pred: gu.Predictions, method: str, inputs: str) -> gu.Predictions:
 
 def _hsu_run(graph: Any, backbone: str, seed: int) -> gu.Predictions:
     """With ids, so that a validation node's own label is left out of its result, which boosting then reads."""
-    pred = stored_train(graph, gu.kfold_split(graph, seed), hsu_config(graph.name, backbone), seed=seed, device="cpu")
-    return pred.replace(node_ids=np.arange(len(graph.y)).astype(str))
+    return hsu_run(graph, backbone, seed).replace(node_ids=np.arange(len(graph.y)).astype(str))
 
 
 def _against_local_error(pred: gu.Predictions, seed: int) -> Results:

@@ -6,7 +6,7 @@ import pandas as pd
 
 import gnncal_utils as gu
 
-from .sources import OTHERS, ROOT, SEVEN, in_order, markdown, runs
+from .sources import OTHERS, ROOT, SEVEN, bias_in_points, in_order, markdown, runs
 
 RUN = ["dataset", "backbone", "seed"]
 PAIR = RUN[:2]
@@ -127,14 +127,9 @@ def few_labels() -> str:
     return "\n\n".join(tables)
 
 
-def _root(mean_squares: pd.DataFrame) -> pd.DataFrame:
-    """The local bias in points. Mean squares are unbiased and their roots are not, so average before this."""
-    return 100 * mean_squares.clip(lower=0) ** 0.5
-
-
 def local_bias_by_graph() -> pd.DataFrame:
     squares = by_run("local_mean_square").xs("gcn", level="backbone")[list(LOCAL)] / 100
-    return _root(squares.groupby("dataset").mean()).loc[[*SEVEN, *OTHERS]]
+    return bias_in_points(squares.groupby("dataset").mean()).loc[[*SEVEN, *OTHERS]]
 
 
 def local_reduction(datasets: list[str]) -> pd.Series:
@@ -153,7 +148,9 @@ def local_biases() -> str:
 def label_shares() -> str:
     squares = study("label_shares").pivot(index=["share", "dataset"], columns=METHOD, values="local_mean_square")
     methods = [method for method in LOCAL if method in squares]
-    table = _root(squares[methods]).groupby("share").mean().set_axis([LOCAL[method] for method in methods], axis=1)
+    table = (
+        bias_in_points(squares[methods]).groupby("share").mean().set_axis([LOCAL[method] for method in methods], axis=1)
+    )
     return markdown(table.rename_axis("nodes that calibrate (%)"), 1)
 
 
@@ -168,7 +165,7 @@ def local_after_ts() -> str:
     for suffix, words in (("", ""), ("_independent", ", if nodes were independent")):
         tests = local_tests(suffix)
         gcns = tests.query("backbone == 'gcn'").groupby("dataset")
-        columns[f"local bias of the GCN{words}"] = _root(gcns[f"local_mean_square{suffix}"].mean())
+        columns[f"local bias of the GCN{words}"] = bias_in_points(gcns[f"local_mean_square{suffix}"].mean())
         found = tests.groupby("dataset")["found"]
         columns[f"runs with a local error{words}"] = found.apply(lambda run: f"{run.sum()} of {len(run)}")
     return markdown(in_order(pd.DataFrame(columns)), 1)

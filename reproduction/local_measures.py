@@ -15,7 +15,7 @@ from gnncal_utils.core import storage
 from gnncal_utils.metrics.local_bias import METHODS
 from gnncal_utils.metrics.outcomes import Outcomes
 
-from .sources import ROOT, markdown
+from .sources import ROOT, bias_in_points, markdown
 from .validity import CORA_RHO, Worlds, hsu_gcn
 
 PATH = ROOT / "results/local_measures.csv"
@@ -80,7 +80,7 @@ def main() -> None:
 
 def _summary(draws: pd.DataFrame) -> str:
     if draws["truth"].isna().all():
-        return f"± {100 * (draws['mean_square'].clip(lower=0) ** 0.5).std():.2f}"
+        return f"± {bias_in_points(draws['mean_square']).std():.2f}"
     covers = draws["truth"].between(draws["low"] - 1e-9, draws["high"])
     return f"{100 * max(0, draws['mean_square'].mean()) ** 0.5:.1f} ({100 * covers.mean():.0f} %)"
 

@@ -34,6 +34,17 @@ def graph_named(name: str) -> Any:
     return gu.load_graph(path if path.exists() else name)
 
 
+def hsu_run(graph: Any, backbone: str = "gcn", seed: int = 0) -> gu.Predictions:
+    """A model with Hsu's settings, on the split that has the seed's number."""
+    config = gu.experiments.hsu_config(graph.name, backbone)
+    return gu.experiments.stored_train(graph, gu.kfold_split(graph, seed), config, seed=seed, device="cpu")
+
+
+def bias_in_points(mean_squares: Any) -> Any:
+    """The local bias. Mean squares are unbiased and their roots are not, so average before this."""
+    return 100 * mean_squares.clip(lower=0) ** 0.5
+
+
 def is_near(table: pd.DataFrame) -> pd.Series:
     """Whether ours is within two published standard deviations or, where that is wider, the printed rounding."""
     return (table["mean"] - table["mean_quoted"]).abs() <= (2 * table["sd_quoted"]).clip(lower=0.005)

@@ -17,7 +17,7 @@ from gnncal_utils.core import storage
 from gnncal_utils.datasets.graphs import synthetic_graph
 from gnncal_utils.metrics.verdict import BUDGET, Checker
 
-from .sources import ROOT, graph_named, markdown
+from .sources import ROOT, graph_named, hsu_run, markdown
 
 PATH = ROOT / "results/validity.csv"
 CORA_RHO = 0.43  # gives the correlation along edges that a GCN's real errors have on Cora
@@ -97,9 +97,7 @@ def simulate(pred: gu.Predictions, case: Case) -> dict[str, float]:
 
 @cache
 def hsu_gcn(dataset: str) -> gu.Predictions:
-    graph = graph_named(dataset)
-    config = gu.experiments.hsu_config(dataset, "gcn")
-    return gu.experiments.stored_train(graph, gu.kfold_split(graph, 0, 0), config, seed=0, device="cpu")
+    return hsu_run(graph_named(dataset))
 
 
 def smooth_model(edges: int, nodes: int = 800) -> gu.Predictions:

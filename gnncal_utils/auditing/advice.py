@@ -6,6 +6,7 @@ from typing import Any
 
 from ..calibrators.auto import labels_needed
 from ..core.notes import codes_of
+from ..decisions.threshold import Threshold
 from .results import Results
 from .verdict import COARSEST, LEAST_OF_RARER, LEAST_POSITIVES, missed_tasks, rate_is_off
 from .wording import METHODS, counted, exact_percent, in_a_list, percent, points, short
@@ -13,7 +14,7 @@ from .wording import METHODS, counted, exact_percent, in_a_list, percent, points
 MOST_STEPS = 3  # at the top of a report
 ENOUGH_TO_SCORE = 500  # nodes on which chance alone gives an ECE of a few points
 RECALL = 0.9  # of the threshold that the advice offers
-LEAST_FOR_RECALL = 22  # positives, which prove that recall with 90 % confidence
+LEAST_FOR_RECALL = Threshold(recall=RECALL).labels_needed  # positives
 LEAST_AUROC = 0.55  # below it, a ranking is worth no more than a guess
 
 # The notes with which a file's reader says that it chose how to read the labels.

@@ -13,7 +13,7 @@ and on a graph it is larger. `class_test` compares the two sides among all nodes
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from scipy.special import betaincinv, expit, logit
+from scipy.special import expit, logit
 from scipy.stats import rankdata
 from sklearn.isotonic import IsotonicRegression
 
@@ -23,7 +23,7 @@ from ..core.predictions import Predictions
 from .fields import fields_of
 from .graph_null import GraphNull, fit_graph_null
 from .outcomes import Outcomes, scored_nodes
-from .significance import Z, cells_of, count_p_values
+from .significance import Z, cells_of, count_p_values, rate_interval
 
 BAND_EDGES = np.array([0, 0.05, 0.2, 0.5, 0.8, 0.95, 1])
 
@@ -126,14 +126,13 @@ def group_rates(
         usual_rate[own] = (cells @ usual / size)[own]
         p_unusual[own] = np.maximum(p_unusual, p_values(usual))[own]
 
-    # Clopper and Pearson's interval, as if there were `inflation` times fewer nodes
-    yes, no = np.array([count, size - count]) / inflation(curve)
+    low, high = rate_interval(count, size, inflation(curve), 0.05)
     table = {
         "size": size.astype(int),
         "probability": cells @ chance / size,
         "rate": count / size,
-        "rate_low": np.where(yes > 0, betaincinv(yes, no + 1, 0.025), 0.0),
-        "rate_high": np.where(no > 0, betaincinv(yes + 1, no, 0.975), 1.0),
+        "rate_low": low,
+        "rate_high": high,
         "p_value": p_values(chance),
         "usual_rate": usual_rate,
         "p_unusual": p_unusual,

@@ -13,7 +13,6 @@ for the number of regions, and for neighbours that err together.
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from scipy.special import betaincinv
 from scipy.stats import chi2
 
 from ..core.errors import check_integer, check_share
@@ -24,7 +23,7 @@ from .factors import agreement
 from .fields import fields_of
 from .graph_null import GraphNull, Trend
 from .outcomes import GlobalCurve, Outcomes, scored_nodes
-from .significance import cells_of, count_p_values
+from .significance import cells_of, count_p_values, rate_interval
 
 REGION_COLUMNS = ["factor", "region", "size", "confidence", "accuracy", "low", "high", "beyond_global", "nodes"]
 
@@ -213,12 +212,8 @@ def region_table(
 
     right = cells @ outcomes.correct.astype(np.float64)
     confidence = cells @ outcomes.confidence / size
-    # Clopper and Pearson's interval, as if there were `inflation` times fewer nodes
     inflation = 1 if null is None else null.inflation(cells, outcomes.curve.accuracy)
-    hits = right / inflation
-    misses = (size - right) / inflation
-    low = np.where(hits > 0, betaincinv(hits, misses + 1, level / 2), 0.0)
-    high = np.where(misses > 0, betaincinv(hits + 1, misses, 1 - level / 2), 1.0)
+    low, high = rate_interval(right, size, inflation, level)
     outside_by = np.maximum(low - confidence, confidence - high)
     found = outside_by > 1e-9
     members = np.split(regions.nodes[cells.indices], cells.indptr[1:])[:-1]

@@ -12,6 +12,7 @@ from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.special import betaincinv
 from scipy.stats import false_discovery_control, norm, pearson3, skew
 
 from ..core.arrays import ArrayLike, as_tensor
@@ -81,6 +82,17 @@ def count_p_values(cells: sp.csr_array, chance: np.ndarray, excess: np.ndarray, 
     z_score = (np.abs(excess) - 0.5) / np.sqrt(variance)  # the 0.5 is the continuity correction
     tail = pearson3.sf(z_score, cumulant / variance**1.5)
     return np.where(z_score > 0, np.minimum(1, 2 * tail), 1)
+
+
+def rate_interval(
+    count: np.ndarray, size: np.ndarray, inflation: np.ndarray | float, level: np.ndarray | float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Clopper and Pearson's interval for `count` out of `size`, as if there were `inflation` times fewer nodes."""
+    hits = count / inflation
+    misses = (size - count) / inflation
+    low = np.where(hits > 0, betaincinv(hits, misses + 1, level / 2), 0.0)
+    high = np.where(misses > 0, betaincinv(hits + 1, misses, 1 - level / 2), 1.0)
+    return low, high
 
 
 def adjust_p_values(p_values: ArrayLike) -> np.ndarray:
