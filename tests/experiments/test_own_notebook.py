@@ -119,6 +119,15 @@ def test_a_chosen_folder_is_shared_only_by_models_of_one_name(pred, tmp_path):
     assert first == [folder(predictions) for predictions in (pred, *others)]
 
 
+def test_a_retrained_model_leaves_no_old_decisions_on_top(pred, tmp_path):
+    study = gu.experiments.Study(output_dir=tmp_path / "out")
+    study.turn_to(pred)
+    study.save_table(pd.DataFrame({"flag": [True]}), "decisions")
+    study.turn_to(pred.replace(logits=pred.logits / 2))
+    (kept,) = study.output_dir.rglob("decisions.csv")
+    assert kept.parents[2] == study.output_dir
+
+
 @pytest.mark.slow
 def test_without_labels_it_stops_and_says_why(run):
     with pytest.raises(gu.InputError, match="true labels"):

@@ -65,9 +65,9 @@ def _set_aside(folder: Path, source: str) -> None:
     for path in filter(Path.exists, [*results, *folder.glob("tables/*.csv")]):
         target = _inner_folder(folder, source) / path.relative_to(folder)
         target.parent.mkdir(parents=True, exist_ok=True)
-        if path.parent == folder:
+        if path.parent == folder or path.name == "decisions.csv":
             path.replace(target)
-        else:  # some may belong to other notebooks
+        else:  # the other figures and tables may belong to other notebooks
             shutil.copy(path, target)
 
 
