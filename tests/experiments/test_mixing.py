@@ -346,3 +346,13 @@ def test_the_committed_results_continue_on_a_gpu(folder, tmp_path, with_a_gpu, m
 def test_a_misspelt_calibrator_is_refused():
     with pytest.raises(gu.InputError, match=r"gats.*got 'gast'"):
         gu.experiments.Study(TINY, "smoke").hsu_table("gcn", ["gast"])
+
+
+def test_a_summary_never_averages_the_binned_and_the_fixed_local_bias(tmp_path):
+    common = {"backbone": "gcn", "method": "ts", "recipe": "default", "nll": 0.5}
+    binned, fixed = common | {"local_bias": 0.02}, common | {"local_bias": 0.06, "fixed_neighbours": 1}
+    (tmp_path / "runs").mkdir()
+    for name, some in {"continued": [binned, fixed], "old": [binned]}.items():
+        pd.DataFrame(some).assign(dataset=name).to_csv(tmp_path / f"runs/hsu-gcn-{name}.csv", index=False)
+    means = summarise(tmp_path).query("metric == 'local_bias'").set_index("dataset")["mean"]
+    assert means.to_dict() == {"continued": 6, "old": 2}
